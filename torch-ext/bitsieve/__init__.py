@@ -1,0 +1,24 @@
+"""Triton kernels that select and move tensor data."""
+
+from . import reference
+from ._bits import pack_bits, unpack_bits
+from ._compaction import compaction
+from ._gather import gather
+from ._masked import masked_scatter, masked_select, masked_select_static, nonzero, nonzero_static
+from ._selection import Selection
+from .reference import compaction as compaction_torch
+
+__all__ = [
+    "Selection",
+    "compaction",
+    "compaction_torch",
+    "gather",
+    "masked_scatter",
+    "masked_select",
+    "masked_select_static",
+    "nonzero",
+    "nonzero_static",
+    "pack_bits",
+    "reference",
+    "unpack_bits",
+]

@@ -1,0 +1,1 @@
+"""The kernels and their launchers. Arguments arrive checked, and results are freshly allocated."""

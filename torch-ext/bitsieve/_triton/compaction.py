@@ -1,0 +1,125 @@
+"""Row-wise compaction by a bitmask, and its transpose.
+
+A tile is several short rows, or a stretch of one long row, with one lane to each entry. A row's
+stores then stay within the sectors that its loads covered, however they are permuted.
+"""
+
+from __future__ import annotations
+
+import torch
+import triton
+import triton.language as tl
+from torch import Tensor
+
+from .._checks import Scalar
+from .launch import kernel, power_of_two, tiles
+from .layout import first_position, narrow
+from .payload import by_parts, fill_bits, from_bits, movable
+from .tuning import COMPACTION_TILE
+
+TILE = tl.constexpr(COMPACTION_TILE)
+
+
+def compact(
+    yv: Tensor, yi: Tensor, bitmask: Tensor, sentinel: int, fill: Scalar
+) -> tuple[Tensor, Tensor]:
+    indices = torch.empty_like(yi, memory_format=torch.contiguous_format)
+    return _move(yv, yi, bitmask, indices, sentinel, fill), indices
+
+
+def spread(values: Tensor, yi: Tensor, bitmask: Tensor) -> Tensor:
+    """Send compacted `values` back to where they came from, with zeros for dropped entries."""
+    return _move(values, yi, bitmask, None, 0, 0)
+
+
+def _move(
+    yv: Tensor, yi: Tensor, bitmask: Tensor, indices: Tensor | None, sentinel: int, fill: Scalar
+) -> Tensor:
+    dtype = yv.dtype
+    if dtype == torch.complex128:
+        return by_parts(lambda yv, fill: _move(yv, yi, bitmask, indices, sentinel, fill), yv, fill)
+    values = torch.empty_like(yv, memory_format=torch.contiguous_format)
+    rows, k = yi.shape
+    if rows == 0 or k == 0:
+        return values
+    yv = movable(yv)
+    mask_rows, mask_columns = bitmask.shape
+    mask_row_stride, mask_stride = bitmask.stride()
+    columns = min(power_of_two(k), COMPACTION_TILE)
+    _compact(
+        tiles(rows, COMPACTION_TILE // columns),
+        *(yv, *yv.stride(), yi, *yi.stride()),
+        *(bitmask, mask_row_stride if mask_rows > 1 else 0, mask_stride, mask_columns),
+        *(movable(values), indices, rows, k, sentinel, fill_bits(fill, dtype)),
+        COLUMNS=columns,
+    )
+    return values
+
+
+@kernel(unspecialized="mask_row_stride mask_columns rows k sentinel fill")
+def _compact(
+    yv_ptr: tl.tensor,
+    yv_row_stride: tl.tensor,
+    yv_stride: tl.tensor,
+    yi_ptr: tl.tensor,
+    yi_row_stride: tl.tensor,
+    yi_stride: tl.tensor,
+    mask_ptr: tl.tensor,
+    mask_row_stride: tl.tensor,
+    mask_stride: tl.tensor,
+    mask_columns: tl.tensor,
+    values_ptr: tl.tensor,
+    indices_ptr: tl.tensor,
+    rows: tl.tensor,
+    k: tl.tensor,
+    sentinel: tl.tensor,
+    fill: tl.tensor,
+    COLUMNS: tl.constexpr,
+) -> None:
+    """Compact; or, with no `indices_ptr`, undo that."""
+    ROWS: tl.constexpr = TILE // COLUMNS
+    # Kept flat and unvectorised: Triton picks slow layouts for the 2-D form.
+    lane = tl.arange(0, TILE)
+    row = first_position(ROWS) + lane // COLUMNS
+    yv_ptr += row * yv_row_stride
+    yi_ptr += row * yi_row_stride
+    mask_ptr += row * mask_row_stride
+    fill = from_bits(fill, values_ptr)
+
+    done = narrow(tl.zeros((), tl.int32), k)
+    kept = done
+    while done < k:
+        column = tl.max_contiguous(done + lane % COLUMNS, 1)
+        inside = (row < rows) & (column < k)
+        index = tl.load(yi_ptr + column.to(tl.int64) * yi_stride, inside, -1)
+        if indices_ptr is not None:
+            value = tl.load(yv_ptr + column.to(tl.int64) * yv_stride, inside)
+        keep = _is_set(mask_ptr, mask_stride, mask_columns, index)
+        ones = keep.to(tl.int32)
+        rank = kept + tl.reshape(tl.cumsum(tl.reshape(ones, (ROWS, COLUMNS)), 1), (TILE,)) - ones
+        if indices_ptr is not None:
+            # Dropped entries fill the row from its end, so no one needs the row's count.
+            place = row * k + tl.where(keep, rank, k - 1 - (column - rank))
+            tl.store(values_ptr + place, tl.where(keep, value, fill), inside)
+            tl.store(indices_ptr + place, tl.where(keep, index, sentinel), inside)
+        else:
+            value = tl.load(yv_ptr + rank.to(tl.int64) * yv_stride, keep, fill)
+            tl.store(values_ptr + row * k + column, value, inside)
+        if ROWS == 1:
+            kept += tl.sum(ones, 0)
+        done += tl.minimum(k - done, COLUMNS)
+
+
+@triton.jit
+def _is_set(
+    mask_ptr: tl.tensor, stride: tl.tensor, columns: tl.tensor, index: tl.tensor
+) -> tl.tensor:
+    if mask_ptr.dtype.element_ty == tl.int1:
+        inside = (index >= 0) & (index < columns)
+        is_set = tl.load(mask_ptr + index.to(tl.int64) * stride, inside, 0) != 0
+    else:
+        column = index >> 5
+        inside = (index >= 0) & (column < columns)
+        word = tl.load(mask_ptr + column.to(tl.int64) * stride, inside, 0).to(tl.int32)
+        is_set = (word >> (index & 31).to(tl.int32)) & 1 != 0
+    return is_set

@@ -1,0 +1,145 @@
+"""Gather along a dim: through shared memory for long last-dim rows, otherwise directly."""
+
+from __future__ import annotations
+
+import math
+
+import torch
+import triton
+import triton.language as tl
+from torch import Tensor
+
+from .._checks import Scalar
+from . import tuning
+from .launch import kernel, power_of_two, tiles
+from .layout import Layout, first_position, fold, layout_of, narrow, offsets
+from .payload import by_parts, fill_bits, from_bits, movable
+
+
+def gather(x: Tensor, dim: int, index: Tensor, fill: Scalar | None) -> Tensor:
+    if x.dtype == torch.complex128:
+        return by_parts(lambda x, fill: gather(x, dim, index, fill), x, fill)
+    out = x.new_empty(index.shape)
+    n = out.numel()
+    if n == 0:
+        return out
+    bits = fill_bits(fill, x.dtype)
+    x, shape = movable(x), index.shape or (1,)
+    layout, stride, size = lines(x, dim, shape)
+    if fill is None and index.is_cpu:  # the interpreter skips device assertions
+        _check_range(index, dim, size)
+
+    taken = shape[dim]
+    if _is_staged(stride, size, x.itemsize, taken) and math.prod(shape[dim + 1 :]) == 1:
+        row = power_of_two(size)
+        # A program serves a few row lengths of indices, so that a few long rows still fill the GPU.
+        segments = tiles(taken, 4 * row)
+        _gather_staged(
+            n // taken * segments,
+            *(x, fold(shape[:dim], x.stride()[:dim]), size),
+            *(index, fold(shape[:dim], index.stride()[:dim]), index.stride(dim)),
+            *(movable(out), taken, segments, bits),
+            ROW=row,
+            TILE=min(row, tuning.STAGED_TILE),
+            num_warps=tuning.STAGED_WARPS,
+        )
+    else:
+        _gather_direct(
+            tiles(n, tuning.GATHER_TILE),
+            *(x, layout, stride, size, index, layout_of(index), movable(out), n, bits),
+            TILE=tuning.GATHER_TILE,
+        )
+    return out
+
+
+def lines(x: Tensor, dim: int, index_shape: tuple[int, ...]) -> tuple[Layout, int, int]:
+    """Return where each index's line along `dim` starts in `x`, and a line's stride and size."""
+    strides = x.stride() or (1,)
+    starts = fold(index_shape or (1,), (*strides[:dim], 0, *strides[dim + 1 :]))
+    return starts, strides[dim], (x.shape or (1,))[dim]
+
+
+def _is_staged(stride: int, size: int, itemsize: int, taken: int) -> bool:
+    return (
+        stride == 1
+        and tuning.STAGED_MIN_BYTES < size * itemsize <= tuning.STAGED_MAX_BYTES
+        and taken >= size * tuning.STAGED_MIN_USE
+    )
+
+
+def _check_range(index: Tensor, dim: int, size: int) -> None:
+    for extreme in map(int, index.aminmax()):
+        if not 0 <= extreme < size:
+            raise RuntimeError(
+                f"index {extreme} is out of bounds for dimension {dim} with size {size}"
+            )
+
+
+@triton.jit
+def load_index(index_ptr: tl.tensor, inside: tl.tensor, size: tl.tensor) -> tl.tuple:
+    """Return the indices, and which are both `inside` and in range, judged at full width."""
+    index = tl.load(index_ptr, inside, 0)
+    return index, inside & (index >= 0) & (index < size)
+
+
+@triton.jit
+def _store(
+    out_ptr: tl.tensor, value: tl.tensor, inside: tl.tensor, valid: tl.tensor, fill: tl.tensor
+) -> None:
+    if fill is None:
+        tl.store(out_ptr, value, inside)
+        tl.device_assert(valid | ~inside, "gather: index out of bounds")
+    else:
+        tl.store(out_ptr, tl.where(valid, value, from_bits(fill, out_ptr)), inside)
+
+
+@kernel(unspecialized="size fill", asserts=True)
+def _gather_direct(
+    x_ptr: tl.tensor,
+    layout: tl.tuple,
+    stride: tl.tensor,
+    size: tl.tensor,
+    index_ptr: tl.tensor,
+    index_layout: tl.tuple,
+    out_ptr: tl.tensor,
+    n: tl.tensor,
+    fill: tl.tensor,
+    TILE: tl.constexpr,
+) -> None:
+    position = narrow(first_position(TILE), n) + tl.arange(0, TILE)
+    inside = position < n
+    index, valid = load_index(index_ptr + offsets(position, index_layout), inside, size)
+    value = tl.load(x_ptr + offsets(position, layout) + index.to(tl.int64) * stride, valid)
+    _store(out_ptr + position, value, inside, valid, fill)
+
+
+@kernel(unspecialized="segments fill", asserts=True)
+def _gather_staged(
+    x_ptr: tl.tensor,
+    rows_layout: tl.tuple,
+    size: tl.tensor,
+    index_ptr: tl.tensor,
+    index_rows_layout: tl.tuple,
+    index_stride: tl.tensor,
+    out_ptr: tl.tensor,
+    taken: tl.tensor,
+    segments: tl.tensor,
+    fill: tl.tensor,
+    ROW: tl.constexpr,
+    TILE: tl.constexpr,
+) -> None:
+    row, segment = tl.program_id(0) // segments, tl.program_id(0) % segments
+    column = tl.arange(0, ROW)
+    staged = tl.load(x_ptr + offsets(row, rows_layout) + column, column < size)
+    index_ptr += offsets(row, index_rows_layout)
+    out_ptr += row.to(tl.int64) * taken
+
+    first = segment.to(tl.int64) * (4 * ROW)
+    stop = tl.minimum(first + 4 * ROW, taken)
+    while first < stop:
+        at = tl.multiple_of(first, TILE) + tl.arange(0, TILE)
+        inside = at < taken
+        index, valid = load_index(index_ptr + at * index_stride, inside, size)
+        value = tl.gather(staged, tl.where(valid, index, 0).to(tl.int32), 0)
+        _store(out_ptr + at, value, inside, valid, fill)
+        first += TILE

@@ -1,0 +1,97 @@
+"""List the coordinates of the selected elements."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+import torch
+import triton
+import triton.language as tl
+from torch import Tensor
+
+from .launch import kernel, tiles
+from .layout import first_position, narrow
+from .payload import pad
+from .plan import groups_in, locate, selected_count
+from .tuning import INDICES_TILE
+
+
+def empty_indices(beside: Tensor, ndim: int, size: int, fill: int | None) -> Tensor:
+    """As in torch, exact results are column-major and padded ones row-major."""
+    strides = (1, size) if fill is None else (ndim, 1)
+    return beside.new_empty_strided((size, ndim), strides, dtype=torch.int64)
+
+
+def indices(plan: Tensor, width: int, shape: Sequence[int], size: int, fill: int | None) -> Tensor:
+    """Return `[size, ndim]` coordinates, then `fill`, which is None if they suffice."""
+    out = empty_indices(plan, len(shape), size, fill)
+    if out.numel():
+        n = math.prod(shape)
+        _indices(
+            tiles(max(n, size), INDICES_TILE),
+            *(plan, groups_in(plan), width, tuple(shape), n, out, size, fill),
+            TILE=INDICES_TILE,
+        )
+    return out
+
+
+@kernel(unspecialized="groups n size fill")
+def _indices(
+    plan_ptr: tl.tensor,
+    groups: tl.tensor,
+    width: tl.tensor,
+    shape: tl.tuple,
+    n: tl.tensor,
+    out_ptr: tl.tensor,
+    size: tl.tensor,
+    fill: tl.tensor,
+    TILE: tl.constexpr,
+) -> None:
+    first = first_position(TILE)
+    if first < n:
+        position = narrow(first, n) + tl.max_contiguous(tl.arange(0, TILE), 1)
+        keep, place = locate(plan_ptr, groups, width, position)
+        store_coordinates(out_ptr, size, fill, shape, position, place, keep & (place < size))
+    if fill is not None:
+        pad_coordinates(
+            out_ptr, first, selected_count(plan_ptr, groups, width), size, fill, shape, TILE
+        )
+
+
+@triton.jit
+def store_coordinates(
+    out_ptr: tl.tensor,
+    size: tl.tensor,
+    fill: tl.tensor,
+    shape: tl.tuple,
+    position: tl.tensor,
+    place: tl.tensor,
+    keep: tl.tensor,
+) -> None:
+    """Unravel each kept position into row `place` of what `empty_indices` made."""
+    if fill is None:
+        dim_stride = size.to(tl.int64)
+        out_ptr += place
+    else:
+        dim_stride = 1
+        out_ptr += place.to(tl.int64) * len(shape)
+    for dim in tl.static_range(len(shape) - 1, 0, -1):
+        tl.store(out_ptr + dim * dim_stride, position % shape[dim], keep)
+        position //= shape[dim]
+    tl.store(out_ptr, position, keep)
+
+
+@triton.jit
+def pad_coordinates(
+    out_ptr: tl.tensor,
+    first: tl.tensor,
+    count: tl.tensor,
+    size: tl.tensor,
+    fill: tl.tensor,
+    shape: tl.tuple,
+    TILE: tl.constexpr,
+) -> None:
+    NDIM: tl.constexpr = len(shape)
+    for part in tl.static_range(NDIM):
+        pad(out_ptr, first * NDIM + part * TILE, count * NDIM, size.to(tl.int64) * NDIM, fill, TILE)

@@ -1,0 +1,26 @@
+"""Tile sizes and thresholds, measured on an H100. Tables are keyed by bytes an element."""
+
+# Flags that one program packs. A rank within a group must fit in int16.
+GROUP = 16384
+PACK_WARPS = 16
+SCAN_TILE, SCAN_WARPS = 8192, 16
+
+# Selection tiles must divide GROUP.
+TAKE_TILE = {1: 4096, 2: 2048, 4: 2048, 8: 1024}
+# A group with fewer true flags than this is read element by element, not streamed.
+TAKE_SPARSE_BELOW = {1: GROUP // 16, 2: GROUP // 12, 4: GROUP // 12, 8: GROUP // 8}
+ROWS_TILE = {1: 4096, 2: 2048, 4: 1024, 8: 512}
+PUT_TILE = {1: 2048, 2: 2048, 4: 1024, 8: 512}
+INDICES_TILE = 1024
+
+# Up to this many elements, a whole selection is one program.
+SMALL_TILE, SMALL_WARPS = 4096, 16
+
+BITS_TILE = 4096
+COMPACTION_TILE = 512
+
+GATHER_TILE = 1024
+# A row is staged in shared memory if it is too long for L1 to serve well, fits, and is used enough.
+STAGED_MIN_BYTES, STAGED_MAX_BYTES = 4096, 65536
+STAGED_MIN_USE = 1 / 4
+STAGED_TILE, STAGED_WARPS = 2048, 8

@@ -1,0 +1,28 @@
+"""Pure-torch twins of the public functions: what each one means, and how it runs on the CPU."""
+
+from ._compaction import compaction, pack_bits, unpack_bits
+from ._gather import gather
+from ._selection import (
+    Selection,
+    masked_scatter,
+    masked_select,
+    masked_select_static,
+    nonzero,
+    nonzero_static,
+)
+
+compaction_torch = compaction
+
+__all__ = [
+    "Selection",
+    "compaction",
+    "compaction_torch",
+    "gather",
+    "masked_scatter",
+    "masked_select",
+    "masked_select_static",
+    "nonzero",
+    "nonzero_static",
+    "pack_bits",
+    "unpack_bits",
+]

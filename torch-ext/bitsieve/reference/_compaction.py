@@ -1,0 +1,47 @@
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn.functional import pad
+
+from .. import _arguments
+from .._checks import Scalar
+from ._dtypes import move_exactly, scalar_like
+
+
+def compaction(
+    yv: Tensor, yi: Tensor, bitmask: Any, sentinel: int = -1, *, fill_value: Scalar | None = None
+) -> tuple[Tensor, Tensor]:
+    """The pure-torch twin of `bitsieve.compaction`."""
+    bitmask, sentinel, fill_value = _arguments.compaction(yv, yi, bitmask, sentinel, fill_value)
+    bitmask = bitmask[: len(yi)]
+    flags = bitmask if bitmask.dtype == torch.bool else unpack_bits(bitmask, 32 * bitmask.shape[1])
+    n, index = flags.shape[1], yi.long()
+    # Indices outside the mask all read one extra flag, which is false.
+    index = index.where((index >= 0) & (index < n), n)
+    keep = pad(flags, (0, 1)).expand(len(yi), -1).gather(1, index)
+    kept, order = keep.sort(dim=1, descending=True, stable=True)
+
+    def compact(x: Tensor, fill: Tensor) -> Tensor:
+        return x.gather(1, order).where(kept, fill).contiguous()
+
+    values = move_exactly(compact, yv, scalar_like(yv, fill_value))
+    return values, compact(yi, scalar_like(yi, sentinel))
+
+
+def pack_bits(mask: Tensor) -> Tensor:
+    """The pure-torch twin of `bitsieve.pack_bits`."""
+    _arguments.pack_bits(mask)
+    words = (mask.shape[-1] + 31) // 32
+    flags = pad(torch.where(mask, 1, 0), (0, 32 * words - mask.shape[-1]))
+    bits = flags.unflatten(-1, (words, 32)) << torch.arange(32, device=mask.device)
+    return bits.sum(-1).int().contiguous()
+
+
+def unpack_bits(words: Tensor, n: int) -> Tensor:
+    """The pure-torch twin of `bitsieve.unpack_bits`."""
+    n = _arguments.unpack_bits(words, n)
+    flag = torch.arange(n, device=words.device)
+    return ((words.long()[..., flag // 32] >> flag % 32) & 1).bool().contiguous()

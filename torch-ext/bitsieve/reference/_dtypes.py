@@ -1,0 +1,43 @@
+"""Extends torch's data movement to the dtypes that it refuses or rewrites."""
+
+from __future__ import annotations
+
+from typing import Callable
+
+import torch
+from torch import Tensor
+
+from .._checks import Scalar
+
+_NATIVE = (
+    *(torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64),
+    *(torch.float16, torch.bfloat16, torch.float32, torch.float64),
+    *(torch.complex64, torch.complex128),
+)
+_INTEGER_OF_SIZE = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
+
+
+def move_exactly(move: Callable[..., Tensor], *data: Tensor) -> Tensor:
+    """Return `move(*data)` bit for bit, for a function that only rearranges elements."""
+    dtype = data[0].dtype
+    if dtype in _NATIVE:
+        return move(*data)
+    integer = _INTEGER_OF_SIZE[dtype.itemsize]
+    bits = move(*(x.resolve_conj().resolve_neg().view(integer) for x in data))
+    if not any(x.requires_grad for x in data):
+        return bits.view(dtype)
+    # An integer view has no gradient: take that from a wider dtype, and the bits from the view.
+    result = move(*(widen(x) for x in data)).to(dtype)
+    result.detach().view(integer).copy_(bits)
+    return result
+
+
+def widen(x: Tensor) -> Tensor:
+    """Return `x` in a dtype that torch computes with, with the same elements zero."""
+    if x.dtype in _NATIVE or x.dtype == torch.bool:
+        return x
+    return x.to(torch.complex64 if x.is_complex() else torch.float32)
+
+
+def scalar_like(x: Tensor, value: Scalar) -> Tensor:
+    return torch.full((), value, dtype=x.dtype, device=x.device)

@@ -1,0 +1,37 @@
+from __future__ import annotations
+
+import torch
+from torch import Tensor
+
+from .. import _arguments, _out
+from .._checks import Scalar
+from ._dtypes import move_exactly, scalar_like
+
+
+def gather(
+    input: Tensor,
+    dim: int,
+    index: Tensor,
+    *,
+    sparse_grad: bool = False,
+    out: Tensor | None = None,
+    fill_value: Scalar | None = None,
+) -> Tensor:
+    """The pure-torch twin of `bitsieve.gather`."""
+    dim, fill_value = _arguments.gather(input, dim, index, out, fill_value)
+    index = index.long()
+
+    def pick(x: Tensor) -> Tensor:
+        return torch.gather(x, dim, index, sparse_grad=sparse_grad)
+
+    def pick_or_fill(x: Tensor, fill: Tensor) -> Tensor:
+        size = (x.shape or (1,))[dim]
+        if size == 0:  # gives the redirected indices something to read
+            x = x.sum(dim, keepdim=True, dtype=x.dtype)
+        valid = (index >= 0) & (index < size)
+        picked = torch.gather(x, dim, index.where(valid, 0), sparse_grad=sparse_grad)
+        return picked.where(valid, fill).contiguous()
+
+    if fill_value is None or index.numel() == 0:
+        return _out.deliver(move_exactly(pick, input), out)
+    return _out.deliver(move_exactly(pick_or_fill, input, scalar_like(input, fill_value)), out)

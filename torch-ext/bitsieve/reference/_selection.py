@@ -1,0 +1,94 @@
+from __future__ import annotations
+
+import math
+
+import torch
+from torch import Tensor
+
+from .. import _arguments, _checks, _out
+from .._checks import Scalar
+from ._dtypes import move_exactly, scalar_like, widen
+
+
+def masked_select(input: Tensor, mask: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """The pure-torch twin of `bitsieve.masked_select`."""
+    input, mask = _arguments.masked(input, mask, out)
+    return _out.deliver(move_exactly(lambda x: x.flatten()[mask.flatten()], input), out)
+
+
+def masked_select_static(
+    input: Tensor, mask: Tensor, *, size: int | None = None, fill_value: Scalar = 0
+) -> tuple[Tensor, Tensor]:
+    """The pure-torch twin of `bitsieve.masked_select_static`."""
+    input, mask = _arguments.masked(input, mask)
+    selection = Selection(mask)
+    size = input.numel() if size is None else size
+    return selection.take(input, size=size, fill_value=fill_value), selection.count
+
+
+def masked_scatter(input: Tensor, mask: Tensor, source: Tensor) -> Tensor:
+    """The pure-torch twin of `bitsieve.masked_scatter`."""
+    input, mask = _arguments.masked(input, mask)
+    _arguments.source(source, input)
+    return Selection(mask).put(input, source.flatten())
+
+
+def nonzero(input: Tensor, *, as_tuple: bool = False) -> Tensor | tuple[Tensor, ...]:
+    """The pure-torch twin of `bitsieve.nonzero`."""
+    _checks.tensor("input", input)
+    return widen(input).nonzero(as_tuple=True) if as_tuple else widen(input).nonzero()
+
+
+def nonzero_static(input: Tensor, *, size: int, fill_value: int = -1) -> Tensor:
+    """The pure-torch twin of `bitsieve.nonzero_static`."""
+    _checks.tensor("input", input)
+    size, fill_value = _checks.size("size", size), _arguments.index_fill(fill_value)
+    return torch.nonzero_static(widen(input), size=size, fill_value=fill_value).contiguous()
+
+
+class Selection:
+    """The pure-torch twin of `bitsieve.Selection`."""
+
+    def __init__(self, mask: Tensor) -> None:
+        _checks.mask(mask)
+        self._shape = mask.shape
+        self._flags = torch.where(mask.flatten(), True, False)
+        self._count = self._flags.sum()
+
+    @property
+    def count(self) -> Tensor:
+        return self._count.clone()
+
+    def take(self, x: Tensor, *, size: int | None = None, fill_value: Scalar = 0) -> Tensor:
+        row_shape = _arguments.covered(x, self._shape, self._count)
+        fill = scalar_like(x, _checks.fill("fill_value", fill_value, x.dtype))
+        n = math.prod(self._shape)
+        index = self.indices(size=size, fill_value=n)
+
+        def pick(x: Tensor, fill: Tensor) -> Tensor:
+            return torch.cat([x.reshape(n, *row_shape), fill.expand(1, *row_shape)])[index]
+
+        return move_exactly(pick, x, fill)
+
+    def put(self, x: Tensor, source: Tensor) -> Tensor:
+        row_shape = _arguments.covered(x, self._shape, self._count)
+        _arguments.source_rows(source, x, row_shape)
+        if x.numel():
+            message = "source must have an entry for each true flag in mask, but is shorter"
+            torch._assert_async(self._count <= len(source), message)
+        n = math.prod(self._shape)
+        # Rows 0 to n - 1 are those of x, and the source's follow.
+        from_source = n + self._flags.cumsum(0) - 1
+        index = from_source.where(self._flags, torch.arange(n, device=x.device))
+
+        def merge(x: Tensor, source: Tensor) -> Tensor:
+            rows = torch.cat([x.reshape(n, *row_shape), source])
+            return rows[index.clamp(max=len(rows) - 1)].reshape(x.shape).contiguous()
+
+        return move_exactly(merge, x, source)
+
+    def indices(self, *, size: int | None = None, fill_value: int = -1) -> Tensor:
+        fill_value = _arguments.index_fill(fill_value)
+        if size is None:
+            return self._flags.nonzero()[:, 0]
+        return nonzero_static(self._flags, size=size, fill_value=fill_value)[:, 0]
