@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import numbers
 import operator
-from typing import Any, Union
+from typing import Any, Union, cast
 
 import torch
 from torch import Tensor
@@ -38,15 +38,19 @@ def same_dtype(name: str, value: Tensor, data: Tensor) -> None:
 
 
 def integer(name: str, value: Any) -> int:
+    if isinstance(value, (int, torch.SymInt)) and not isinstance(value, bool):
+        return cast(int, value)  # operator.index would pin a symbolic size to its present value
     if isinstance(value, bool) or not hasattr(value, "__index__"):
         raise TypeError(f"{name} must be an int, got {type(value).__name__}")
-    # operator.index would pin a symbolic size to its present value.
-    return value if isinstance(value, (int, torch.SymInt)) else operator.index(value)  # type: ignore[return-value]
+    return operator.index(value)
 
 
-def size(name: str, value: Any) -> int:
-    value = integer(name, value)
-    torch._check(value >= 0, lambda: f"{name} must be a non-negative integer")
+def size(value: Any) -> int:
+    value = integer("size", value)
+    if torch.compiler.is_compiling():
+        torch._check(value >= 0)  # the value may depend on data, and allow no branch
+    elif value < 0:
+        raise RuntimeError(f"size must be a non-negative integer, got {value}")
     return value
 
 

@@ -37,7 +37,7 @@ def masked_select_static(
     if not runs_kernels(input):
         return reference.masked_select_static(input, mask, size=size, fill_value=fill_value)
     input, mask = _arguments.masked(input, mask)
-    size = input.numel() if size is None else _checks.size("size", size)
+    size = input.numel() if size is None else _checks.size(size)
     fill_value = _checks.fill("fill_value", fill_value, input.dtype)
     if is_plain(input, mask) and small.fits(input, size):
         return small.select_static(input, mask, size, fill_value)
@@ -83,7 +83,7 @@ def nonzero_static(input: Tensor, *, size: int, fill_value: int = -1) -> Tensor:
     if not runs_kernels(input):
         return reference.nonzero_static(input, size=size, fill_value=fill_value)
     _checks.tensor("input", input)
-    size, fill_value = _checks.size("size", size), _arguments.index_fill(fill_value)
+    size, fill_value = _checks.size(size), _arguments.index_fill(fill_value)
     if is_plain(input) and small.fits(input, size):
         return small.nonzero_static(input, size, fill_value)
     plan, width, _ = _plan.make(input.detach() if input.requires_grad else input)

@@ -67,7 +67,7 @@ class Selection:
 
     def _rows(self, size: int | None) -> int:
         if size is not None:
-            return _checks.size("size", size)
+            return _checks.size(size)
         if self._fetched_count is None:
             self._fetched_count = _plan.fetch(self._count)
         return self._fetched_count

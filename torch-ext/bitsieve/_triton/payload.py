@@ -23,7 +23,9 @@ def movable(x: Tensor) -> Tensor:
 
     A pending conjugation or negation is applied to a copy, so read strides from the result.
     """
-    return x if x.dtype in _NATIVE and not x.is_neg() else as_integers(x)
+    if x.dtype not in _NATIVE:
+        return as_integers(x)
+    return x.resolve_neg() if x.is_neg() else x
 
 
 def as_integers(x: Tensor) -> Tensor:

@@ -1,4 +1,4 @@
-"""Extends torch's data movement to the dtypes that it refuses or rewrites."""
+"""Extends torch's data movement to the dtypes that it refuses, or whose NaNs and trues it rewrites."""
 
 from __future__ import annotations
 
@@ -6,13 +6,13 @@ from typing import Callable
 
 import torch
 from torch import Tensor
+from torch.autograd import forward_ad
 
 from .._checks import Scalar
 
 _NATIVE = (
     *(torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64),
-    *(torch.float16, torch.bfloat16, torch.float32, torch.float64),
-    *(torch.complex64, torch.complex128),
+    *(torch.float32, torch.float64, torch.complex64, torch.complex128),
 )
 _INTEGER_OF_SIZE = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 
@@ -24,7 +24,7 @@ def move_exactly(move: Callable[..., Tensor], *data: Tensor) -> Tensor:
         return move(*data)
     integer = _INTEGER_OF_SIZE[dtype.itemsize]
     bits = move(*(x.resolve_conj().resolve_neg().view(integer) for x in data))
-    if not any(x.requires_grad for x in data):
+    if not any(x.requires_grad for x in data) and forward_ad._current_level < 0:
         return bits.view(dtype)
     # An integer view has no gradient: take that from a wider dtype, and the bits from the view.
     result = move(*(widen(x) for x in data)).to(dtype)

@@ -13,7 +13,8 @@ from ._dtypes import move_exactly, scalar_like, widen
 def masked_select(input: Tensor, mask: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The pure-torch twin of `bitsieve.masked_select`."""
     input, mask = _arguments.masked(input, mask, out)
-    return _out.deliver(move_exactly(lambda x: x.flatten()[mask.flatten()], input), out)
+    index = mask.flatten().nonzero()[:, 0]
+    return _out.deliver(move_exactly(lambda x: x.flatten()[index], input), out)
 
 
 def masked_select_static(
@@ -42,7 +43,7 @@ def nonzero(input: Tensor, *, as_tuple: bool = False) -> Tensor | tuple[Tensor, 
 def nonzero_static(input: Tensor, *, size: int, fill_value: int = -1) -> Tensor:
     """The pure-torch twin of `bitsieve.nonzero_static`."""
     _checks.tensor("input", input)
-    size, fill_value = _checks.size("size", size), _arguments.index_fill(fill_value)
+    size, fill_value = _checks.size(size), _arguments.index_fill(fill_value)
     return torch.nonzero_static(widen(input), size=size, fill_value=fill_value).contiguous()
 
 
@@ -63,7 +64,7 @@ class Selection:
         row_shape = _arguments.covered(x, self._shape, self._count)
         fill = scalar_like(x, _checks.fill("fill_value", fill_value, x.dtype))
         n = math.prod(self._shape)
-        index = self.indices(size=size, fill_value=n)
+        index = self.indices(size=size)  # its padding, -1, picks the row added last
 
         def pick(x: Tensor, fill: Tensor) -> Tensor:
             return torch.cat([x.reshape(n, *row_shape), fill.expand(1, *row_shape)])[index]

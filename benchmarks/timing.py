@@ -1,0 +1,73 @@
+"""Three clocks, all in microseconds, and the memory that a call borrows."""
+
+from __future__ import annotations
+
+import functools
+import statistics
+import time
+from typing import Any, Callable
+
+import torch
+
+Call = Callable[[], Any]
+
+
+@functools.cache
+def _larger_than_l2() -> torch.Tensor:
+    return torch.empty(2**30, dtype=torch.uint8, device="cuda")
+
+
+def _between_events(call: Call, before: Call, repeats: int) -> float:
+    events = [[torch.cuda.Event(enable_timing=True) for _ in "ab"] for _ in range(repeats)]
+    for start, stop in events:
+        before()
+        start.record()
+        call()
+        stop.record()
+    torch.cuda.synchronize()
+    return 1000 * statistics.median(start.elapsed_time(stop) for start, stop in events)
+
+
+def device_time(call: Call) -> float:
+    """With a cold L2. The host runs ahead during the flush, so only a wait in mid-call counts."""
+    return _between_events(call, _larger_than_l2().zero_, repeats=25)
+
+
+def graph_time(call: Call) -> float:
+    """Back to back in a CUDA graph, with whatever fits staying in L2."""
+    calls, graph = 20, torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        for _ in range(calls):
+            call()
+    return _between_events(graph.replay, graph.replay, repeats=3) / calls
+
+
+def wall_times(calls: dict[str, Call], device_times: dict[str, float]) -> dict[str, float]:
+    """Back to back in eager mode, on the host's clock. Contenders take turns, to share its drift."""
+    samples: dict[str, list[float]] = {name: [] for name in calls}
+    for _ in range(9):
+        for name, call in calls.items():
+            repeats = max(3, min(200, int(5000 / device_times[name])))
+            torch.cuda.synchronize()
+            start = time.perf_counter()
+            for _ in range(repeats):
+                call()
+            torch.cuda.synchronize()
+            samples[name].append(1e6 * (time.perf_counter() - start) / repeats)
+    return {name: statistics.median(times) for name, times in samples.items()}
+
+
+def copy_rate() -> float:
+    """Bytes read plus bytes written each microsecond, in a large copy."""
+    source = torch.randn(2**28, device="cuda")
+    target = torch.empty_like(source)
+    return 2 * source.nbytes / device_time(lambda: target.copy_(source))
+
+
+def scratch_bytes(call: Call) -> int:
+    """Peak memory during the call, beyond what it returns."""
+    torch.cuda.reset_peak_memory_stats()
+    result = call()
+    scratch = torch.cuda.max_memory_allocated() - torch.cuda.memory_allocated()
+    del result
+    return scratch

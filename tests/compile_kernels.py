@@ -1,0 +1,67 @@
+"""Compiles every kernel for one target, with no GPU: python -m tests.compile_kernels cuda 90."""
+
+import importlib
+import pkgutil
+import sys
+
+import torch
+import triton
+from kernels import get_kernel
+from triton.backends.compiler import GPUTarget
+from triton.compiler import ASTSource, make_backend
+from triton.runtime.jit import create_function_from_signature
+
+
+def compile_instead_of_launching(bitsieve, target):
+    """Return the dict that will collect the compiled kernels, by their launchers."""
+    backend, compiled = make_backend(target), {}
+
+    def compile_only(kernel, programs, *arguments, **constants):
+        function, keywords = kernel.function, {**constants, **kernel.options}
+        bind = create_function_from_signature(function.signature, function.params, backend)
+        options, *source = function._pack_args(backend, keywords, *bind(*arguments, **keywords))
+        binary = triton.compile(ASTSource(function, *source), target, options.__dict__)
+        compiled.setdefault(kernel, []).append(binary)
+
+    bitsieve._triton.launch.Kernel.__call__ = compile_only
+    bitsieve._triton.mailbox.collect = lambda *_: 16
+    bitsieve._dispatch.INTERPRETED = True  # sends CPU tensors to the launchers
+    return compiled
+
+
+def reach_every_kernel(bitsieve):
+    x, mask = torch.ones(40, 2048, dtype=torch.bfloat16), torch.ones(40, 2048, dtype=torch.bool)
+    index = torch.zeros(40, 2048, dtype=torch.int64)
+    bitsieve.masked_select_static(x, mask)
+    bitsieve.masked_select_static(x.t(), mask[0, :, None])
+    bitsieve.nonzero_static(x, size=9)
+    bitsieve.masked_select(x[0], mask[0])
+    bitsieve.masked_scatter(x[0], mask[0], x)
+    bitsieve.nonzero(x[:2])
+    bitsieve._triton.put.put(x, x, torch.zeros(9, dtype=torch.int64), 1, x.shape, True)
+    bitsieve.unpack_bits(bitsieve.pack_bits(mask), 50)
+    bitsieve.compaction(x[:, :6], index[:, :6], index)
+    bitsieve._triton.compaction.spread(x, index, mask)
+    bitsieve.gather(x.float(), 1, index)
+    bitsieve.gather(x, 0, index, fill_value=0)
+    for deterministic in (True, False):
+        torch.use_deterministic_algorithms(deterministic)
+        bitsieve._triton.scatter_add.scatter_add(x, 0, index, x.shape)
+
+
+def all_kernels(bitsieve):
+    package = bitsieve._triton
+    for module in pkgutil.iter_modules(package.__path__, f"{package.__name__}."):
+        members = vars(importlib.import_module(module.name)).values()
+        yield from (x for x in members if isinstance(x, package.launch.Kernel))
+
+
+if __name__ == "__main__":
+    vendor, arch = sys.argv[1:]
+    target = GPUTarget(vendor, int(arch), 32) if vendor == "cuda" else GPUTarget(vendor, arch, 64)
+    bitsieve = get_kernel("bitsieve/bitsieve", version=1)
+    compiled = compile_instead_of_launching(bitsieve, target)
+    reach_every_kernel(bitsieve)
+    missed = [k.function.fn.__name__ for k in all_kernels(bitsieve) if k not in compiled]
+    assert not missed, f"never compiled: {missed}"
+    print(f"compiled {len(compiled)} kernels")

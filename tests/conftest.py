@@ -1,0 +1,60 @@
+"""Loads the package through get_kernel: on the GPU if there is one, else in the interpreter."""
+
+import importlib
+import os
+import subprocess
+import sys
+
+import pytest
+import torch
+
+from .helpers import ON_GPU, ROOT
+
+if not ON_GPU:
+    os.environ["TRITON_INTERPRET"] = "1"  # before anything imports Triton
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "kernels_ci: the quick tests that kernel-builder runs")
+    config.addinivalue_line("markers", "gpu: needs a GPU")
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and not ON_GPU:
+        pytest.skip("needs a GPU")
+    torch.manual_seed(0)
+
+
+@pytest.fixture(scope="session")
+def bitsieve(tmp_path_factory):
+    from kernels import get_kernel
+
+    if "LOCAL_KERNELS" not in os.environ:
+        checkout = tmp_path_factory.mktemp("checkout")
+        script = ROOT / "scripts" / "build_variants.py"
+        subprocess.run([sys.executable, script, "--into", checkout], check=True)
+        os.environ["LOCAL_KERNELS"] = f"bitsieve/bitsieve={checkout}"
+    return get_kernel("bitsieve/bitsieve", version=1)
+
+
+@pytest.fixture(autouse=True)
+def launches(bitsieve, monkeypatch):
+    """The names of the kernels launched so far. The interpreter also checks their addresses."""
+    from .memcheck import confined_to
+
+    kernel_class = importlib.import_module(f"{bitsieve.__name__}._triton.launch").Kernel
+    launch, names = kernel_class.__call__, []
+
+    def recording(kernel, programs, *arguments, **constants):
+        names.append(kernel.function.fn.__name__)
+        with confined_to(arguments):
+            launch(kernel, programs, *arguments, **constants)
+
+    monkeypatch.setattr(kernel_class, "__call__", recording)
+    return names
+
+
+@pytest.fixture(params=["kernels", "reference"])
+def impl(request, bitsieve):
+    """Holds the kernels and their references to the same expectations."""
+    return bitsieve if request.param == "kernels" else bitsieve.reference

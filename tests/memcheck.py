@@ -1,0 +1,44 @@
+"""Fails any interpreted load or store that leaves the tensors given to the kernel."""
+
+import contextlib
+from unittest import mock
+
+import numpy as np
+import torch
+from triton.runtime.interpreter import InterpreterBuilder
+
+from .helpers import ON_GPU
+
+
+def _span(tensor):
+    reach = sum((size - 1) * stride for size, stride in zip(tensor.shape, tensor.stride()))
+    return tensor.data_ptr(), tensor.data_ptr() + (reach + 1) * tensor.itemsize
+
+
+@contextlib.contextmanager
+def confined_to(arguments):
+    if ON_GPU:
+        yield
+        return
+    spans = [_span(x) for x in arguments if isinstance(x, torch.Tensor) and x.numel()]
+
+    def checked(name, pointer_at, mask_at):
+        access = getattr(InterpreterBuilder, name)
+
+        def check_then_access(builder, *args, **kwargs):
+            pointers = args[pointer_at]
+            width = max(pointers.get_element_ty().primitive_bitwidth // 8, 1)
+            stray = pointers.data[np.broadcast_to(args[mask_at].data != 0, pointers.data.shape)]
+            for start, stop in spans:
+                stray = stray[(stray < start) | (stray + width > stop)]
+            assert stray.size == 0, f"{name} outside the kernel's tensors"
+            return access(builder, *args, **kwargs)
+
+        return mock.patch.object(InterpreterBuilder, name, check_then_access)
+
+    with (
+        checked("create_masked_load", 0, 1),
+        checked("create_masked_store", 0, 2),
+        checked("create_atomic_rmw", 1, 3),
+    ):
+        yield

@@ -1,0 +1,172 @@
+"""Every route to the kernels: eager, autograd, torch.func, torch.compile and the dispatcher."""
+
+import pytest
+import torch
+from torch.autograd import forward_ad
+
+from .helpers import LARGE, SMALL, assert_same, gradients, randint, randn, random_mask, run_python
+
+# Each takes the package, data [rows, 4], a mask of that shape and indices below 4.
+DIFFERENTIABLE = {
+    "compaction": lambda b, x, m, i: b.compaction(x, i, m, fill_value=0.5)[0],
+    "gather": lambda b, x, m, i: b.gather(x, 1, i),
+    "gather_fill": lambda b, x, m, i: b.gather(x, 1, i - 1, fill_value=2),
+    "masked_select": lambda b, x, m, i: b.masked_select(x, m),
+    "masked_select_rows": lambda b, x, m, i: b.masked_select(x, m[:, :1]),
+    "masked_select_static": lambda b, x, m, i: b.masked_select_static(x, m, size=3)[0],
+    "masked_scatter": lambda b, x, m, i: b.masked_scatter(x, m, 2 * x),
+    "take": lambda b, x, m, i: b.Selection(m[:, 0]).take(x),
+    "take_static": lambda b, x, m, i: b.Selection(m[:, 0]).take(x, size=5, fill_value=1),
+    "put": lambda b, x, m, i: b.Selection(m[:, 0]).put(x, 2 * x),
+}
+DISCRETE = {
+    "bits": lambda b, x, m, i: b.unpack_bits(b.pack_bits(m), 3),
+    "count": lambda b, x, m, i: b.masked_select_static(x, m[:, :1])[1] + b.Selection(m).count,
+    "nonzero": lambda b, x, m, i: b.nonzero(x * m),
+    "nonzero_tuple": lambda b, x, m, i: b.nonzero(m, as_tuple=True),
+    "nonzero_static": lambda b, x, m, i: b.nonzero_static(m, size=9),
+    "indices": lambda b, x, m, i: b.Selection(m).indices(),
+}
+CALLS = {**DIFFERENTIABLE, **DISCRETE}
+
+
+def operands(rows, dtype=torch.float32):
+    return randn(rows, 4, dtype=dtype), random_mask(rows, 4, density=0.6), randint(0, 4, rows, 4)
+
+
+@pytest.mark.parametrize("name", CALLS)
+def test_a_kernel_runs_and_inputs_stay_unchanged(bitsieve, launches, name):
+    inputs = operands(40)
+    before = [x.clone() for x in inputs]
+    want = CALLS[name](bitsieve.reference, *inputs)
+    assert not launches
+    assert_same(CALLS[name](bitsieve, *inputs), want)
+    assert launches
+    assert_same(inputs, before)
+
+
+def test_small_inputs_take_one_launch(bitsieve, launches):
+    x, mask = randn(SMALL), random_mask(SMALL)
+    bitsieve.masked_select(x, mask)
+    bitsieve.masked_select_static(x, mask)
+    bitsieve.masked_scatter(x, mask, x)
+    bitsieve.nonzero(x)
+    bitsieve.nonzero_static(x, size=5)
+    assert launches == ["_select", "_select", "_scatter", "_nonzero", "_nonzero"]
+
+
+def test_a_mask_that_is_constant_along_rows_is_planned_by_rows(bitsieve, launches):
+    x, mask = randn(70, 300), random_mask(70, 1)
+    bitsieve.masked_select(x, mask)
+    bitsieve.masked_select(x, mask.expand_as(x))
+    assert launches == ["_pack", "_take_rows"] * 2
+
+
+@pytest.mark.parametrize("scatter", [False, True])
+def test_backward_saves_only_the_plan(bitsieve, scatter):
+    x, mask, saved = randn(LARGE).requires_grad_(), random_mask(LARGE), []
+    with torch.autograd.graph.saved_tensors_hooks(saved.append, lambda _: None):
+        bitsieve.masked_scatter(x, mask, x) if scatter else bitsieve.masked_select(x, mask)
+    assert len(saved) == 1
+    assert saved[0].nbytes < 0.19 * (LARGE + 16_384)
+
+
+@pytest.mark.parametrize("name", DIFFERENTIABLE)
+def test_first_and_second_gradients(impl, name):
+    x, *rest = operands(3, torch.float64)
+
+    def function(x):
+        return DIFFERENTIABLE[name](impl, x, *rest)
+
+    options = {"fast_mode": True, "nondet_tol": 1e-12}
+    assert torch.autograd.gradcheck(function, x.requires_grad_(), **options)
+    assert torch.autograd.gradgradcheck(function, x, **options)
+
+
+@pytest.mark.parametrize("name", DIFFERENTIABLE)
+def test_torch_func_grad(bitsieve, name):
+    x, *rest = operands(5)
+
+    def gradient(package):
+        return torch.func.grad(lambda x: DIFFERENTIABLE[name](package, x, *rest).sum())(x)
+
+    assert_same(gradient(bitsieve), gradient(bitsieve.reference))
+
+
+def test_forward_mode_is_refused_not_dropped(bitsieve):
+    x, mask, _ = operands(5)
+    with forward_ad.dual_level(), pytest.raises(NotImplementedError, match="jvp"):
+        bitsieve.masked_select(forward_ad.make_dual(x, x), mask)
+
+
+@pytest.mark.parametrize("name", CALLS)
+def test_compiles_without_a_graph_break(impl, name):
+    torch.compiler.reset()
+
+    def call(*inputs):
+        return CALLS[name](impl, *inputs)
+
+    compiled = torch.compile(call, fullgraph=True, dynamic=True, backend="aot_eager")
+    for rows in (7, 30):
+        x, *rest = operands(rows, torch.bfloat16)
+        assert_same(compiled(x, *rest), call(x, *rest))
+    if name in DIFFERENTIABLE:
+        assert_same(
+            gradients(lambda x: compiled(x, *rest), x), gradients(lambda x: call(x, *rest), x)
+        )
+
+
+def test_inductor_chains_data_dependent_sizes(bitsieve):
+    def chain(package, x, mask, index):
+        picked = package.masked_select(package.gather(x, 1, index), mask)
+        positive = package.masked_select(picked, picked > 0)
+        merged = package.masked_scatter(x, mask, picked * 2)
+        return positive * merged.max() + package.nonzero(mask).max()
+
+    x, *rest = operands(300)
+    compiled = torch.compile(lambda x: chain(bitsieve, x, *rest), fullgraph=True)
+    torch.testing.assert_close(compiled(x), chain(bitsieve.reference, x, *rest))
+    torch.testing.assert_close(
+        gradients(compiled, x), gradients(lambda x: chain(bitsieve.reference, x, *rest), x)
+    )
+
+
+def test_registered_operators_pass_opcheck(bitsieve):
+    ops = getattr(torch.ops, bitsieve._ops.add_op_namespace_prefix("").rstrip(":"))
+    x, mask, index = operands(6)
+    plan, count = ops.make_plan(mask, 2)
+    x.requires_grad_()
+    for op, *arguments in [
+        (ops.make_plan, mask, 1),
+        (ops.take, x, plan, 1, 30, 0),
+        (ops.put, x, x, plan, 1, (6, 4), True),
+        (ops.indices, plan, 1, (6, 4), int(count), None),
+        (ops.compact, x, index, mask, -1, 0.0),
+        (ops.spread, x, index, mask),
+        (ops.gather, x, 1, index, None, False),
+        (ops.scatter_add, x, 1, index, (6, 4)),
+        (ops.pack_bits, mask),
+        (ops.unpack_bits, index, 70),
+    ]:
+        assert set(torch.library.opcheck(op, tuple(arguments)).values()) == {"SUCCESS"}
+
+
+def test_meta_tensors_give_shapes(bitsieve, launches):
+    x, mask, index = (x.to("meta") for x in operands(5))
+    assert bitsieve.masked_select_static(x, mask)[0].shape == (20,)
+    assert bitsieve.gather(x, 1, index[:2]).shape == (2, 4)
+    assert not launches
+
+
+def test_cpu_tensors_run_the_reference_outside_the_interpreter():
+    script = """
+import torch
+from kernels import get_kernel
+from tests.test_dispatch import CALLS, assert_same, operands
+bitsieve = get_kernel("bitsieve/bitsieve", version=1)
+inputs = [x.cpu() for x in operands(9)]
+for call in CALLS.values():
+    assert_same(call(bitsieve, *inputs), call(bitsieve.reference, *inputs))
+"""
+    done = run_python("-c", script, interpret=False)
+    assert done.returncode == 0, done.stderr

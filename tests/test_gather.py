@@ -1,0 +1,175 @@
+import pytest
+import torch
+
+from .helpers import (
+    DTYPES,
+    LAYOUTS,
+    ON_GPU,
+    as_bytes,
+    assert_same,
+    far_apart,
+    from_bytes,
+    gradients,
+    randint,
+    randn,
+    random_bits,
+    tensor,
+)
+
+# input shape, dim, index shape
+DIRECT, STAGED = ((37, 50), 1, (35, 61)), ((3, 4501), -1, (2, 2503))
+CASES = [
+    DIRECT,
+    STAGED,
+    ((2, 1100), 1, (2, 9001)),
+    ((2, 3, 2048), 2, (2, 2, 2048)),
+    ((1100, 1), 0, (700, 1)),
+    ((3, 4501), 1, (3, 1)),
+    ((50, 37), 0, (61, 35)),
+    ((5, 9, 7, 11), -3, (4, 13, 7, 10)),
+    ((3000,), 0, (2500,)),
+    ((), 0, ()),
+    ((), -1, (2,)),
+    ((2,), 0, ()),
+    ((2, 3), 1, (5, 0, 7)),
+]
+
+
+def problem(shape, dim, index_shape):
+    return randn(*shape), dim, randint(0, (shape or (1,))[dim], *index_shape)
+
+
+@pytest.fixture(params=[False, True], ids=["atomic", "deterministic"])
+def either_backward(request):
+    torch.use_deterministic_algorithms(request.param)
+    yield
+    torch.use_deterministic_algorithms(False)
+
+
+@pytest.mark.kernels_ci
+@pytest.mark.parametrize("case", CASES)
+@pytest.mark.parametrize("dtype", [torch.int32, torch.int64])
+def test_shapes(impl, case, dtype):
+    x, dim, index = problem(*case)
+    assert_same(impl.gather(x, dim, index.to(dtype)), x.gather(dim, index))
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_gradient(impl, case, either_backward):
+    x, dim, index = problem(*case)
+    assert_same(
+        gradients(lambda x: impl.gather(x, dim, index), x),
+        gradients(lambda x: x.gather(dim, index), x),
+    )
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("case", [DIRECT, STAGED])
+def test_values_move_bit_for_bit(impl, dtype, case):
+    _, _, index = problem(*case)
+    x = random_bits(*case[0], dtype=dtype)
+    want = as_bytes(x)[: len(index)].take_along_dim(index[..., None], 1)
+    assert_same(impl.gather(x, 1, index), from_bytes(want, dtype))
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize("case", [DIRECT, STAGED])
+def test_layouts(impl, layout, case):
+    x, dim, index = problem(*case)
+    assert_same(impl.gather(layout(x), dim, layout(index)), x.gather(dim, index))
+    assert_same(impl.gather(x, dim, layout(index)), x.gather(dim, index))
+
+
+def test_expanded_and_conjugate_views(impl):
+    x = randn(3, 5, 2, dtype=torch.complex64)
+    first = tensor([0, 0, 0]).view(3, 1, 1).expand(3, 1, 2)
+    for view in (x, x.conj(), x.conj().imag, x[:1].expand(3, 5, 2)):
+        assert_same(impl.gather(view, -2, first), view[:, :1])
+
+
+@pytest.mark.parametrize(("dim", "columns"), [(0, 5), (1, 5), (1, 4200)])
+def test_offsets_past_32_bits(bitsieve, dim, columns):
+    x = random_bits(3, columns, dtype=torch.int8)
+    index = randint(0, x.shape[dim], 3, columns)
+    assert_same(bitsieve.gather(far_apart(x), dim, index.int()), x.gather(dim, index))
+
+
+@pytest.mark.parametrize("case", [DIRECT, STAGED])
+def test_fill_value(impl, case, either_backward):
+    x, dim, index = problem(*case)
+    wild = index.clone()
+    wild[1, :5] = tensor([-1, -100, x.shape[dim], 2**32, -(2**63)])
+
+    def with_torch(x):
+        return x.gather(dim, index).masked_fill(wild != index, -torch.inf)
+
+    def ours(x):
+        return impl.gather(x, dim, wild, fill_value=-torch.inf)
+
+    assert_same(ours(x), with_torch(x))
+    assert_same(gradients(ours, x), gradients(with_torch, x))
+
+
+def test_fill_value_on_an_empty_dim(impl):
+    assert impl.gather(randn(2, 0), 1, tensor([[0], [1]]), fill_value=4).tolist() == [[4], [4]]
+
+
+@pytest.mark.skipif(ON_GPU, reason="a device-side assertion; see test_gpu.py")
+@pytest.mark.parametrize("bad", [-1, 3, 2**32])
+def test_index_out_of_range(impl, bad):
+    with pytest.raises(RuntimeError, match=f"index {bad} is out of bounds for dimension 1"):
+        impl.gather(randn(2, 3), 1, tensor([[0, bad]]))
+
+
+def test_half_precision_gradients_accumulate_in_float32(bitsieve, either_backward):
+    x = tensor([1.0], torch.bfloat16).requires_grad_()
+    bitsieve.gather(x, 0, tensor([0] * (1000 if ON_GPU else 300))).sum().backward()
+    assert x.grad.item() == (1000 if ON_GPU else 300)
+
+
+@pytest.mark.parametrize(
+    "dtype", [torch.float16, torch.float64, torch.complex64, torch.float8_e5m2]
+)
+def test_gradient_dtypes(impl, dtype):
+    x, index = randn(3).to(dtype), tensor([2, 2, 0])
+    assert_same(gradients(lambda x: impl.gather(x, 0, index), x)[0], tensor([3.0, 0, 3]).to(dtype))
+
+
+@pytest.mark.parametrize(("fill", "last"), [(None, 0), (0, -100)])
+def test_sparse_gradient(impl, fill, last):
+    index = tensor([[2, 2, last]], torch.int32)
+    (grad,) = gradients(
+        lambda x: impl.gather(x, 1, index, sparse_grad=True, fill_value=fill), randn(2, 3)
+    )
+    assert grad.is_sparse
+    assert grad.to_dense().tolist() == [[3 if last == 0 else 0, 0, 3], [0, 0, 0]]
+
+
+def test_out(impl):
+    x, index = tensor([[1, 2, 3], [4, 5, 6]]), tensor([[2, 1], [0, 1]])
+    for out in (x.new_empty(0), x.new_empty(2, 2).t(), index):
+        assert impl.gather(x, 1, index, out=out) is out
+        assert out.tolist() == [[3, 2], [4, 5]]
+
+
+def test_an_empty_index_may_have_any_dtype(impl):
+    assert_same(impl.gather(randn(2, 3), 1, randn(0)), randn(0))
+
+
+def test_bad_arguments(impl, launches):
+    x, index = randn(2, 3), tensor([[0]])
+    for error, message, arguments in [
+        (IndexError, r"dim must be in the range \[-2, 1\], got 2", (x, 2, index)),
+        (IndexError, "dim must be", (x, 5, index[:0])),
+        (TypeError, "dim must be an int", (x, None, index)),
+        (TypeError, "index must be a Tensor", (x, 0, [[0]])),
+        (RuntimeError, "index must be int32 or int64", (x, 0, index.short())),
+        (RuntimeError, "same number of dimensions", (x, 0, index[0])),
+        (RuntimeError, "no larger than input", (x, 1, index.expand(3, 1))),
+        (RuntimeError, "out of bounds for dimension 1 with size 0", (x[:, :0], 1, index)),
+    ]:
+        with pytest.raises(error, match=message):
+            impl.gather(*arguments)
+    with pytest.raises(RuntimeError, match="share memory"):
+        impl.gather(x, 0, index, out=x)
+    assert not launches
