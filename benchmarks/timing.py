@@ -43,7 +43,7 @@ def graph_time(call: Call) -> float:
 
 
 def wall_times(calls: dict[str, Call], device_times: dict[str, float]) -> dict[str, float]:
-    """Back to back in eager mode, on the host's clock. Contenders take turns, to share its drift."""
+    """Back to back in eager mode, on the host's clock. Contenders take turns to share drift."""
     samples: dict[str, list[float]] = {name: [] for name in calls}
     for _ in range(9):
         for name, call in calls.items():

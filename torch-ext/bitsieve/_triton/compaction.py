@@ -17,8 +17,6 @@ from .layout import first_position, narrow
 from .payload import by_parts, fill_bits, from_bits, movable
 from .tuning import COMPACTION_TILE
 
-TILE = tl.constexpr(COMPACTION_TILE)
-
 
 def compact(
     yv: Tensor, yi: Tensor, bitmask: Tensor, sentinel: int, fill: Scalar
@@ -50,8 +48,9 @@ def _move(
         tiles(rows, COMPACTION_TILE // columns),
         *(yv, *yv.stride(), yi, *yi.stride()),
         *(bitmask, mask_row_stride if mask_rows > 1 else 0, mask_stride, mask_columns),
-        *(movable(values), indices, rows, k, sentinel, fill_bits(fill, dtype)),
+        *(movable(values), indices, rows, k, tiles(k, columns), sentinel, fill_bits(fill, dtype)),
         COLUMNS=columns,
+        TILE=COMPACTION_TILE,
     )
     return values
 
@@ -72,9 +71,11 @@ def _compact(
     indices_ptr: tl.tensor,
     rows: tl.tensor,
     k: tl.tensor,
+    stretches: tl.tensor,
     sentinel: tl.tensor,
     fill: tl.tensor,
     COLUMNS: tl.constexpr,
+    TILE: tl.constexpr,
 ) -> None:
     """Compact; or, with no `indices_ptr`, undo that."""
     ROWS: tl.constexpr = TILE // COLUMNS
@@ -86,10 +87,10 @@ def _compact(
     mask_ptr += row * mask_row_stride
     fill = from_bits(fill, values_ptr)
 
-    done = narrow(tl.zeros((), tl.int32), k)
-    kept = done
-    while done < k:
-        column = tl.max_contiguous(done + lane % COLUMNS, 1)
+    kept = narrow(tl.zeros((), tl.int32), k)
+    stretch = kept
+    while stretch < stretches:  # compiled away where there is one
+        column = tl.max_contiguous(stretch * COLUMNS + lane % COLUMNS, 1)
         inside = (row < rows) & (column < k)
         index = tl.load(yi_ptr + column.to(tl.int64) * yi_stride, inside, -1)
         if indices_ptr is not None:
@@ -107,7 +108,7 @@ def _compact(
             tl.store(values_ptr + row * k + column, value, inside)
         if ROWS == 1:
             kept += tl.sum(ones, 0)
-        done += tl.minimum(k - done, COLUMNS)
+        stretch += 1
 
 
 @triton.jit

@@ -50,7 +50,7 @@ def _indices(
 ) -> None:
     first = first_position(TILE)
     if first < n:
-        position = narrow(first, n) + tl.max_contiguous(tl.arange(0, TILE), 1)
+        position = tl.max_contiguous(narrow(first, n) + tl.arange(0, TILE), 1)
         keep, place = locate(plan_ptr, groups, width, position)
         store_coordinates(out_ptr, size, fill, shape, position, place, keep & (place < size))
     if fill is not None:

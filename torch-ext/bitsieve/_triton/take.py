@@ -131,7 +131,7 @@ def _take_rows(
     if fill is not None:
         count = selected_count(plan_ptr, groups, width)
     if first < n:
-        position = narrow(first, n) + tl.arange(0, TILE)
+        position = tl.max_contiguous(narrow(first, n) + tl.arange(0, TILE), VECTOR)
         keep, place = locate(plan_ptr, groups, known_multiple(width, VECTOR), position)
         keep &= place < known_multiple(size, VECTOR)
         tl.store(out_ptr + place, tl.load(x_ptr + offsets(position, layout), keep), keep)

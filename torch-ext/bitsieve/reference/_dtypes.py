@@ -1,4 +1,4 @@
-"""Extends torch's data movement to the dtypes that it refuses, or whose NaNs and trues it rewrites."""
+"""Exact data movement in the dtypes that torch refuses, or whose NaNs and trues it rewrites."""
 
 from __future__ import annotations
 
