@@ -16,15 +16,16 @@ def compile_instead_of_launching(bitsieve, target):
     """Return the dict that will collect the compiled kernels, by their launchers."""
     backend, compiled = make_backend(target), {}
 
-    def compile_only(kernel, programs, *arguments, **constants):
-        function, keywords = kernel.function, {**constants, **kernel.options}
+    def compile_only(kernel, programs, arguments, constants=(), warps=4):
+        function, keywords = kernel.function, {"num_warps": warps, **kernel.options}
         bind = create_function_from_signature(function.signature, function.params, backend)
-        options, *source = function._pack_args(backend, keywords, *bind(*arguments, **keywords))
+        bound = bind(*arguments, *constants, **keywords)
+        options, *source = function._pack_args(backend, keywords, *bound)
         binary = triton.compile(ASTSource(function, *source), target, options.__dict__)
         compiled.setdefault(kernel, []).append(binary)
 
-    bitsieve._triton.launch.Kernel.__call__ = compile_only
-    bitsieve._triton.mailbox.collect = lambda *_: 16
+    bitsieve._triton.launch.Kernel.launch = compile_only
+    bitsieve._triton.mailbox.Mailbox.collect = lambda *_: 16
     bitsieve._dispatch.INTERPRETED = True  # sends CPU tensors to the launchers
     return compiled
 
@@ -32,6 +33,7 @@ def compile_instead_of_launching(bitsieve, target):
 def reach_every_kernel(bitsieve):
     x, mask = torch.ones(40, 2048, dtype=torch.bfloat16), torch.ones(40, 2048, dtype=torch.bool)
     index = torch.zeros(40, 2048, dtype=torch.int64)
+    bitsieve.masked_select(x, mask)
     bitsieve.masked_select_static(x, mask)
     bitsieve.masked_select_static(x.t(), mask[0, :, None])
     bitsieve.nonzero_static(x, size=9)

@@ -43,14 +43,14 @@ def launches(bitsieve, monkeypatch):
     from .memcheck import confined_to
 
     kernel_class = importlib.import_module(f"{bitsieve.__name__}._triton.launch").Kernel
-    launch, names = kernel_class.__call__, []
+    launch, names = kernel_class.launch, []
 
-    def recording(kernel, programs, *arguments, **constants):
+    def recording(kernel, programs, arguments, *args, **kwargs):
         names.append(kernel.function.fn.__name__)
         with confined_to(arguments):
-            launch(kernel, programs, *arguments, **constants)
+            launch(kernel, programs, arguments, *args, **kwargs)
 
-    monkeypatch.setattr(kernel_class, "__call__", recording)
+    monkeypatch.setattr(kernel_class, "launch", recording)
     return names
 
 

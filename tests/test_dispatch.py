@@ -134,10 +134,10 @@ def test_inductor_chains_data_dependent_sizes(bitsieve):
 def test_registered_operators_pass_opcheck(bitsieve):
     ops = getattr(torch.ops, bitsieve._ops.add_op_namespace_prefix("").rstrip(":"))
     x, mask, index = operands(6)
-    plan, count = ops.make_plan(mask, 2)
+    plan, count = ops.make_plan(mask, 2, 1)
     x.requires_grad_()
     for op, *arguments in [
-        (ops.make_plan, mask, 1),
+        (ops.make_plan, mask, 1, 4),
         (ops.take, x, plan, 1, 30, 0),
         (ops.put, x, x, plan, 1, (6, 4), True),
         (ops.indices, plan, 1, (6, 4), int(count), None),

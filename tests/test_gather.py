@@ -59,7 +59,8 @@ def test_gradient(impl, case, either_backward):
     x, dim, index = problem(*case)
     assert_same(
         gradients(lambda x: impl.gather(x, dim, index), x),
-        gradients(lambda x: x.gather(dim, index), x),
+        # On the CPU, since torch's deterministic GPU backward fails on a 0-dim input.
+        gradients(lambda x: x.cpu().gather(dim, index.cpu()).to(x.device), x),
     )
 
 

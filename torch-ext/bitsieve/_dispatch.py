@@ -14,7 +14,8 @@ from torch.autograd import forward_ad
 
 from ._triton.launch import INTERPRETED
 
-_ORDINARY = (Tensor, torch.nn.Parameter)
+_ORDINARY = frozenset({Tensor, torch.nn.Parameter})
+_NOT_TENSORS = frozenset({type(None), bool, int, float, complex, tuple, list, torch.Size})
 
 
 def runs_kernels(value: Any) -> bool:
@@ -30,33 +31,33 @@ def runs_kernels(value: Any) -> bool:
     return INTERPRETED
 
 
-def is_traced(*args: Any) -> bool:
-    """Whether something needs to see this call as a registered operator."""
-    if (
+def is_plain(*args: Any) -> bool:
+    """Whether a call may go straight to its launcher: nothing traces or differentiates it."""
+    if _is_watched() or forward_ad._current_level >= 0:
+        return False
+    for arg in args:
+        kind = type(arg)
+        if kind in _ORDINARY:
+            if arg.is_meta or (arg.requires_grad and torch.is_grad_enabled()):
+                return False
+        elif kind not in _NOT_TENSORS:
+            return False
+    return True
+
+
+def _is_watched() -> bool:
+    return (
         torch.compiler.is_compiling()
-        or torch._C._len_torch_dispatch_stack()
+        or torch._C._len_torch_dispatch_stack() > 0
         or torch._C._are_functorch_transforms_active()
         or torch._C._is_tracing()
-    ):
-        return True
-    for arg in args:
-        if isinstance(arg, Tensor) and (type(arg) not in _ORDINARY or arg.is_meta):
-            return True
-    return False
+    )
 
 
-def is_differentiated(*args: Any) -> bool:
-    if forward_ad._current_level >= 0:  # autograd then refuses a tangent, instead of losing it
-        return True
-    if torch.is_grad_enabled():
-        for arg in args:
-            if isinstance(arg, Tensor) and arg.requires_grad:
-                return True
-    return False
-
-
-def is_plain(*tensors: Tensor) -> bool:
-    return not is_traced(*tensors) and not is_differentiated(*tensors)
+def _needs_dispatcher(args: tuple[Any, ...]) -> bool:
+    return _is_watched() or any(
+        isinstance(arg, Tensor) and (type(arg) not in _ORDINARY or arg.is_meta) for arg in args
+    )
 
 
 def operator(
@@ -69,7 +70,7 @@ def operator(
     """Complete `registered`, the custom op made from `launch`, and return the way to call it."""
     registered.register_fake(fake)
     if save is None or backward is None:
-        return lambda *args: registered(*args) if is_traced(*args) else launch(*args)
+        return lambda *args: launch(*args) if is_plain(*args) else registered(*args)
 
     registered.register_autograd(backward, setup_context=save)
 
@@ -88,8 +89,10 @@ def operator(
     )
 
     def call(*args: Any) -> Any:
-        if not is_traced(*args):
-            return eager.apply(*args) if is_differentiated(*args) else launch(*args)
+        if is_plain(*args):
+            return launch(*args)
+        if not _needs_dispatcher(args):
+            return eager.apply(*args)  # which refuses a forward-mode tangent, instead of losing it
         if not torch.compiler.is_compiling() and torch._C._are_functorch_transforms_active():
             return transformed.apply(*args)
         return registered(*args)

@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 from torch.library import custom_op
 
-from ._dispatch import is_traced, operator
+from ._dispatch import is_plain, operator
 from ._ops import add_op_namespace_prefix
 from ._triton import indices as indices_kernels
 from ._triton import plan as plan_kernels
@@ -24,17 +24,17 @@ from ._triton import take as take_kernels
 def make(mask: Tensor) -> tuple[Tensor, int, Tensor]:
     """Return the plan, its row width, and the count of selected elements on the device."""
     row_dims, width = _rows(mask)
-    plan, count = _make_plan(mask, row_dims)
+    plan, count = _make_plan(mask, row_dims, width)
     return plan, width, count
 
 
 def make_and_wait(mask: Tensor) -> tuple[Tensor, int, int]:
     """As `make`, but wait for the count."""
-    if is_traced(mask):
+    if not is_plain(mask):
         plan, width, count = make(mask)
         return plan, width, fetch(count)
     row_dims, width = _rows(mask)
-    plan, fetched = plan_kernels.make_plan_and_wait(mask, row_dims)
+    plan, fetched = plan_kernels.make_plan_and_wait(mask, row_dims, width)
     return plan, width, fetched
 
 
@@ -54,7 +54,7 @@ def _rows(mask: Tensor) -> tuple[int, int]:
     return row_dims, math.prod(mask.shape[row_dims:])
 
 
-def _fake_plan(mask: Tensor, row_dims: int) -> tuple[Tensor, Tensor]:
+def _fake_plan(mask: Tensor, row_dims: int, width: int) -> tuple[Tensor, Tensor]:
     length = plan_kernels.plan_length(math.prod(mask.shape[:row_dims]))
     return mask.new_empty(length, dtype=torch.int64), mask.new_empty((), dtype=torch.int64)
 
@@ -91,7 +91,7 @@ _make_plan = operator(
         add_op_namespace_prefix("make_plan"),
         plan_kernels.make_plan,
         mutates_args=(),
-        schema="(Tensor mask, int row_dims) -> (Tensor, Tensor)",
+        schema="(Tensor mask, int row_dims, SymInt width) -> (Tensor, Tensor)",
     ),
     plan_kernels.make_plan,
     _fake_plan,

@@ -17,9 +17,8 @@ def pack_bits(mask: Tensor) -> Tensor:
     row_words = tiles(n, 32)
     words = mask.new_empty((*rows, row_words), dtype=torch.int32)
     if bits := 32 * words.numel():
-        _pack_bits(
-            tiles(bits, BITS_TILE), mask, layout_of(mask), n, words, row_words, bits, TILE=BITS_TILE
-        )
+        arguments = (mask, layout_of(mask), n, words, row_words, bits)
+        _pack_bits.launch(tiles(bits, BITS_TILE), arguments, (BITS_TILE,))
     return words
 
 
@@ -27,16 +26,8 @@ def unpack_bits(words: Tensor, n: int) -> Tensor:
     mask = words.new_empty((*words.shape[:-1], n), dtype=torch.bool)
     if flags := mask.numel():
         used = words[..., : tiles(n, 32)]
-        _unpack_bits(
-            tiles(flags, BITS_TILE),
-            used,
-            layout_of(used),
-            used.shape[-1],
-            mask,
-            n,
-            flags,
-            TILE=BITS_TILE,
-        )
+        arguments = (used, layout_of(used), used.shape[-1], mask, n, flags)
+        _unpack_bits.launch(tiles(flags, BITS_TILE), arguments, (BITS_TILE,))
     return mask
 
 

@@ -6,6 +6,8 @@ stores then stay within the sectors that its loads covered, however they are per
 
 from __future__ import annotations
 
+from typing import Any
+
 import torch
 import triton
 import triton.language as tl
@@ -14,66 +16,56 @@ from torch import Tensor
 from .._checks import Scalar
 from .launch import kernel, power_of_two, tiles
 from .layout import first_position, narrow
-from .payload import by_parts, fill_bits, from_bits, movable
-from .tuning import COMPACTION_TILE
+from .payload import fill_bits, from_bits, movable
+from .tuning import COMPACTION_TILE, COMPACTION_WARPS
 
 
 def compact(
-    yv: Tensor, yi: Tensor, bitmask: Tensor, sentinel: int, fill: Scalar
-) -> tuple[Tensor, Tensor]:
-    indices = torch.empty_like(yi, memory_format=torch.contiguous_format)
-    return _move(yv, yi, bitmask, indices, sentinel, fill), indices
+    yv: Tensor, yi: Tensor, bitmask: Tensor, sentinel: int | None, fill: Scalar
+) -> tuple[Tensor, Any]:
+    """Return the values and indices. With no sentinel, run backwards: see `spread`."""
+    dtype, (rows, k) = yv.dtype, yi.shape
+    if dtype is torch.complex128:
+        real, indices = compact(yv.real, yi, bitmask, sentinel, fill.real)
+        return torch.complex(real, compact(yv.imag, yi, bitmask, sentinel, fill.imag)[0]), indices
+    values, indices = yv.new_empty(rows, k), None if sentinel is None else yi.new_empty(rows, k)
+    if rows and k:
+        yv = movable(yv)
+        mask_rows, mask_columns = bitmask.shape
+        mask_strides = bitmask.stride() if mask_rows > 1 else (0, bitmask.stride(1))
+        columns = min(power_of_two(k), COMPACTION_TILE)
+        inputs = (yv, yv.stride(), yi, yi.stride(), bitmask, mask_strides, mask_columns)
+        outputs = (movable(values), indices, fill_bits(fill, dtype), sentinel)
+        _compact.launch(
+            tiles(rows, COMPACTION_TILE // columns),
+            inputs + outputs + (rows, k, tiles(k, columns)),
+            (columns, COMPACTION_TILE),
+            COMPACTION_WARPS,
+        )
+    return values, indices
 
 
 def spread(values: Tensor, yi: Tensor, bitmask: Tensor) -> Tensor:
     """Send compacted `values` back to where they came from, with zeros for dropped entries."""
-    return _move(values, yi, bitmask, None, 0, 0)
+    return compact(values, yi, bitmask, None, 0)[0]
 
 
-def _move(
-    yv: Tensor, yi: Tensor, bitmask: Tensor, indices: Tensor | None, sentinel: int, fill: Scalar
-) -> Tensor:
-    dtype = yv.dtype
-    if dtype == torch.complex128:
-        return by_parts(lambda yv, fill: _move(yv, yi, bitmask, indices, sentinel, fill), yv, fill)
-    values = torch.empty_like(yv, memory_format=torch.contiguous_format)
-    rows, k = yi.shape
-    if rows == 0 or k == 0:
-        return values
-    yv = movable(yv)
-    mask_rows, mask_columns = bitmask.shape
-    mask_row_stride, mask_stride = bitmask.stride()
-    columns = min(power_of_two(k), COMPACTION_TILE)
-    _compact(
-        tiles(rows, COMPACTION_TILE // columns),
-        *(yv, *yv.stride(), yi, *yi.stride()),
-        *(bitmask, mask_row_stride if mask_rows > 1 else 0, mask_stride, mask_columns),
-        *(movable(values), indices, rows, k, tiles(k, columns), sentinel, fill_bits(fill, dtype)),
-        COLUMNS=columns,
-        TILE=COMPACTION_TILE,
-    )
-    return values
-
-
-@kernel(unspecialized="mask_row_stride mask_columns rows k sentinel fill")
+@kernel(unspecialized="mask_columns fill sentinel rows k")
 def _compact(
     yv_ptr: tl.tensor,
-    yv_row_stride: tl.tensor,
-    yv_stride: tl.tensor,
+    yv_strides: tl.tuple,
     yi_ptr: tl.tensor,
-    yi_row_stride: tl.tensor,
-    yi_stride: tl.tensor,
+    yi_strides: tl.tuple,
     mask_ptr: tl.tensor,
-    mask_row_stride: tl.tensor,
-    mask_stride: tl.tensor,
+    mask_strides: tl.tuple,
     mask_columns: tl.tensor,
     values_ptr: tl.tensor,
     indices_ptr: tl.tensor,
+    fill: tl.tensor,
+    sentinel: tl.tensor,
     rows: tl.tensor,
     k: tl.tensor,
     stretches: tl.tensor,
-    sentinel: tl.tensor,
-    fill: tl.tensor,
     COLUMNS: tl.constexpr,
     TILE: tl.constexpr,
 ) -> None:
@@ -82,9 +74,9 @@ def _compact(
     # Kept flat and unvectorised: Triton picks slow layouts for the 2-D form.
     lane = tl.arange(0, TILE)
     row = first_position(ROWS) + lane // COLUMNS
-    yv_ptr += row * yv_row_stride
-    yi_ptr += row * yi_row_stride
-    mask_ptr += row * mask_row_stride
+    yv_ptr += row * yv_strides[0]
+    yi_ptr += row * yi_strides[0]
+    mask_ptr += row * mask_strides[0]
     fill = from_bits(fill, values_ptr)
 
     kept = narrow(tl.zeros((), tl.int32), k)
@@ -92,10 +84,10 @@ def _compact(
     while stretch < stretches:  # compiled away where there is one
         column = tl.max_contiguous(stretch * COLUMNS + lane % COLUMNS, 1)
         inside = (row < rows) & (column < k)
-        index = tl.load(yi_ptr + column.to(tl.int64) * yi_stride, inside, -1)
+        index = tl.load(yi_ptr + column.to(tl.int64) * yi_strides[1], inside, -1)
         if indices_ptr is not None:
-            value = tl.load(yv_ptr + column.to(tl.int64) * yv_stride, inside)
-        keep = _is_set(mask_ptr, mask_stride, mask_columns, index)
+            value = tl.load(yv_ptr + column.to(tl.int64) * yv_strides[1], inside)
+        keep = _is_set(mask_ptr, mask_strides[1], mask_columns, index)
         ones = keep.to(tl.int32)
         rank = kept + tl.reshape(tl.cumsum(tl.reshape(ones, (ROWS, COLUMNS)), 1), (TILE,)) - ones
         if indices_ptr is not None:
@@ -104,7 +96,7 @@ def _compact(
             tl.store(values_ptr + place, tl.where(keep, value, fill), inside)
             tl.store(indices_ptr + place, tl.where(keep, index, sentinel), inside)
         else:
-            value = tl.load(yv_ptr + rank.to(tl.int64) * yv_stride, keep, fill)
+            value = tl.load(yv_ptr + rank.to(tl.int64) * yv_strides[1], keep, fill)
             tl.store(values_ptr + row * k + column, value, inside)
         if ROWS == 1:
             kept += tl.sum(ones, 0)

@@ -7,7 +7,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from .layout import Layout, fold, offsets
+from .layout import Layout, fold, layout_of, offsets
 from .payload import as_integers
 
 # The bits that make a number non-zero, where that is not all of them: -0.0 is zero. Testing bits
@@ -28,11 +28,13 @@ _MAGNITUDE = {
 def flag_source(x: Tensor, ndim: int) -> tuple[Tensor, Layout, int, int]:
     """Return the arguments with which `load_flags` reads the first `ndim` dims of `x`."""
     dtype, parts = x.dtype, 1
-    if dtype == torch.complex128:
+    if dtype is torch.bool and ndim == x.ndim:
+        return x, layout_of(x), -1, parts
+    if dtype is torch.complex128:
         x, parts = as_integers(torch.view_as_real(x.resolve_conj())), 2
-    elif dtype == torch.float8_e8m0fnu:  # has no zero
+    elif dtype is torch.float8_e8m0fnu:  # has no zero
         x = x.new_ones((), dtype=torch.bool).expand(x.shape)
-    elif dtype != torch.bool:
+    elif dtype is not torch.bool:
         x = as_integers(x)
     return x, fold(x.shape[:ndim], x.stride()[:ndim]), _MAGNITUDE.get(dtype, -1), parts
 

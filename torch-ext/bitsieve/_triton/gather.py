@@ -19,7 +19,7 @@ from .payload import by_parts, fill_bits, from_bits, movable
 def gather(x: Tensor, dim: int, index: Tensor, fill: Scalar | None) -> Tensor:
     if x.dtype == torch.complex128:
         return by_parts(lambda x, fill: gather(x, dim, index, fill), x, fill)
-    out = x.new_empty(index.shape)
+    out = x.new_empty(size=index.shape)
     n = out.numel()
     if n == 0:
         return out
@@ -34,21 +34,17 @@ def gather(x: Tensor, dim: int, index: Tensor, fill: Scalar | None) -> Tensor:
         row = power_of_two(size)
         # A program serves a few row lengths of indices, so that a few long rows still fill the GPU.
         segments = tiles(taken, 4 * row)
-        _gather_staged(
+        x_rows = (x, fold(shape[:dim], x.stride()[:dim]), size)
+        index_rows = (index, fold(shape[:dim], index.stride()[:dim]), index.stride(dim))
+        _gather_staged.launch(
             n // taken * segments,
-            *(x, fold(shape[:dim], x.stride()[:dim]), size),
-            *(index, fold(shape[:dim], index.stride()[:dim]), index.stride(dim)),
-            *(movable(out), taken, segments, bits),
-            ROW=row,
-            TILE=min(row, tuning.STAGED_TILE),
-            num_warps=tuning.STAGED_WARPS,
+            (*x_rows, *index_rows, movable(out), taken, segments, bits),
+            (row, min(row, tuning.STAGED_TILE)),
+            tuning.STAGED_WARPS,
         )
     else:
-        _gather_direct(
-            tiles(n, tuning.GATHER_TILE),
-            *(x, layout, stride, size, index, layout_of(index), movable(out), n, bits),
-            TILE=tuning.GATHER_TILE,
-        )
+        arguments = (x, layout, stride, size, index, layout_of(index), movable(out), n, bits)
+        _gather_direct.launch(tiles(n, tuning.GATHER_TILE), arguments, (tuning.GATHER_TILE,))
     return out
 
 

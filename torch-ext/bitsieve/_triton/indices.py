@@ -11,9 +11,10 @@ import triton.language as tl
 from torch import Tensor
 
 from .launch import kernel, tiles
-from .layout import first_position, narrow
+from .layout import first_position
 from .payload import pad
-from .plan import groups_in, locate, selected_count
+from .plan import groups_in, selected_count
+from .rows import locate, row_tiling, tile_origin
 from .tuning import INDICES_TILE
 
 
@@ -28,10 +29,11 @@ def indices(plan: Tensor, width: int, shape: Sequence[int], size: int, fill: int
     out = empty_indices(plan, len(shape), size, fill)
     if out.numel():
         n = math.prod(shape)
-        _indices(
-            tiles(max(n, size), INDICES_TILE),
-            *(plan, groups_in(plan), width, tuple(shape), n, out, size, fill),
-            TILE=INDICES_TILE,
+        programs, columns = row_tiling(n, width, INDICES_TILE)
+        _indices.launch(
+            max(programs, tiles(size, INDICES_TILE)),
+            (plan, groups_in(plan), width, tuple(shape), n, out, size, fill),
+            (columns, INDICES_TILE),
         )
     return out
 
@@ -46,17 +48,16 @@ def _indices(
     out_ptr: tl.tensor,
     size: tl.tensor,
     fill: tl.tensor,
+    COLUMNS: tl.constexpr,
     TILE: tl.constexpr,
 ) -> None:
-    first = first_position(TILE)
-    if first < n:
-        position = tl.max_contiguous(narrow(first, n) + tl.arange(0, TILE), 1)
-        keep, place = locate(plan_ptr, groups, width, position)
+    origin = tile_origin(width, COLUMNS, TILE)
+    if origin[0] * width < n:
+        position, _, keep, place = locate(plan_ptr, groups, n, width, origin, COLUMNS, TILE)
         store_coordinates(out_ptr, size, fill, shape, position, place, keep & (place < size))
     if fill is not None:
-        pad_coordinates(
-            out_ptr, first, selected_count(plan_ptr, groups, width), size, fill, shape, TILE
-        )
+        count = selected_count(plan_ptr, groups, width)
+        pad_coordinates(out_ptr, first_position(TILE), count, size, fill, shape, TILE)
 
 
 @triton.jit

@@ -18,40 +18,43 @@ _ASSERTING = {"debug": True, "sanitize_overflow": False}
 
 
 class Kernel:
-    """A Triton kernel, called as `kernel(programs, *arguments, **constants)`.
-
-    The first argument is a tensor, and names the device. `constants` are the constexpr
-    parameters, which come last in the signature, and `num_warps`.
-    """
+    """A Triton kernel with a shorter way to its compiled forms than `kernel[grid](...)`."""
 
     def __init__(self, function: Any, asserts: bool = False) -> None:
         self.function = function
         self.options = _ASSERTING if asserts else {}
         self._compiled: dict[Any, Any] = {}
 
-    def __call__(self, programs: int, *arguments: Any, **constants: Any) -> None:
+    def launch(
+        self,
+        programs: int,
+        arguments: tuple[Any, ...],
+        constants: tuple[Any, ...] = (),
+        warps: int = 4,
+    ) -> None:
+        """The first argument is a tensor, and names the device. The constexprs come last."""
         if INTERPRETED:
-            self.function[(programs,)](*arguments, **constants)
+            self.function[(programs,)](*arguments, *constants)
             return
         device = arguments[0].get_device()
         if device != torch._C._cuda_getDevice():
             with torch.cuda.device(device):
-                return self(programs, *arguments, **constants)
+                return self.launch(programs, arguments, constants, warps)
 
         # Triton's own routine makes the key, so it covers all that Triton specialises on.
         specialization = native_specialize_impl(_backend(device), arguments, False, True, True)
-        key = (device, specialization, *constants.items())
+        key = (device, specialization, constants, warps)
         known = self._compiled.get(key)
         if known is None:
-            compiled = self.function[(programs,)](*arguments, **constants, **self.options)
-            no_hooks = (None, None, None)
-            handles = (compiled.function, compiled.packed_metadata, *no_hooks)
-            ignored_constants = (None,) * (len(self.function.params) - len(arguments))
-            self._compiled[key] = compiled.run, handles, ignored_constants
+            launch = self.function[(programs,)]
+            compiled = launch(*arguments, *constants, num_warps=warps, **self.options)
+            self._compiled[key] = compiled.run, compiled.function, compiled.packed_metadata
         else:
-            run, handles, ignored_constants = known
+            run, function, metadata = known
             stream = torch._C._cuda_getCurrentRawStream(device)
-            run(programs, 1, 1, stream, *handles, *arguments, *ignored_constants)
+            # The Nones stand for Triton's launch metadata and its two hooks.
+            header = (programs, 1, 1, stream, function, metadata, None, None, None)
+            run(*(header + arguments + constants))
 
 
 def kernel(*, unspecialized: str = "", asserts: bool = False) -> Callable[[Any], Kernel]:
@@ -66,8 +69,8 @@ def tiles(n: int, tile: int) -> int:
 
 
 def power_of_two(n: int) -> int:
-    """The smallest power of two that is at least `n`."""
-    return 1 << max(n - 1, 0).bit_length()
+    """The smallest power of two that is at least `n`, which is positive."""
+    return 1 << (n - 1).bit_length()
 
 
 @functools.cache

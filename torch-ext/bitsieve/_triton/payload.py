@@ -38,7 +38,7 @@ def by_parts(run: Callable[..., Tensor], *operands: Any) -> Tensor:
         run(*(None if x is None else getattr(x, part) for x in operands))
         for part in ("real", "imag")
     )
-    return torch.view_as_complex(torch.stack((real, imag), dim=-1))
+    return torch.complex(real, imag)
 
 
 def fill_bits(value: Scalar | None, dtype: torch.dtype) -> int | None:

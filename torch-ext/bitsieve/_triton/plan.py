@@ -11,17 +11,16 @@ That is 0.19 byte a flag. No program waits on another, so nothing can hang.
 
 from __future__ import annotations
 
-import math
-
 import torch
 import triton
 import triton.language as tl
 from torch import Tensor
 
-from . import mailbox, tuning
+from . import tuning
 from .flags import bit_and_rank, flag_source, load_flags, popcount, to_words
 from .launch import kernel
 from .layout import CONTIGUOUS, first_position, narrow
+from .mailbox import mailbox_for
 
 GROUP = tl.constexpr(tuning.GROUP)
 WORDS = tl.constexpr(tuning.GROUP // 32)
@@ -29,42 +28,45 @@ _LENGTH_PER_GROUP = tuning.GROUP // 32 * (4 + 2) // 8 + 1
 
 
 def plan_length(flags: int) -> int:
-    # Always one group more than fits whole, so an empty mask needs no special case.
-    return (flags // tuning.GROUP + 1) * _LENGTH_PER_GROUP + 1
+    return (abs(flags - 1) // tuning.GROUP + 1) * _LENGTH_PER_GROUP + 1  # an empty mask has a group
 
 
 def groups_in(plan: Tensor) -> int:
     return plan.numel() // _LENGTH_PER_GROUP
 
 
-def make_plan(mask: Tensor, row_dims: int) -> tuple[Tensor, Tensor]:
-    """Plan the first `row_dims` dims of `mask`. The count is of elements, not rows."""
+def make_plan(mask: Tensor, row_dims: int, width: int) -> tuple[Tensor, Tensor]:
+    """Plan the first `row_dims` dims of `mask`, and count `width` elements for each true flag."""
     count = mask.new_empty((), dtype=torch.int64)
-    return _build(mask, row_dims, count), count
+    return _build(mask, row_dims, width, count, None), count
 
 
-def make_plan_and_wait(mask: Tensor, row_dims: int) -> tuple[Tensor, int]:
-    count = mailbox.open_for(mask)
-    return _build(mask, row_dims, count), mailbox.collect(count, mask)
+def make_plan_and_wait(mask: Tensor, row_dims: int, width: int) -> tuple[Tensor, int]:
+    mailbox = mailbox_for(mask)
+    return _build(mask, row_dims, width, mailbox.count, mailbox.finished), mailbox.collect()
 
 
-def _build(mask: Tensor, row_dims: int, count: Tensor) -> Tensor:
-    shape = mask.shape
-    n, width = math.prod(shape[:row_dims]), math.prod(shape[row_dims:])
-    plan = mask.new_empty(plan_length(n), dtype=torch.int64)
-    groups = groups_in(plan)
+def _build(
+    mask: Tensor, row_dims: int, width: int, count: Tensor, finished: Tensor | None
+) -> Tensor:
+    n = mask.numel() // width
+    length = plan_length(n)
+    plan, groups = mask.new_empty(length, dtype=torch.int64), length // _LENGTH_PER_GROUP
     mask, layout, magnitude, parts = flag_source(mask, row_dims)
-    as_quads = mask.dtype == torch.bool and layout == CONTIGUOUS and mask.data_ptr() % 4 == 0
-    _pack(
+    as_quads = mask.dtype is torch.bool and layout == CONTIGUOUS and mask.data_ptr() % 4 == 0
+    warps = tuning.PACK_QUADS_WARPS if as_quads else tuning.PACK_WARPS
+    # The scan needs a launch of its own unless a program can tell that it packed the last group.
+    scans = finished is not None or groups == 1
+    _pack.launch(
         groups,
-        *(mask, layout, n, plan, groups, width, count if groups == 1 else None),
-        MAGNITUDE=magnitude,
-        PARTS=parts,
-        AS_QUADS=as_quads,
-        num_warps=tuning.PACK_WARPS,
+        (mask, layout, n, plan, groups, width, count if scans else None, finished),
+        (magnitude, parts, as_quads, warps * tuning.SCAN_TILE_PER_WARP),
+        warps,
     )
-    if groups > 1:
-        _scan(1, plan, groups, width, count, TILE=tuning.SCAN_TILE, num_warps=tuning.SCAN_WARPS)
+    if not scans:
+        is_long = groups > tuning.SCAN_WARPS * tuning.SCAN_TILE_PER_WARP
+        warps = tuning.LONG_SCAN_WARPS if is_long else tuning.SCAN_WARPS
+        _scan.launch(1, (plan, groups, width, count), (warps * tuning.SCAN_TILE_PER_WARP,), warps)
     return plan
 
 
@@ -77,11 +79,13 @@ def _pack(
     groups: tl.tensor,
     width: tl.tensor,
     count_ptr: tl.tensor,
+    finished_ptr: tl.tensor,
     MAGNITUDE: tl.constexpr,
     PARTS: tl.constexpr,
     AS_QUADS: tl.constexpr,
+    SCAN_TILE: tl.constexpr,
 ) -> None:
-    """Pack one group, and leave its count in `starts`. A lone group completes the plan."""
+    """Pack one group, and leave its count in `starts`. With a `count_ptr`, the last one scans."""
     first = first_position(GROUP)
     if AS_QUADS:
         word = _pack_quads(mask_ptr + first, tl.minimum(n - first, GROUP).to(tl.int32))
@@ -92,15 +96,27 @@ def _pack(
     words_ptr, ranks_ptr, starts_ptr = sections(plan_ptr, groups)
     at = first // 32 + tl.arange(0, WORDS)
     ones = popcount(word)
+    tl.store(starts_ptr + tl.program_id(0), tl.sum(ones, 0))
+    if count_ptr is not None:
+        # Before the bulk of the stores, which the atomic's fence would otherwise wait for.
+        is_last = _is_last(finished_ptr, groups)
     tl.store(words_ptr + at, word)
     tl.store(ranks_ptr + at, tl.cumsum(ones, 0) - ones)
-    total = tl.sum(ones, 0).to(tl.int64)
-    if count_ptr is None:
-        tl.store(starts_ptr + tl.program_id(0), total)
+    if count_ptr is not None:  # noqa: SIM102  (one test is made at compile time)
+        if is_last:
+            _counts_to_starts(plan_ptr, groups, width, count_ptr, SCAN_TILE)
+
+
+@triton.jit
+def _is_last(finished_ptr: tl.tensor, programs: tl.tensor) -> tl.tensor:
+    """True in just one program, which then sees what the others stored before this call."""
+    tl.debug_barrier()
+    if finished_ptr is None:
+        is_last = programs == 1
     else:
-        tl.store(starts_ptr, 0)
-        tl.store(starts_ptr + 1, total)
-        tl.store(count_ptr, total * width)
+        is_last = tl.atomic_add(finished_ptr, 1, sem="acq_rel") == programs - 1
+        tl.store(finished_ptr, 0, is_last)
+    return is_last
 
 
 @triton.jit
@@ -128,13 +144,23 @@ def _scan(
     count_ptr: tl.tensor,
     TILE: tl.constexpr,
 ) -> None:
-    """Turn the groups' counts into their starts."""
+    _counts_to_starts(plan_ptr, groups, width, count_ptr, TILE)
+
+
+@triton.jit
+def _counts_to_starts(
+    plan_ptr: tl.tensor,
+    groups: tl.tensor,
+    width: tl.tensor,
+    count_ptr: tl.tensor,
+    TILE: tl.constexpr,
+) -> None:
     _, _, starts_ptr = sections(plan_ptr, groups)
     total = tl.zeros((), tl.int64)
     done = 0
     while done < groups:
         group = done + tl.arange(0, TILE)
-        count = tl.load(starts_ptr + group, group < groups, 0).to(tl.int32)
+        count = tl.load(starts_ptr + group, group < groups, 0, cache_modifier=".cg").to(tl.int32)
         tl.store(starts_ptr + group, total + (tl.cumsum(count, 0) - count), group < groups)
         total += tl.sum(count, 0)
         done += TILE
@@ -157,15 +183,9 @@ def selected_count(plan_ptr: tl.tensor, groups: tl.tensor, width: tl.tensor) -> 
 
 
 @triton.jit
-def locate(
-    plan_ptr: tl.tensor, groups: tl.tensor, width: tl.tensor, position: tl.tensor
-) -> tl.tuple:
-    """Whether each element is selected, and its place among the selected ones.
-
-    Positions may run past the end to fill a tile that divides GROUP: those are not selected.
-    """
+def look_up(plan_ptr: tl.tensor, groups: tl.tensor, flag: tl.tensor) -> tl.tuple:
+    """Whether each flag is true, and its rank."""
     words_ptr, ranks_ptr, starts_ptr = sections(plan_ptr, groups)
-    row = position // width
-    keep, rank = bit_and_rank(tl.load(words_ptr + row // 32), (row % 32).to(tl.int32))
-    before = tl.load(starts_ptr + row // GROUP).to(position.dtype) + tl.load(ranks_ptr + row // 32)
-    return keep, (before + rank) * width + position % width
+    is_true, rank = bit_and_rank(tl.load(words_ptr + flag // 32), (flag % 32).to(tl.int32))
+    before = tl.load(starts_ptr + flag // GROUP).to(flag.dtype) + tl.load(ranks_ptr + flag // 32)
+    return is_true, before + rank

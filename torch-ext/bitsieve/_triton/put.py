@@ -11,10 +11,11 @@ import triton.language as tl
 from torch import Tensor
 
 from . import tuning
-from .launch import kernel, tiles
-from .layout import CONTIGUOUS, first_position, known_multiple, layout_of, narrow, offsets
+from .launch import kernel
+from .layout import CONTIGUOUS, known_multiple, layout_of, offsets
 from .payload import by_parts, movable
-from .plan import groups_in, locate, selected_count
+from .plan import groups_in, selected_count
+from .rows import locate, row_tiling, tile_origin
 
 SHORT_SOURCE = tl.constexpr("source must have an entry for each true flag in mask, but is shorter")
 
@@ -33,7 +34,7 @@ def put(
     """
     if source.dtype == torch.complex128:
         return by_parts(lambda *data: put(*data, plan, width, shape, strict), base, source)  # type: ignore[call-arg]
-    out = source.new_empty(shape)
+    out = source.new_empty(size=shape)
     n, available = out.numel(), source.numel()
     if n == 0:
         return out
@@ -41,15 +42,14 @@ def put(
         raise RuntimeError(SHORT_SOURCE.value)  # the interpreter skips device assertions
     source = movable(source)
     base = None if base is None else movable(base)
-    tile = tuning.PUT_TILE[source.itemsize]
-    _put(
-        tiles(n, tile),
-        *(source, layout_of(source), available),
-        *(base, CONTIGUOUS if base is None else layout_of(base)),
-        *(plan, groups_in(plan), width, movable(out), n),
-        STRICT=strict,
-        VECTOR=math.gcd(width, available, 16),
-        TILE=tile,
+    base_layout = CONTIGUOUS if base is None else layout_of(base)
+    tile = (tuning.PUT_TILE if width == 1 else tuning.ROWS_TILE)[source.itemsize]
+    programs, columns = row_tiling(n, width, tile)
+    inputs = (source, layout_of(source), available, base, base_layout)
+    _put.launch(
+        programs,
+        (*inputs, plan, groups_in(plan), width, movable(out), n),
+        (strict, math.gcd(width, available, 16), columns, tile),
     )
     return out
 
@@ -68,19 +68,22 @@ def _put(
     n: tl.tensor,
     STRICT: tl.constexpr,
     VECTOR: tl.constexpr,
+    COLUMNS: tl.constexpr,
     TILE: tl.constexpr,
 ) -> None:
-    first = first_position(TILE)
-    position = narrow(first, n) + tl.arange(0, TILE)
-    keep, place = locate(plan_ptr, groups, known_multiple(width, VECTOR), position)
+    width = known_multiple(width, VECTOR)
+    origin = tile_origin(width, COLUMNS, TILE)
+    position, in_row, keep, place = locate(plan_ptr, groups, n, width, origin, COLUMNS, TILE)
     supplied = keep & (place < known_multiple(available, VECTOR))
     value = tl.load(source_ptr + offsets(place, source_layout), supplied, 0)
-    # Only the last tile is masked, so that the others are vectorised whatever `n` is.
-    if first + TILE <= n:
-        _merge(out_ptr, base_ptr, base_layout, position, keep, value, True, VECTOR)
+    # Only the last tile masks its rows, so that the others are vectorised whatever `n` is.
+    rows_left = n // width - origin[0]
+    if rows_left >= TILE // COLUMNS:
+        _merge(out_ptr, base_ptr, base_layout, position, keep, value, in_row, COLUMNS)
     else:
-        _merge(out_ptr, base_ptr, base_layout, position, keep, value, position < n, VECTOR)
-    if STRICT and first == 0:
+        inside = in_row & (tl.arange(0, TILE // COLUMNS)[:, None] < rows_left.to(tl.int32))
+        _merge(out_ptr, base_ptr, base_layout, position, keep, value, inside, COLUMNS)
+    if STRICT and tl.program_id(0) == 0:
         tl.device_assert(selected_count(plan_ptr, groups, width) <= available, SHORT_SOURCE)
 
 
@@ -93,10 +96,10 @@ def _merge(
     keep: tl.tensor,
     value: tl.tensor,
     inside: tl.tensor,
-    VECTOR: tl.constexpr,
+    COLUMNS: tl.constexpr,
 ) -> None:
     if base_ptr is not None:
-        # Skipping replaced elements pays only where they fill whole vectors.
-        needed = inside & ~keep if VECTOR >= 4 else inside
+        # Skipping replaced elements pays only where they come in rows.
+        needed = inside & ~keep if COLUMNS > 1 else inside
         value = tl.where(keep, value, tl.load(base_ptr + offsets(position, base_layout), needed))
     tl.store(out_ptr + position, value, inside)

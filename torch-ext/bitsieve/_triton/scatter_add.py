@@ -32,10 +32,10 @@ def scatter_add(values: Tensor, dim: int, index: Tensor, shape: Sequence[int]) -
         programs = tiles(n, GATHER_TILE)
         if torch.are_deterministic_algorithms_enabled():
             listed = index.new_empty(n, dtype=torch.int64)
-            _list_targets(programs, listed, n, *targets)
-            _add_in_order(programs, *addends, *listed.sort(stable=True))
+            _list_targets.launch(programs, (listed, n, *targets))
+            _add_in_order.launch(programs, (*addends, *listed.sort(stable=True)))
         else:
-            _add_atomically(programs, *addends, *targets)
+            _add_atomically.launch(programs, addends + targets)
     return sums.to(dtype)
 
 

@@ -8,11 +8,11 @@ import triton.language as tl
 from torch import Tensor
 
 from .._checks import Scalar
-from . import mailbox
 from .flags import flag_source, load_flags
 from .indices import empty_indices, pad_coordinates, store_coordinates
 from .launch import kernel
 from .layout import first_position, layout_of, offsets
+from .mailbox import mailbox_for
 from .payload import fill_bits, movable, pad
 from .put import SHORT_SOURCE
 from .tuning import SMALL_TILE, SMALL_WARPS
@@ -26,8 +26,8 @@ def fits(x: Tensor, size: int = 1) -> bool:
 
 def select(x: Tensor, mask: Tensor) -> Tensor:
     # Room for everything lets the copy run before the count is known.
-    count = mailbox.open_for(x)
-    return _launch_select(x, mask, x.numel(), None, count).resize_(mailbox.collect(count, x))
+    mailbox = mailbox_for(x)
+    return _launch_select(x, mask, x.numel(), None, mailbox.count).resize_(mailbox.collect())
 
 
 def select_static(x: Tensor, mask: Tensor, size: int, fill: Scalar) -> tuple[Tensor, Tensor]:
@@ -38,11 +38,8 @@ def select_static(x: Tensor, mask: Tensor, size: int, fill: Scalar) -> tuple[Ten
 def _launch_select(x: Tensor, mask: Tensor, size: int, fill: int | None, count: Tensor) -> Tensor:
     out = x.new_empty(size)
     x = movable(x)
-    _select(
-        1,
-        *(mask, layout_of(mask), x.numel(), x, layout_of(x), movable(out), size, fill, count),
-        num_warps=SMALL_WARPS,
-    )
+    arguments = (mask, layout_of(mask), x.numel(), x, layout_of(x), movable(out), size, fill, count)
+    _select.launch(1, arguments, warps=SMALL_WARPS)
     return out
 
 
@@ -50,22 +47,18 @@ def scatter(base: Tensor, mask: Tensor, source: Tensor) -> Tensor:
     available = source.numel()
     if mask.is_cpu and int(mask.count_nonzero()) > available:
         raise RuntimeError(SHORT_SOURCE.value)  # the interpreter skips device assertions
-    out = base.new_empty(base.shape)
+    out = base.new_empty(size=base.shape)
     base, source = movable(base), movable(source)
-    _scatter(
-        1,
-        *(mask, layout_of(mask), base.numel(), base, layout_of(base)),
-        *(source, layout_of(source), available, movable(out)),
-        num_warps=SMALL_WARPS,
-    )
+    inputs = (mask, layout_of(mask), base.numel(), base, layout_of(base), source, layout_of(source))
+    _scatter.launch(1, (*inputs, available, movable(out)), warps=SMALL_WARPS)
     return out
 
 
 def nonzero(x: Tensor) -> Tensor:
-    count = mailbox.open_for(x)
-    out = _launch_nonzero(x, x.numel(), None, count)
-    found = mailbox.collect(count, x)
-    return out.as_strided_((found, x.ndim), (1, found))
+    mailbox = mailbox_for(x)
+    out = _launch_nonzero(x, x.numel(), None, mailbox.count)
+    count = mailbox.collect()
+    return out.as_strided_((count, x.ndim), (1, count))
 
 
 def nonzero_static(x: Tensor, size: int, fill: int) -> Tensor:
@@ -75,12 +68,8 @@ def nonzero_static(x: Tensor, size: int, fill: int) -> Tensor:
 def _launch_nonzero(x: Tensor, size: int, fill: int | None, count: Tensor | None) -> Tensor:
     out = empty_indices(x, x.ndim, size, fill)
     flags, layout, magnitude, _ = flag_source(x, x.ndim)
-    _nonzero(
-        1,
-        *(flags, layout, x.numel(), tuple(x.shape), out, size, fill, count),
-        MAGNITUDE=magnitude,
-        num_warps=SMALL_WARPS,
-    )
+    arguments = (flags, layout, x.numel(), tuple(x.shape), out, size, fill, count)
+    _nonzero.launch(1, arguments, (magnitude,), SMALL_WARPS)
     return out
 
 

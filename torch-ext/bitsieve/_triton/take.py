@@ -15,7 +15,8 @@ from .flags import bit_and_rank, popcount
 from .launch import kernel, tiles
 from .layout import first_position, known_multiple, layout_of, narrow, offsets
 from .payload import by_parts, fill_bits, movable, pad
-from .plan import GROUP, groups_in, locate, sections, selected_count
+from .plan import GROUP, groups_in, sections, selected_count
+from .rows import locate, row_tiling, tile_origin
 
 
 def take(x: Tensor, plan: Tensor, width: int, size: int, fill: Scalar | None) -> Tensor:
@@ -25,15 +26,18 @@ def take(x: Tensor, plan: Tensor, width: int, size: int, fill: Scalar | None) ->
     out = x.new_empty(size)
     if size == 0:
         return out
-    bits = fill_bits(fill, x.dtype)
-    x, n, itemsize = movable(x), x.numel(), x.itemsize
+    n, itemsize, bits = x.numel(), x.itemsize, fill_bits(fill, x.dtype)
+    x = movable(x)
     arguments = (x, layout_of(x), n, plan, groups_in(plan), movable(out), size, bits)
     if width == 1:
-        tile, sparse_below = tuning.TAKE_TILE[itemsize], tuning.TAKE_SPARSE_BELOW[itemsize]
-        _take_elements(tiles(max(n, size), tile), *arguments, SPARSE_BELOW=sparse_below, TILE=tile)
+        tile = tuning.TAKE_TILE
+        constants = (tuning.TAKE_SPARSE_BELOW[itemsize], tuning.TAKE_SPAN, tile)
+        _take_elements.launch(tiles(max(n, size), tile), arguments, constants)
     else:
-        tile, vector = tuning.ROWS_TILE[itemsize], math.gcd(width, size, 16)
-        _take_rows(tiles(max(n, size), tile), *arguments, width, VECTOR=vector, TILE=tile)
+        tile = tuning.ROWS_TILE[itemsize]
+        programs, columns = row_tiling(n, width, tile)
+        constants = (math.gcd(width, size, 16), columns, tile)
+        _take_rows.launch(max(programs, tiles(size, tile)), (*arguments, width), constants)
     return out
 
 
@@ -48,22 +52,24 @@ def _take_elements(
     size: tl.tensor,
     fill: tl.tensor,
     SPARSE_BELOW: tl.constexpr,
+    SPAN: tl.constexpr,
     TILE: tl.constexpr,
 ) -> None:
+    """Stream the tile, unless its span is sparse, ragged or truncated: then one program walks."""
     # Last tile first: its part of the plan is still in L2, and a ragged end is slow to walk.
     first = (tl.num_programs(0) - 1 - tl.program_id(0)).to(tl.int64) * TILE
     if fill is not None:
         count = selected_count(plan_ptr, groups, 1)
     if first < n:
         words_ptr, ranks_ptr, starts_ptr = sections(plan_ptr, groups)
-        at = first // 32 + tl.arange(0, TILE // 32)
-        word, rank = tl.load(words_ptr + at), tl.load(ranks_ptr + at).to(tl.int32)
         start = tl.load(starts_ptr + first // GROUP)
         stop = tl.load(starts_ptr + first // GROUP + 1)
-        if (stop - start >= SPARSE_BELOW) & (stop <= size) & (first + TILE <= n):
-            _stream(x_ptr, layout, narrow(first, n), word, rank, out_ptr + start)
-        elif start < tl.minimum(stop, size):
-            _walk(x_ptr, layout, narrow(first, n), word, rank, out_ptr + start, size - start)
+        span_first = first // SPAN * SPAN
+        if (stop - start >= SPARSE_BELOW) & (stop <= size) & (span_first + SPAN <= n):
+            _stream(x_ptr, layout, narrow(first, n), words_ptr, ranks_ptr, out_ptr + start, TILE)
+        elif (first == span_first) & (start < tl.minimum(stop, size)):
+            to_ptr, room = out_ptr + start, size - start
+            _walk(x_ptr, layout, narrow(first, n), words_ptr, ranks_ptr, to_ptr, room, SPAN)
     if fill is not None:
         pad(out_ptr, first, count, size, fill, TILE)
 
@@ -73,12 +79,14 @@ def _stream(
     x_ptr: tl.tensor,
     layout: tl.tuple,
     first: tl.tensor,
-    word: tl.tensor,
-    rank: tl.tensor,
+    words_ptr: tl.tensor,
+    ranks_ptr: tl.tensor,
     out_ptr: tl.tensor,
+    TILE: tl.constexpr,
 ) -> None:
     """Read a whole tile with vector loads, and store with one lane to each element."""
-    element = tl.arange(0, word.numel * 32)
+    element, at = tl.arange(0, TILE), first // 32 + tl.arange(0, TILE // 32)
+    word, rank = tl.load(words_ptr + at), tl.load(ranks_ptr + at)
     value = tl.load(x_ptr + offsets(first + element, layout))
     # One 64-bit read of shared memory hands each lane its word and that word's rank.
     both = tl.gather(word.to(tl.uint32) | rank.to(tl.uint64) << 32, element // 32, 0)
@@ -91,20 +99,22 @@ def _walk(
     x_ptr: tl.tensor,
     layout: tl.tuple,
     first: tl.tensor,
-    word: tl.tensor,
-    rank: tl.tensor,
+    words_ptr: tl.tensor,
+    ranks_ptr: tl.tensor,
     out_ptr: tl.tensor,
     room: tl.tensor,
+    SPAN: tl.constexpr,
 ) -> None:
     """Read only the selected elements: one lane to each word, visiting its set bits in turn."""
     IN_FLIGHT: tl.constexpr = 4
-    word_start = first + tl.arange(0, word.numel) * 32
+    at = first // 32 + tl.arange(0, SPAN // 32)
+    word, rank = tl.load(words_ptr + at), tl.load(ranks_ptr + at).to(tl.int32)
     remaining = tl.max(popcount(word), 0)
     while remaining > 0:
         values, found = (), ()
         for _ in tl.static_range(IN_FLIGHT):
             lowest = popcount(~word & (word - 1))
-            values += (tl.load(x_ptr + offsets(word_start + lowest, layout), word != 0),)  # type: ignore[assignment]
+            values += (tl.load(x_ptr + offsets(at * 32 + lowest, layout), word != 0),)  # type: ignore[assignment]
             found += (word != 0,)  # type: ignore[assignment]
             word &= word - 1
         for i in tl.static_range(IN_FLIGHT):
@@ -125,15 +135,16 @@ def _take_rows(
     fill: tl.tensor,
     width: tl.tensor,
     VECTOR: tl.constexpr,
+    COLUMNS: tl.constexpr,
     TILE: tl.constexpr,
 ) -> None:
-    first = first_position(TILE)
     if fill is not None:
         count = selected_count(plan_ptr, groups, width)
-    if first < n:
-        position = tl.max_contiguous(narrow(first, n) + tl.arange(0, TILE), VECTOR)
-        keep, place = locate(plan_ptr, groups, known_multiple(width, VECTOR), position)
+    width = known_multiple(width, VECTOR)
+    origin = tile_origin(width, COLUMNS, TILE)
+    if origin[0] * width < n:
+        position, _, keep, place = locate(plan_ptr, groups, n, width, origin, COLUMNS, TILE)
         keep &= place < known_multiple(size, VECTOR)
         tl.store(out_ptr + place, tl.load(x_ptr + offsets(position, layout), keep), keep)
     if fill is not None:
-        pad(out_ptr, first, count, size, fill, TILE)
+        pad(out_ptr, first_position(TILE), count, size, fill, TILE)

@@ -2,22 +2,25 @@
 
 # Flags that one program packs. A rank within a group must fit in int16.
 GROUP = 16384
-PACK_WARPS = 16
-SCAN_TILE, SCAN_WARPS = 8192, 16
+# Contiguous bools are packed four to an operation, and need fewer lanes than other flags.
+PACK_QUADS_WARPS, PACK_WARPS = 8, 16
+SCAN_TILE_PER_WARP = 256
+SCAN_WARPS, LONG_SCAN_WARPS = 4, 32
 
 # Selection tiles must divide GROUP.
-TAKE_TILE = {1: 4096, 2: 2048, 4: 2048, 8: 1024}
-# A group with fewer true flags than this is read element by element, not streamed.
-TAKE_SPARSE_BELOW = {1: GROUP // 16, 2: GROUP // 12, 4: GROUP // 12, 8: GROUP // 8}
+TAKE_TILE = 2048
+# A group with fewer true flags than this is walked bit by bit, a span to a program.
+TAKE_SPARSE_BELOW = {1: GROUP // 12, 2: GROUP // 12, 4: GROUP // 9, 8: GROUP // 6}
+TAKE_SPAN = 4096
 ROWS_TILE = {1: 4096, 2: 2048, 4: 1024, 8: 512}
-PUT_TILE = {1: 2048, 2: 2048, 4: 1024, 8: 512}
+PUT_TILE = {1: 2048, 2: 1024, 4: 1024, 8: 512}
 INDICES_TILE = 1024
 
 # Up to this many elements, a whole selection is one program.
 SMALL_TILE, SMALL_WARPS = 4096, 16
 
 BITS_TILE = 4096
-COMPACTION_TILE = 512
+COMPACTION_TILE, COMPACTION_WARPS = 256, 2
 
 GATHER_TILE = 1024
 # A row is staged in shared memory if it is too long for L1 to serve well, fits, and is used enough.

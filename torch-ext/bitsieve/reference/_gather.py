@@ -21,7 +21,9 @@ def gather(
     dim, fill_value = _arguments.gather(input, dim, index, out, fill_value)
     index = index.long()
 
-    def pick(x: Tensor) -> Tensor:
+    def pick(x: Tensor, index: Tensor = index) -> Tensor:
+        if x.ndim == 0 and not sparse_grad:  # torch's deterministic GPU backward needs a dim
+            x = x[None]
         return torch.gather(x, dim, index, sparse_grad=sparse_grad)
 
     def pick_or_fill(x: Tensor, fill: Tensor) -> Tensor:
@@ -29,8 +31,7 @@ def gather(
         if size == 0:  # gives the redirected indices something to read
             x = x.sum(dim, keepdim=True, dtype=x.dtype)
         valid = (index >= 0) & (index < size)
-        picked = torch.gather(x, dim, index.where(valid, 0), sparse_grad=sparse_grad)
-        return picked.where(valid, fill).contiguous()
+        return pick(x, index.where(valid, 0)).where(valid, fill).contiguous()
 
     if fill_value is None or index.numel() == 0:
         return _out.deliver(move_exactly(pick, input), out)

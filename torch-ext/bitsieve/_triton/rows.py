@@ -1,0 +1,50 @@
+"""Tiles over `n` elements seen as rows of `width`, with one flag of a plan for each row.
+
+A tile is several narrow rows, or a stretch of one wide row. Single elements are rows of width 1.
+"""
+
+from __future__ import annotations
+
+import triton
+import triton.language as tl
+
+from .launch import power_of_two, tiles
+from .layout import narrow
+from .plan import look_up
+
+
+def row_tiling(n: int, width: int, tile: int) -> tuple[int, int]:
+    """Return the number of tiles, and the columns in each."""
+    columns = min(power_of_two(width), tile)
+    return tiles(n // width, tile // columns) * tiles(width, columns), columns
+
+
+@triton.jit
+def tile_origin(width: tl.tensor, COLUMNS: tl.constexpr, TILE: tl.constexpr) -> tl.tuple:
+    """The first row and column of this program's tile."""
+    if COLUMNS == TILE:
+        stretches = (width - 1) // TILE + 1
+        row, column = tl.program_id(0) // stretches, tl.program_id(0) % stretches * TILE
+    else:
+        row, column = tl.program_id(0).to(tl.int64) * (TILE // COLUMNS), 0
+    return row.to(tl.int64), column
+
+
+@triton.jit
+def locate(
+    plan_ptr: tl.tensor,
+    groups: tl.tensor,
+    n: tl.tensor,
+    width: tl.tensor,
+    origin: tl.tuple,
+    COLUMNS: tl.constexpr,
+    TILE: tl.constexpr,
+) -> tl.tuple:
+    """For each element of a tile: its position, whether its column exists, whether it is
+    selected, and its place among the selected. Rows past the end are never selected.
+    """
+    row = narrow(origin[0], n) + tl.arange(0, TILE // COLUMNS)[:, None]
+    column = origin[1] + tl.arange(0, COLUMNS)[None, :]
+    is_true, rank = look_up(plan_ptr, groups, row)
+    in_row = column < width
+    return row * width + column, in_row, is_true & in_row, rank * width + column
