@@ -30,13 +30,13 @@ def compaction(
     if not isinstance(bitmask, Tensor):
         bitmask = getattr(getattr(bitmask, "storage", None), "data", bitmask)
     _checks.tensor("bitmask", bitmask, yv)
-    is_flags, ndim = bitmask.dtype == torch.bool, bitmask.ndim
-    if not is_flags and bitmask.dtype not in _WORD_DTYPES:
-        raise TypeError(f"bitmask must be int32, uint32, int64 or bool, got {bitmask.dtype}")
-    if ndim != 2 and (ndim != 1 or is_flags):
+    dtype, ndim = bitmask.dtype, bitmask.ndim
+    if dtype not in _WORD_DTYPES and dtype != torch.bool:
+        raise TypeError(f"bitmask must be int32, uint32, int64 or bool, got {dtype}")
+    if ndim != 2 and (ndim != 1 or dtype == torch.bool):
         raise ValueError(
             f"bitmask must be words [B, W] or [B], or bool flags [B, n], "
-            f"got {bitmask.dtype} {list(bitmask.shape)}"
+            f"got {dtype} {list(bitmask.shape)}"
         )
     rows = bitmask.shape[0]
     if rows < shape[0] and (rows != 1 or ndim == 1):
@@ -45,8 +45,9 @@ def compaction(
             "or a 2-D shape with one row that all share"
         )
 
-    sentinel = _checks.integer("sentinel", sentinel)
-    _checks.fill("sentinel", sentinel, yi.dtype)
+    if type(sentinel) is not int or sentinel != -1:
+        sentinel = _checks.integer("sentinel", sentinel)
+        _checks.fill("sentinel", sentinel, yi.dtype)
     if fill_value is None:
         fill_value = _checks.fill("sentinel, with no fill_value,", sentinel, yv.dtype)
     else:

@@ -17,7 +17,7 @@ def tensor(name: str, value: Any, beside: Tensor | None = None) -> None:
     """`value` is an ordinary dense tensor, on the same device as `beside`."""
     if not isinstance(value, Tensor):
         raise TypeError(f"{name} must be a Tensor, got {type(value).__name__}")
-    if value.layout != torch.strided or value.is_nested or value.is_quantized:
+    if value.layout is not torch.strided or value.is_nested or value.is_quantized:
         raise NotImplementedError(f"{name} must be dense, got a sparse, nested or quantized tensor")
     if beside is not None and value.device != beside.device:
         raise RuntimeError(

@@ -3,27 +3,38 @@
 from __future__ import annotations
 
 import functools
+import inspect
+from operator import itemgetter
 from typing import Any, Callable
 
 import torch
 import triton
 from triton._C.libtriton import native_specialize_impl
-from triton.compiler import make_backend
-from triton.runtime import driver
+from triton.backends.compiler import BaseBackend
 
 INTERPRETED: bool = triton.knobs.runtime.interpret
+
+# ROCm also specialises on the size of a tensor's storage, which the key below leaves out.
+_SHORTCUT = not INTERPRETED and torch.version.hip is None
 
 # Keeps tl.device_assert, without the overflow checks that debug mode adds to all arithmetic.
 _ASSERTING = {"debug": True, "sanitize_overflow": False}
 
 
 class Kernel:
-    """A Triton kernel with a shorter way to its compiled forms than `kernel[grid](...)`."""
+    """A Triton kernel with a shorter way to its compiled forms than `kernel[grid](...)`.
+
+    Its parameters named `*_ptr` take tensors or None, and the first names the device. The others
+    take integers, tuples of them, or None. The constexprs, in capitals, come last.
+    """
 
     def __init__(self, function: Any, asserts: bool = False) -> None:
         self.function = function
         self.options = _ASSERTING if asserts else {}
-        self._compiled: dict[Any, Any] = {}
+        names = [name for name in inspect.signature(function.fn).parameters if name.islower()]
+        self._pointers = [i for i, name in enumerate(names) if name.endswith("_ptr")]
+        self._scalars = itemgetter(*(i for i in range(len(names)) if i not in self._pointers))
+        self._compiled: dict[tuple[Any, ...], tuple[Any, Any, Any]] = {}
 
     def launch(
         self,
@@ -32,29 +43,37 @@ class Kernel:
         constants: tuple[Any, ...] = (),
         warps: int = 4,
     ) -> None:
-        """The first argument is a tensor, and names the device. The constexprs come last."""
-        if INTERPRETED:
-            self.function[(programs,)](*arguments, *constants)
-            return
         device = arguments[0].get_device()
-        if device != torch._C._cuda_getDevice():
+        if device >= 0 and device != torch._C._cuda_getDevice():
             with torch.cuda.device(device):
                 return self.launch(programs, arguments, constants, warps)
 
-        # Triton's own routine makes the key, so it covers all that Triton specialises on.
-        specialization = native_specialize_impl(_backend(device), arguments, False, True, True)
-        key = (device, specialization, constants, warps)
-        known = self._compiled.get(key)
-        if known is None:
-            launch = self.function[(programs,)]
-            compiled = launch(*arguments, *constants, num_warps=warps, **self.options)
-            self._compiled[key] = compiled.run, compiled.function, compiled.packed_metadata
-        else:
+        # The key must tell apart all that Triton does, or a wrong variant runs silently.
+        key = [device, warps, constants, _specialization(self._scalars(arguments))]
+        values = [*arguments, *constants]
+        for i in self._pointers:
+            if (tensor := values[i]) is None:
+                key.append(None)
+            else:
+                values[i] = address = tensor.data_ptr()
+                key += tensor.dtype, address % 16 == 0
+
+        if known := self._compiled.get(tuple(key)):
             run, function, metadata = known
             stream = torch._C._cuda_getCurrentRawStream(device)
             # The Nones stand for Triton's launch metadata and its two hooks.
-            header = (programs, 1, 1, stream, function, metadata, None, None, None)
-            run(*(header + arguments + constants))
+            run(programs, 1, 1, stream, function, metadata, None, None, None, *values)
+        else:
+            launch = self.function[(programs,)]
+            made = launch(*arguments, *constants, num_warps=warps, **self.options)
+            if _SHORTCUT:
+                self._compiled[tuple(key)] = made.run, made.function, made.packed_metadata
+
+
+@functools.lru_cache(maxsize=4096)
+def _specialization(scalars: tuple[Any, ...]) -> Any:
+    """Triton's own verdict on each integer: its width, whether it is 1, whether 16 divides it."""
+    return native_specialize_impl(BaseBackend, scalars, False, True, True)
 
 
 def kernel(*, unspecialized: str = "", asserts: bool = False) -> Callable[[Any], Kernel]:
@@ -71,8 +90,3 @@ def tiles(n: int, tile: int) -> int:
 def power_of_two(n: int) -> int:
     """The smallest power of two that is at least `n`, which is positive."""
     return 1 << (n - 1).bit_length()
-
-
-@functools.cache
-def _backend(device: int) -> Any:
-    return make_backend(driver.active.get_current_target())

@@ -2,10 +2,15 @@
 
 from __future__ import annotations
 
+import ctypes
 from collections import defaultdict
 
 import torch
 from torch import Tensor
+
+_EMPTY = -1
+# About a millisecond. After that the stream's own wait takes over, and reports any fault.
+_POLLS = 3000
 
 
 class Mailbox:
@@ -13,18 +18,25 @@ class Mailbox:
 
     def __init__(self, device: int) -> None:
         self._device = device
-        self.count = torch.empty((), dtype=torch.int64, device="cpu", pin_memory=device >= 0)
-        # Lets the last program of a launch know that it is the last. That program zeroes it again.
-        self.finished = torch.zeros((), dtype=torch.int32, device=device if device >= 0 else "cpu")
+        self.count = torch.full((), _EMPTY, device="cpu", pin_memory=device >= 0)
+        self._cell = ctypes.c_int64.from_address(self.count.data_ptr())
+        # Where a launch's programs add up their counts. The last of them zeroes it again.
+        self.tally = torch.zeros((), dtype=torch.int64, device=device if device >= 0 else "cpu")
         _all.append(self)
 
     def collect(self) -> int:
-        """Wait for the current stream, read the count, and give the mailbox back."""
-        if self._device >= 0:
+        """Wait for the count, which arrives before its kernel ends, and give the mailbox back."""
+        if self._device >= 0 and not self._arrives_soon():
             torch.accelerator.current_stream(self._device).synchronize()
-        count = int(self.count.item())
+        count, self._cell.value = self._cell.value, _EMPTY
         _idle[self._device].append(self)
         return count
+
+    def _arrives_soon(self) -> bool:
+        if torch._C._cuda_get_sync_debug_mode():  # whoever hunts for waits must find this one
+            return False
+        read = self.count.item  # unlike the cell, this lets other threads run
+        return any(read() != _EMPTY for _ in range(_POLLS))
 
 
 _idle: defaultdict[int, list[Mailbox]] = defaultdict(list)

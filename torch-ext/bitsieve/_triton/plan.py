@@ -24,6 +24,8 @@ from .mailbox import mailbox_for
 
 GROUP = tl.constexpr(tuning.GROUP)
 WORDS = tl.constexpr(tuning.GROUP // 32)
+_MAX_FLAGS = 1 << 38  # leaves the rest of an int64 tally to count programs
+_ONE_PROGRAM = tl.constexpr(_MAX_FLAGS)
 _LENGTH_PER_GROUP = tuning.GROUP // 32 * (4 + 2) // 8 + 1
 
 
@@ -43,23 +45,23 @@ def make_plan(mask: Tensor, row_dims: int, width: int) -> tuple[Tensor, Tensor]:
 
 def make_plan_and_wait(mask: Tensor, row_dims: int, width: int) -> tuple[Tensor, int]:
     mailbox = mailbox_for(mask)
-    return _build(mask, row_dims, width, mailbox.count, mailbox.finished), mailbox.collect()
+    return _build(mask, row_dims, width, mailbox.count, mailbox.tally), mailbox.collect()
 
 
-def _build(
-    mask: Tensor, row_dims: int, width: int, count: Tensor, finished: Tensor | None
-) -> Tensor:
+def _build(mask: Tensor, row_dims: int, width: int, count: Tensor, tally: Tensor | None) -> Tensor:
     n = mask.numel() // width
+    if n >= _MAX_FLAGS:
+        raise RuntimeError(f"mask must have fewer than 2^38 flags after broadcasting, got {n}")
     length = plan_length(n)
     plan, groups = mask.new_empty(length, dtype=torch.int64), length // _LENGTH_PER_GROUP
     mask, layout, magnitude, parts = flag_source(mask, row_dims)
     as_quads = mask.dtype is torch.bool and layout == CONTIGUOUS and mask.data_ptr() % 4 == 0
     warps = tuning.PACK_QUADS_WARPS if as_quads else tuning.PACK_WARPS
     # The scan needs a launch of its own unless a program can tell that it packed the last group.
-    scans = finished is not None or groups == 1
+    scans = tally is not None or groups == 1
     _pack.launch(
         groups,
-        (mask, layout, n, plan, groups, width, count if scans else None, finished),
+        (mask, layout, n, plan, groups, width, count if scans else None, tally),
         (magnitude, parts, as_quads, warps * tuning.SCAN_TILE_PER_WARP),
         warps,
     )
@@ -79,7 +81,7 @@ def _pack(
     groups: tl.tensor,
     width: tl.tensor,
     count_ptr: tl.tensor,
-    finished_ptr: tl.tensor,
+    tally_ptr: tl.tensor,
     MAGNITUDE: tl.constexpr,
     PARTS: tl.constexpr,
     AS_QUADS: tl.constexpr,
@@ -96,27 +98,35 @@ def _pack(
     words_ptr, ranks_ptr, starts_ptr = sections(plan_ptr, groups)
     at = first // 32 + tl.arange(0, WORDS)
     ones = popcount(word)
-    tl.store(starts_ptr + tl.program_id(0), tl.sum(ones, 0))
+    count = tl.sum(ones, 0).to(tl.int64)
+    tl.store(starts_ptr + tl.program_id(0), count)
     if count_ptr is not None:
         # Before the bulk of the stores, which the atomic's fence would otherwise wait for.
-        is_last = _is_last(finished_ptr, groups)
+        is_last, count = _add_up(tally_ptr, groups, count)
+        tl.store(count_ptr, count * width, is_last)
     tl.store(words_ptr + at, word)
     tl.store(ranks_ptr + at, tl.cumsum(ones, 0) - ones)
-    if count_ptr is not None:  # noqa: SIM102  (one test is made at compile time)
+    if count_ptr is not None:  # noqa: SIM102  (this test is made at compile time)
         if is_last:
-            _counts_to_starts(plan_ptr, groups, width, count_ptr, SCAN_TILE)
+            _counts_to_starts(plan_ptr, groups, SCAN_TILE)
 
 
 @triton.jit
-def _is_last(finished_ptr: tl.tensor, programs: tl.tensor) -> tl.tensor:
-    """True in just one program, which then sees what the others stored before this call."""
+def _add_up(tally_ptr: tl.tensor, programs: tl.tensor, count: tl.tensor) -> tl.tuple:
+    """Return whether this program is the last to get here, and if so the sum of all counts.
+
+    The last one sees what the others stored before this call.
+    """
     tl.debug_barrier()
-    if finished_ptr is None:
+    if tally_ptr is None:
         is_last = programs == 1
     else:
-        is_last = tl.atomic_add(finished_ptr, 1, sem="acq_rel") == programs - 1
-        tl.store(finished_ptr, 0, is_last)
-    return is_last
+        before = tl.atomic_add(tally_ptr, _ONE_PROGRAM + count, sem="acq_rel")
+        is_last = before // _ONE_PROGRAM == programs - 1
+        if is_last:
+            # An exchange, so that the tally is zero before the host can hear of the count.
+            count = tl.atomic_xchg(tally_ptr, 0, sem="relaxed") % _ONE_PROGRAM
+    return is_last, count
 
 
 @triton.jit
@@ -144,17 +154,11 @@ def _scan(
     count_ptr: tl.tensor,
     TILE: tl.constexpr,
 ) -> None:
-    _counts_to_starts(plan_ptr, groups, width, count_ptr, TILE)
+    tl.store(count_ptr, _counts_to_starts(plan_ptr, groups, TILE) * width)
 
 
 @triton.jit
-def _counts_to_starts(
-    plan_ptr: tl.tensor,
-    groups: tl.tensor,
-    width: tl.tensor,
-    count_ptr: tl.tensor,
-    TILE: tl.constexpr,
-) -> None:
+def _counts_to_starts(plan_ptr: tl.tensor, groups: tl.tensor, TILE: tl.constexpr) -> tl.tensor:
     _, _, starts_ptr = sections(plan_ptr, groups)
     total = tl.zeros((), tl.int64)
     done = 0
@@ -165,7 +169,7 @@ def _counts_to_starts(
         total += tl.sum(count, 0)
         done += TILE
     tl.store(starts_ptr + groups, total)
-    tl.store(count_ptr, total * width)
+    return total
 
 
 @triton.jit

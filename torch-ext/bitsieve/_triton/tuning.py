@@ -5,12 +5,12 @@ GROUP = 16384
 # Contiguous bools are packed four to an operation, and need fewer lanes than other flags.
 PACK_QUADS_WARPS, PACK_WARPS = 8, 16
 SCAN_TILE_PER_WARP = 256
-SCAN_WARPS, LONG_SCAN_WARPS = 4, 32
+SCAN_WARPS, LONG_SCAN_WARPS = 4, 16
 
 # Selection tiles must divide GROUP.
 TAKE_TILE = 2048
 # A group with fewer true flags than this is walked bit by bit, a span to a program.
-TAKE_SPARSE_BELOW = {1: GROUP // 12, 2: GROUP // 12, 4: GROUP // 9, 8: GROUP // 6}
+TAKE_SPARSE_BELOW = {1: GROUP // 12, 2: GROUP // 11, 4: GROUP // 9, 8: GROUP // 6}
 TAKE_SPAN = 4096
 ROWS_TILE = {1: 4096, 2: 2048, 4: 1024, 8: 512}
 PUT_TILE = {1: 2048, 2: 1024, 4: 1024, 8: 512}
