@@ -17,6 +17,7 @@ if not ON_GPU:
 def pytest_configure(config):
     config.addinivalue_line("markers", "kernels_ci: the quick tests that kernel-builder runs")
     config.addinivalue_line("markers", "gpu: needs a GPU")
+    config.addinivalue_line("markers", "network: downloads a model")
 
 
 def pytest_runtest_setup(item):

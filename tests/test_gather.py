@@ -137,10 +137,12 @@ def test_gradient_dtypes(impl, dtype):
 
 
 @pytest.mark.parametrize(("fill", "last"), [(None, 0), (0, -100)])
-def test_sparse_gradient(impl, fill, last):
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_sparse_gradient(impl, fill, last, dtype):
     index = tensor([[2, 2, last]], torch.int32)
     (grad,) = gradients(
-        lambda x: impl.gather(x, 1, index, sparse_grad=True, fill_value=fill), randn(2, 3)
+        lambda x: impl.gather(x, 1, index, sparse_grad=True, fill_value=fill),
+        randn(2, 3, dtype=dtype),
     )
     assert grad.is_sparse
     assert grad.to_dense().tolist() == [[3 if last == 0 else 0, 0, 3], [0, 0, 0]]

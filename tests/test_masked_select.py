@@ -1,3 +1,4 @@
+import numpy as np
 import pytest
 import torch
 
@@ -128,13 +129,13 @@ def test_static_pads_and_truncates(impl, shapes, size):
 @pytest.mark.parametrize("n", [0, 5, 5000])
 @pytest.mark.parametrize(
     ("dtype", "fill"),
-    [(torch.bool, True), (torch.uint8, 255), (torch.int64, -(2**63)), (torch.bfloat16, -torch.inf),
+    [(torch.bool, np.True_), (torch.uint8, 255), (torch.int64, -(2**63)), (torch.bfloat16, -torch.inf),
      (torch.float64, 0.1), (torch.complex64, 1 - 2j), (torch.complex128, 1 - 2j)],
 )  # fmt: skip
 def test_static_fill_values(impl, n, dtype, fill):
     x, mask = randn(n).to(dtype), random_mask(n)
     values, _ = impl.masked_select_static(x, mask, size=n + 3, fill_value=fill)
-    assert_same(values, padded(x[mask], n + 3, fill))
+    assert_same(values, padded(x[mask], n + 3, np.array(fill).item()))
 
 
 def test_out(impl):
@@ -148,6 +149,7 @@ def test_out(impl):
 
 def test_bad_arguments(impl, launches):
     x, mask = randn(2, 3), random_mask(2, 3)
+    no_inf = x.to(torch.float8_e4m3fn)
     select, static = impl.masked_select, impl.masked_select_static
     for error, message, call in [
         (TypeError, "input must be a Tensor, got list", lambda: select([1], mask)),
@@ -166,6 +168,7 @@ def test_bad_arguments(impl, launches):
         (RuntimeError, "can hold", lambda: static(x.int(), mask, fill_value=0.5)),
         (RuntimeError, "can hold", lambda: static(x.half(), mask, fill_value=1e9)),
         (RuntimeError, "can hold", lambda: static(x, mask, fill_value=1j)),
+        (RuntimeError, "can hold", lambda: static(no_inf, mask, fill_value=-torch.inf)),
     ]:
         with pytest.raises(error, match=message):
             call()

@@ -45,14 +45,15 @@ def compaction(
             "or a 2-D shape with one row that all share"
         )
 
-    if type(sentinel) is not int or sentinel != -1:
-        sentinel = _checks.integer("sentinel", sentinel)
-        _checks.fill("sentinel", sentinel, yi.dtype)
+    if ndim == 1:
+        bitmask = bitmask[:, None]
+    if fill_value is None and type(sentinel) is int and sentinel == -1:
+        return bitmask, -1, -1  # the defaults suit every dtype
+    sentinel = _checks.integer("sentinel", sentinel)
+    _checks.fill("sentinel", sentinel, yi.dtype)
     if fill_value is None:
-        fill_value = _checks.fill("sentinel, with no fill_value,", sentinel, yv.dtype)
-    else:
-        fill_value = _checks.fill("fill_value", fill_value, yv.dtype)
-    return bitmask if ndim == 2 else bitmask[:, None], sentinel, fill_value
+        return bitmask, sentinel, _checks.fill("sentinel, with no fill_value,", sentinel, yv.dtype)
+    return bitmask, sentinel, _checks.fill("fill_value", fill_value, yv.dtype)
 
 
 def pack_bits(mask: Tensor) -> None:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import numbers
 import operator
 from typing import Any, Union, cast
 
@@ -58,10 +57,10 @@ def fill(name: str, value: Any, dtype: torch.dtype) -> Scalar:
     """Return `value` as a Python number that `dtype` can hold. As in torch, unsigned -1 wraps."""
     if type(value) is int and -1 <= value <= 1:
         return value
-    if type(value) not in (bool, int, float, complex):
-        if not isinstance(value, numbers.Number):
+    if not isinstance(value, (int, float, complex)):
+        if isinstance(value, Tensor) or getattr(value, "ndim", None) != 0:
             raise TypeError(f"{name} must be a number, got {type(value).__name__}")
-        value = value.item()  # type: ignore[attr-defined]  # a NumPy scalar
+        value = value.item()  # a NumPy scalar
     if not _holds(dtype, value):
         raise RuntimeError(f"{name} must be a value that {dtype} can hold, got {value}")
     return value
@@ -71,7 +70,9 @@ def _holds(dtype: torch.dtype, value: Scalar) -> bool:
     if isinstance(value, complex):
         return dtype.is_complex and _holds(dtype, value.real) and _holds(dtype, value.imag)
     if dtype.is_floating_point or dtype.is_complex:
-        return not torch.finfo(dtype).max < abs(value) < math.inf
+        if abs(value) == math.inf:
+            return dtype.itemsize > 1 or dtype == torch.float8_e5m2
+        return not abs(value) > torch.finfo(dtype).max  # true of NaN
     if dtype == torch.bool:
         return True
     return torch.iinfo(dtype).min <= value <= torch.iinfo(dtype).max and value % 1 == 0

@@ -33,7 +33,8 @@ def compaction(
     """
     if not runs_kernels(yv):
         return reference.compaction(yv, yi, bitmask, sentinel, fill_value=fill_value)
-    return _compact(yv, yi, *_arguments.compaction(yv, yi, bitmask, sentinel, fill_value))
+    bitmask, sentinel, fill_value = _arguments.compaction(yv, yi, bitmask, sentinel, fill_value)
+    return _compact(yv, yi, bitmask, sentinel, fill_value)
 
 
 def _save(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:

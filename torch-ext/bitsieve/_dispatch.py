@@ -36,11 +36,9 @@ def is_plain(*args: Any) -> bool:
     if _is_watched() or forward_ad._current_level >= 0:
         return False
     for arg in args:
-        kind = type(arg)
-        if kind in _ORDINARY:
-            if arg.is_meta or (arg.requires_grad and torch.is_grad_enabled()):
-                return False
-        elif kind not in _NOT_TENSORS:
+        if (kind := type(arg)) in _NOT_TENSORS:
+            continue
+        if kind not in _ORDINARY or arg.is_meta or (arg.requires_grad and torch.is_grad_enabled()):
             return False
     return True
 

@@ -52,7 +52,8 @@ def _save_gather(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
 
 def _gather_backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
     accumulate = _sparse_gradient if ctx.sparse_grad else _scatter_add
-    return accumulate(grad, ctx.dim, *ctx.saved_tensors, ctx.shape), None, None, None, None
+    (index,) = ctx.saved_tensors
+    return accumulate(grad, ctx.dim, index, ctx.shape), None, None, None, None
 
 
 def _sparse_gradient(grad: Tensor, dim: int, index: Tensor, shape: torch.Size) -> Tensor:

@@ -6,6 +6,7 @@ stores then stay within the sectors that its loads covered, however they are per
 
 from __future__ import annotations
 
+import functools
 from typing import Any
 
 import torch
@@ -33,21 +34,23 @@ def compact(
         yv = movable(yv)
         mask_rows, mask_columns = bitmask.shape
         mask_strides = bitmask.stride() if mask_rows > 1 else (0, bitmask.stride(1))
-        columns = min(power_of_two(k), COMPACTION_TILE)
+        programs, sizes, constants = _tiling(rows, k)
         inputs = (yv, yv.stride(), yi, yi.stride(), bitmask, mask_strides, mask_columns)
         outputs = (movable(values), indices, fill_bits(fill, dtype), sentinel)
-        _compact.launch(
-            tiles(rows, COMPACTION_TILE // columns),
-            inputs + outputs + (rows, k, tiles(k, columns)),
-            (columns, COMPACTION_TILE),
-            COMPACTION_WARPS,
-        )
+        _compact.launch(programs, inputs + outputs + sizes, constants, COMPACTION_WARPS)
     return values, indices
 
 
 def spread(values: Tensor, yi: Tensor, bitmask: Tensor) -> Tensor:
     """Send compacted `values` back to where they came from, with zeros for dropped entries."""
     return compact(values, yi, bitmask, None, 0)[0]
+
+
+@functools.lru_cache(maxsize=1024)
+def _tiling(rows: int, k: int) -> tuple[int, tuple[int, ...], tuple[int, ...]]:
+    columns = min(power_of_two(k), COMPACTION_TILE)
+    programs = tiles(rows, COMPACTION_TILE // columns)
+    return programs, (rows, k, tiles(k, columns)), (columns, COMPACTION_TILE)
 
 
 @kernel(unspecialized="mask_columns fill sentinel rows k")

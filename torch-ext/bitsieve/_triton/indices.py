@@ -10,12 +10,12 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
+from . import tuning
 from .launch import kernel, tiles
 from .layout import first_position
 from .payload import pad
 from .plan import groups_in, selected_count
 from .rows import locate, row_tiling, tile_origin
-from .tuning import INDICES_TILE
 
 
 def empty_indices(beside: Tensor, ndim: int, size: int, fill: int | None) -> Tensor:
@@ -27,13 +27,17 @@ def empty_indices(beside: Tensor, ndim: int, size: int, fill: int | None) -> Ten
 def indices(plan: Tensor, width: int, shape: Sequence[int], size: int, fill: int | None) -> Tensor:
     """Return `[size, ndim]` coordinates, then `fill`, which is None if they suffice."""
     out = empty_indices(plan, len(shape), size, fill)
-    if out.numel():
+    if size and shape:
         n = math.prod(shape)
-        programs, columns = row_tiling(n, width, INDICES_TILE)
+        tile, warps = (
+            tuning.INDICES if fill is None or len(shape) == 1 else tuning.INTERLEAVED_INDICES
+        )
+        programs, columns = row_tiling(n, width, tile)
         _indices.launch(
-            max(programs, tiles(size, INDICES_TILE)),
+            max(programs, tiles(size, tile)),
             (plan, groups_in(plan), width, tuple(shape), n, out, size, fill),
-            (columns, INDICES_TILE),
+            (columns, tile),
+            warps,
         )
     return out
 
@@ -71,6 +75,8 @@ def store_coordinates(
     keep: tl.tensor,
 ) -> None:
     """Unravel each kept position into row `place` of what `empty_indices` made."""
+    # Streaming stores are faster, but would evict a row-major sector half written.
+    CACHE: tl.constexpr = ".cs" if fill is None or len(shape) == 1 else ""
     if fill is None:
         dim_stride = size.to(tl.int64)
         out_ptr += place
@@ -78,9 +84,9 @@ def store_coordinates(
         dim_stride = 1
         out_ptr += place.to(tl.int64) * len(shape)
     for dim in tl.static_range(len(shape) - 1, 0, -1):
-        tl.store(out_ptr + dim * dim_stride, position % shape[dim], keep)
+        tl.store(out_ptr + dim * dim_stride, position % shape[dim], keep, cache_modifier=CACHE)
         position //= shape[dim]
-    tl.store(out_ptr, position, keep)
+    tl.store(out_ptr, position, keep, cache_modifier=CACHE)
 
 
 @triton.jit

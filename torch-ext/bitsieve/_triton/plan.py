@@ -106,9 +106,8 @@ def _pack(
         tl.store(count_ptr, count * width, is_last)
     tl.store(words_ptr + at, word)
     tl.store(ranks_ptr + at, tl.cumsum(ones, 0) - ones)
-    if count_ptr is not None:  # noqa: SIM102  (this test is made at compile time)
-        if is_last:
-            _counts_to_starts(plan_ptr, groups, SCAN_TILE)
+    if count_ptr is not None and is_last:
+        _counts_to_starts(plan_ptr, groups, SCAN_TILE)
 
 
 @triton.jit
@@ -165,7 +164,9 @@ def _counts_to_starts(plan_ptr: tl.tensor, groups: tl.tensor, TILE: tl.constexpr
     while done < groups:
         group = done + tl.arange(0, TILE)
         count = tl.load(starts_ptr + group, group < groups, 0, cache_modifier=".cg").to(tl.int32)
-        tl.store(starts_ptr + group, total + (tl.cumsum(count, 0) - count), group < groups)
+        start = total + (tl.cumsum(count, 0) - count)
+        # Programs wait for their start before they read any data, so it should stay in L2.
+        tl.store(starts_ptr + group, start, group < groups, eviction_policy="evict_last")
         total += tl.sum(count, 0)
         done += TILE
     tl.store(starts_ptr + groups, total)

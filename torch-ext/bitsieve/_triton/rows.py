@@ -5,6 +5,8 @@ A tile is several narrow rows, or a stretch of one wide row. Single elements are
 
 from __future__ import annotations
 
+import functools
+
 import triton
 import triton.language as tl
 
@@ -13,6 +15,7 @@ from .layout import narrow
 from .plan import look_up
 
 
+@functools.lru_cache(maxsize=1024)
 def row_tiling(n: int, width: int, tile: int) -> tuple[int, int]:
     """Return the number of tiles, and the columns in each."""
     columns = min(power_of_two(width), tile)

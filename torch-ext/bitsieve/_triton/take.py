@@ -58,8 +58,6 @@ def _take_elements(
     """Stream the tile, unless its span is sparse, ragged or truncated: then one program walks."""
     # Last tile first: its part of the plan is still in L2, and a ragged end is slow to walk.
     first = (tl.num_programs(0) - 1 - tl.program_id(0)).to(tl.int64) * TILE
-    if fill is not None:
-        count = selected_count(plan_ptr, groups, 1)
     if first < n:
         words_ptr, ranks_ptr, starts_ptr = sections(plan_ptr, groups)
         start = tl.load(starts_ptr + first // GROUP)
@@ -70,8 +68,8 @@ def _take_elements(
         elif (first == span_first) & (start < tl.minimum(stop, size)):
             to_ptr, room = out_ptr + start, size - start
             _walk(x_ptr, layout, narrow(first, n), words_ptr, ranks_ptr, to_ptr, room, SPAN)
-    if fill is not None:
-        pad(out_ptr, first, count, size, fill, TILE)
+    if fill is not None and first < size:
+        pad(out_ptr, first, selected_count(plan_ptr, groups, 1), size, fill, TILE)
 
 
 @triton.jit
@@ -138,13 +136,12 @@ def _take_rows(
     COLUMNS: tl.constexpr,
     TILE: tl.constexpr,
 ) -> None:
-    if fill is not None:
-        count = selected_count(plan_ptr, groups, width)
     width = known_multiple(width, VECTOR)
     origin = tile_origin(width, COLUMNS, TILE)
     if origin[0] * width < n:
         position, _, keep, place = locate(plan_ptr, groups, n, width, origin, COLUMNS, TILE)
         keep &= place < known_multiple(size, VECTOR)
         tl.store(out_ptr + place, tl.load(x_ptr + offsets(position, layout), keep), keep)
-    if fill is not None:
-        pad(out_ptr, first_position(TILE), count, size, fill, TILE)
+    first = first_position(TILE)
+    if fill is not None and first < size:
+        pad(out_ptr, first, selected_count(plan_ptr, groups, width), size, fill, TILE)

@@ -14,7 +14,8 @@ TAKE_SPARSE_BELOW = {1: GROUP // 12, 2: GROUP // 11, 4: GROUP // 9, 8: GROUP // 
 TAKE_SPAN = 4096
 ROWS_TILE = {1: 4096, 2: 2048, 4: 1024, 8: 512}
 PUT_TILE = {1: 2048, 2: 1024, 4: 1024, 8: 512}
-INDICES_TILE = 1024
+# Tile and warps, for coordinates stored column by column, and row by row.
+INDICES, INTERLEAVED_INDICES = (1024, 1), (512, 4)
 
 # Up to this many elements, a whole selection is one program.
 SMALL_TILE, SMALL_WARPS = 4096, 16

@@ -26,7 +26,7 @@ def move_exactly(move: Callable[..., Tensor], *data: Tensor) -> Tensor:
     bits = move(*(x.resolve_conj().resolve_neg().view(integer) for x in data))
     if not any(x.requires_grad for x in data) and forward_ad._current_level < 0:
         return bits.view(dtype)
-    # An integer view has no gradient: take that from a wider dtype, and the bits from the view.
+    # An integer view has no gradient, so move the numbers too, and then overwrite their bits.
     result = move(*(widen(x) for x in data)).to(dtype)
     result.detach().view(integer).copy_(bits)
     return result
@@ -34,7 +34,7 @@ def move_exactly(move: Callable[..., Tensor], *data: Tensor) -> Tensor:
 
 def widen(x: Tensor) -> Tensor:
     """Return `x` in a dtype that torch computes with, with the same elements zero."""
-    if x.dtype in _NATIVE or x.dtype == torch.bool:
+    if x.dtype in (*_NATIVE, torch.bool, torch.float16, torch.bfloat16):
         return x
     return x.to(torch.complex64 if x.is_complex() else torch.float32)
 

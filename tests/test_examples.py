@@ -1,0 +1,30 @@
+import pytest
+
+from .helpers import ROOT, run_python
+
+
+@pytest.mark.parametrize(
+    "name", ["unpad", "merge_embeddings", pytest.param("cuda_graph", marks=pytest.mark.gpu)]
+)
+def test_example(name):
+    done = run_python(f"examples/{name}.py")
+    assert done.returncode == 0, done.stderr
+    assert "match torch" in done.stdout
+
+
+@pytest.mark.network
+def test_demo_saves_and_reloads_offline(tmp_path):
+    saved = tmp_path / "outputs.safetensors"
+    first = run_python("examples/demo.py", "--save", saved)
+    assert first.returncode == 0, first.stderr
+    second = run_python("examples/demo.py", "--load", saved, env={"HF_HUB_OFFLINE": "1"})
+    assert second.returncode == 0, second.stderr
+    assert second.stdout.count("equals torch") == first.stdout.count("equals torch") >= 3
+
+
+@pytest.mark.parametrize("page", ["README.md", "docs/api.md"])
+def test_python_blocks_in_the_docs(page):
+    blocks = (ROOT / page).read_text().split("```python\n")[1:]
+    assert blocks
+    done = run_python("-c", "\n".join(block.split("```")[0] for block in blocks))
+    assert done.returncode == 0, done.stderr
