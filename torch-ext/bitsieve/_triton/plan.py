@@ -120,7 +120,7 @@ def _add_up(tally_ptr: tl.tensor, programs: tl.tensor, count: tl.tensor) -> tl.t
     if tally_ptr is None:
         is_last = programs == 1
     else:
-        before = tl.atomic_add(tally_ptr, _ONE_PROGRAM + count, sem="acq_rel")
+        before = tl.atomic_add(tally_ptr, count + _ONE_PROGRAM, sem="acq_rel")
         is_last = before // _ONE_PROGRAM == programs - 1
         if is_last:
             # An exchange, so that the tally is zero before the host can hear of the count.

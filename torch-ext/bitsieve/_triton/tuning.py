@@ -15,7 +15,7 @@ TAKE_SPAN = 4096
 ROWS_TILE = {1: 4096, 2: 2048, 4: 1024, 8: 512}
 PUT_TILE = {1: 2048, 2: 1024, 4: 1024, 8: 512}
 # Tile and warps, for coordinates stored column by column, and row by row.
-INDICES, INTERLEAVED_INDICES = (1024, 1), (512, 4)
+INDICES, INTERLEAVED_INDICES = (1024, 1), (256, 4)
 
 # Up to this many elements, a whole selection is one program.
 SMALL_TILE, SMALL_WARPS = 4096, 16
