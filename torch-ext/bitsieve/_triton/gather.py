@@ -32,6 +32,7 @@ def gather(x: Tensor, dim: int, index: Tensor, fill: Scalar | None) -> Tensor:
     taken = shape[dim]
     if _is_staged(stride, size, x.itemsize, taken) and math.prod(shape[dim + 1 :]) == 1:
         row = power_of_two(size)
+        tile, warps = tuning.STAGED.get(row, tuning.STAGED_LONG)
         # A program serves a few row lengths of indices, so that a few long rows still fill the GPU.
         segments = tiles(taken, 4 * row)
         x_rows = (x, fold(shape[:dim], x.stride()[:dim]), size)
@@ -39,12 +40,13 @@ def gather(x: Tensor, dim: int, index: Tensor, fill: Scalar | None) -> Tensor:
         _gather_staged.launch(
             n // taken * segments,
             (*x_rows, *index_rows, movable(out), taken, segments, bits),
-            (row, min(row, tuning.STAGED_TILE)),
-            tuning.STAGED_WARPS,
+            (row, tile),
+            warps,
         )
     else:
         arguments = (x, layout, stride, size, index, layout_of(index), movable(out), n, bits)
-        _gather_direct.launch(tiles(n, tuning.GATHER_TILE), arguments, (tuning.GATHER_TILE,))
+        tile = tuning.GATHER_TILE
+        _gather_direct.launch(tiles(n, tile), arguments, (tile,), tuning.GATHER_WARPS)
     return out
 
 
@@ -58,7 +60,7 @@ def lines(x: Tensor, dim: int, index_shape: tuple[int, ...]) -> tuple[Layout, in
 def _is_staged(stride: int, size: int, itemsize: int, taken: int) -> bool:
     return (
         stride == 1
-        and tuning.STAGED_MIN_BYTES < size * itemsize <= tuning.STAGED_MAX_BYTES
+        and tuning.STAGED_ABOVE < size <= tuning.STAGED_MAX_BYTES // itemsize
         and taken >= size * tuning.STAGED_MIN_USE
     )
 
@@ -102,11 +104,37 @@ def _gather_direct(
     fill: tl.tensor,
     TILE: tl.constexpr,
 ) -> None:
-    position = narrow(first_position(TILE), n) + tl.arange(0, TILE)
-    inside = position < n
-    index, valid = load_index(index_ptr + offsets(position, index_layout), inside, size)
-    value = tl.load(x_ptr + offsets(position, layout) + index.to(tl.int64) * stride, valid)
-    _store(out_ptr + position, value, inside, valid, fill)
+    first = first_position(TILE)
+    position = narrow(first, n) + tl.arange(0, TILE)
+    line_ptr = x_ptr + offsets(position, layout)
+    index_ptr += offsets(position, index_layout)
+    # Only the last tile is masked, so that the others are vectorised whatever `n` is.
+    if first + TILE <= n:
+        _pick(
+            line_ptr,
+            stride,
+            size,
+            index_ptr,
+            out_ptr + position,
+            tl.full((TILE,), 1, tl.int1),
+            fill,
+        )
+    else:
+        _pick(line_ptr, stride, size, index_ptr, out_ptr + position, position < n, fill)
+
+
+@triton.jit
+def _pick(
+    line_ptr: tl.tensor,
+    stride: tl.tensor,
+    size: tl.tensor,
+    index_ptr: tl.tensor,
+    out_ptr: tl.tensor,
+    inside: tl.tensor,
+    fill: tl.tensor,
+) -> None:
+    index, valid = load_index(index_ptr, inside, size)
+    _store(out_ptr, tl.load(line_ptr + index.to(tl.int64) * stride, valid), inside, valid, fill)
 
 
 @kernel(unspecialized="segments fill", asserts=True)

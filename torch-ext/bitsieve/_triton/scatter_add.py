@@ -13,9 +13,9 @@ from .gather import lines, load_index
 from .launch import kernel, tiles
 from .layout import first_position, layout_of, narrow, offsets
 from .payload import by_parts
-from .tuning import GATHER_TILE
+from .tuning import SCATTER_ADD_TILE
 
-TILE = tl.constexpr(GATHER_TILE)
+TILE = tl.constexpr(SCATTER_ADD_TILE)
 
 
 def scatter_add(values: Tensor, dim: int, index: Tensor, shape: Sequence[int]) -> Tensor:
@@ -29,7 +29,7 @@ def scatter_add(values: Tensor, dim: int, index: Tensor, shape: Sequence[int]) -
         values = values.float() if values.itemsize == 1 else values.resolve_neg()
         addends = (values, layout_of(values), sums, n)
         targets = (index, layout_of(index), *lines(sums, dim, index.shape))
-        programs = tiles(n, GATHER_TILE)
+        programs = tiles(n, SCATTER_ADD_TILE)
         if torch.are_deterministic_algorithms_enabled():
             listed = index.new_empty(n, dtype=torch.int64)
             _list_targets.launch(programs, (listed, n, *targets))

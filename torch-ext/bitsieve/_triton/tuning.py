@@ -23,8 +23,11 @@ SMALL_TILE, SMALL_WARPS = 4096, 16
 BITS_TILE = 4096
 COMPACTION_TILE, COMPACTION_WARPS = 256, 2
 
-GATHER_TILE = 1024
+SCATTER_ADD_TILE = 1024
+GATHER_TILE, GATHER_WARPS = 4096, 16
 # A row is staged in shared memory if it is too long for L1 to serve well, fits, and is used enough.
-STAGED_MIN_BYTES, STAGED_MAX_BYTES = 4096, 65536
-STAGED_MIN_USE = 1 / 4
-STAGED_TILE, STAGED_WARPS = 2048, 8
+STAGED_ABOVE, STAGED_MAX_BYTES = 1024, 65536
+STAGED_MIN_USE = 1 / 8
+# Tile and warps, by the row's length rounded up to a power of two.
+STAGED = {2048: (512, 4), 4096: (1024, 8), 8192: (1024, 8)}
+STAGED_LONG = (4096, 32)
