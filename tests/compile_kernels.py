@@ -2,6 +2,7 @@
 
 import importlib
 import pkgutil
+import re
 import sys
 
 import torch
@@ -35,12 +36,13 @@ def reach_every_kernel(bitsieve):
     index = torch.zeros(40, 2048, dtype=torch.int64)
     bitsieve.masked_select(x, mask)
     bitsieve.masked_select_static(x, mask)
+    bitsieve.masked_select(x, mask[:, :1])
     bitsieve.masked_select_static(x.t(), mask[0, :, None])
     bitsieve.nonzero_static(x, size=9)
     bitsieve.masked_select(x[0], mask[0])
     bitsieve.masked_scatter(x[0], mask[0], x)
     bitsieve.nonzero(x[:2])
-    bitsieve._triton.put.put(x, x, torch.zeros(9, dtype=torch.int64), 1, x.shape, True)
+    bitsieve.masked_scatter(x, mask, x)
     bitsieve.unpack_bits(bitsieve.pack_bits(mask), 50)
     bitsieve.compaction(x[:, :6], index[:, :6], index)
     bitsieve._triton.compaction.spread(x, index, mask)
@@ -66,4 +68,10 @@ if __name__ == "__main__":
     reach_every_kernel(bitsieve)
     missed = [k.function.fn.__name__ for k in all_kernels(bitsieve) if k not in compiled]
     assert not missed, f"never compiled: {missed}"
+    if vendor == "cuda":
+        # A misplaced compiler hint costs these a factor of three, with every result still right.
+        for kernel, binaries in compiled.items():
+            name = kernel.function.fn.__name__
+            if name in ("_take_elements", "_put", "_gather_staged", "_take_rows"):
+                assert re.search(r"ld\.global\S*\.v4", binaries[0].asm["ptx"]), f"{name} is scalar"
     print(f"compiled {len(compiled)} kernels")

@@ -30,7 +30,7 @@ def pytest_runtest_setup(item):
 def bitsieve(tmp_path_factory):
     from kernels import get_kernel
 
-    if "LOCAL_KERNELS" not in os.environ:
+    if "bitsieve/bitsieve=" not in os.environ.get("LOCAL_KERNELS", ""):
         checkout = tmp_path_factory.mktemp("checkout")
         script = ROOT / "scripts" / "build_variants.py"
         subprocess.run([sys.executable, script, "--into", checkout], check=True)

@@ -124,8 +124,8 @@ def test_index_out_of_range(impl, bad):
 
 def test_half_precision_gradients_accumulate_in_float32(bitsieve, either_backward):
     x = tensor([1.0], torch.bfloat16).requires_grad_()
-    bitsieve.gather(x, 0, tensor([0] * (1000 if ON_GPU else 300))).sum().backward()
-    assert x.grad.item() == (1000 if ON_GPU else 300)
+    bitsieve.gather(x, 0, tensor([0] * 1000)).sum().backward()
+    assert x.grad.item() == 1000
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,6 @@
 """What the interpreter cannot show: graphs, streams, assertions, memory and sizes past 2^31."""
 
+import warnings
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -37,6 +38,28 @@ def test_graphs_replay_with_new_data(bitsieve, name, rows):
             captured.copy_(fresh)
         graph.replay()
         assert_same(result, CALLS[name](bitsieve.reference, *inputs))
+
+
+@pytest.mark.parametrize("rows", [100, LARGE])
+@pytest.mark.parametrize("name", CALLS)
+def test_only_data_dependent_shapes_wait_and_only_once(bitsieve, name, rows):
+    inputs = operands(rows)
+    CALLS[name](bitsieve, *inputs)
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        torch.cuda.set_sync_debug_mode("warn")
+        try:
+            CALLS[name](bitsieve, *inputs)
+        finally:
+            torch.cuda.set_sync_debug_mode("default")
+    waits = sum("called a synchronizing" in str(warning.message) for warning in caught)
+    assert waits == (name in WAITING)
+
+
+def test_the_count_is_right_behind_a_long_queue(bitsieve):
+    x, mask = randn(LARGE), random_mask(LARGE)
+    torch.cuda._sleep(10**8)  # outlasts the polling
+    assert_same(bitsieve.masked_select(x, mask), x[mask])
 
 
 def test_launch_cache_tells_alignments_sizes_and_strides_apart(bitsieve):

@@ -129,13 +129,20 @@ def test_static_pads_and_truncates(impl, shapes, size):
 @pytest.mark.parametrize("n", [0, 5, 5000])
 @pytest.mark.parametrize(
     ("dtype", "fill"),
-    [(torch.bool, np.True_), (torch.uint8, 255), (torch.int64, -(2**63)), (torch.bfloat16, -torch.inf),
-     (torch.float64, 0.1), (torch.complex64, 1 - 2j), (torch.complex128, 1 - 2j)],
+    [(torch.bool, np.True_), (torch.uint8, 255), (torch.int64, -(2**63)),
+     (torch.bfloat16, -torch.inf), (torch.float64, 0.1), (torch.complex64, 1 - 2j),
+     (torch.complex128, 1 - 2j)],
 )  # fmt: skip
 def test_static_fill_values(impl, n, dtype, fill):
     x, mask = randn(n).to(dtype), random_mask(n)
     values, _ = impl.masked_select_static(x, mask, size=n + 3, fill_value=fill)
     assert_same(values, padded(x[mask], n + 3, np.array(fill).item()))
+
+
+def test_too_many_flags_are_refused_at_once(bitsieve, launches):
+    with pytest.raises(RuntimeError, match=r"fewer than 2\^38 flags"):
+        bitsieve.masked_select(randn(2**19, 1), random_mask(1, 2**19))
+    assert not launches
 
 
 def test_out(impl):

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from .._checks import Scalar
 from . import tuning
-from .launch import kernel, power_of_two, tiles
+from .launch import INTERPRETED, kernel, power_of_two, tiles
 from .layout import Layout, first_position, fold, layout_of, narrow, offsets
 from .payload import by_parts, fill_bits, from_bits, movable
 
@@ -26,7 +26,7 @@ def gather(x: Tensor, dim: int, index: Tensor, fill: Scalar | None) -> Tensor:
     bits = fill_bits(fill, x.dtype)
     x, shape = movable(x), index.shape or (1,)
     layout, stride, size = lines(x, dim, shape)
-    if fill is None and index.is_cpu:  # the interpreter skips device assertions
+    if fill is None and INTERPRETED:  # the interpreter skips device assertions
         _check_range(index, dim, size)
 
     taken = shape[dim]
@@ -110,15 +110,8 @@ def _gather_direct(
     index_ptr += offsets(position, index_layout)
     # Only the last tile is masked, so that the others are vectorised whatever `n` is.
     if first + TILE <= n:
-        _pick(
-            line_ptr,
-            stride,
-            size,
-            index_ptr,
-            out_ptr + position,
-            tl.full((TILE,), 1, tl.int1),
-            fill,
-        )
+        everywhere = tl.full((TILE,), 1, tl.int1)
+        _pick(line_ptr, stride, size, index_ptr, out_ptr + position, everywhere, fill)
     else:
         _pick(line_ptr, stride, size, index_ptr, out_ptr + position, position < n, fill)
 

@@ -11,7 +11,7 @@ import triton.language as tl
 from torch import Tensor
 
 from . import tuning
-from .launch import kernel
+from .launch import INTERPRETED, kernel
 from .layout import CONTIGUOUS, known_multiple, layout_of, offsets
 from .payload import by_parts, movable
 from .plan import groups_in, selected_count
@@ -38,7 +38,7 @@ def put(
     n, available = out.numel(), source.numel()
     if n == 0:
         return out
-    if strict and plan.is_cpu and int(plan[-1]) * width > available:
+    if strict and INTERPRETED and int(plan[-1]) * width > available:
         raise RuntimeError(SHORT_SOURCE.value)  # the interpreter skips device assertions
     source = movable(source)
     base = None if base is None else movable(base)

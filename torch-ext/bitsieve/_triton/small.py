@@ -10,7 +10,7 @@ from torch import Tensor
 from .._checks import Scalar
 from .flags import flag_source, load_flags
 from .indices import empty_indices, pad_coordinates, store_coordinates
-from .launch import kernel
+from .launch import INTERPRETED, kernel
 from .layout import first_position, layout_of, offsets
 from .mailbox import mailbox_for
 from .payload import fill_bits, movable, pad
@@ -45,7 +45,7 @@ def _launch_select(x: Tensor, mask: Tensor, size: int, fill: int | None, count: 
 
 def scatter(base: Tensor, mask: Tensor, source: Tensor) -> Tensor:
     available = source.numel()
-    if mask.is_cpu and int(mask.count_nonzero()) > available:
+    if INTERPRETED and int(mask.count_nonzero()) > available:
         raise RuntimeError(SHORT_SOURCE.value)  # the interpreter skips device assertions
     out = base.new_empty(size=base.shape)
     base, source = movable(base), movable(source)

@@ -1,4 +1,4 @@
-"""Tile sizes and thresholds, measured on an H100. Tables are keyed by bytes an element."""
+"""Tile sizes and thresholds, measured on an H100. Keys of 1 to 8 are bytes an element."""
 
 # Flags that one program packs. A rank within a group must fit in int16.
 GROUP = 16384
