@@ -33,14 +33,14 @@ def gather(x: Tensor, dim: int, index: Tensor, fill: Scalar | None) -> Tensor:
     if _is_staged(stride, size, x.itemsize, taken) and math.prod(shape[dim + 1 :]) == 1:
         row = power_of_two(size)
         tile, warps = tuning.STAGED.get(row, tuning.STAGED_LONG)
-        # A program serves a few row lengths of indices, so that a few long rows still fill the GPU.
-        segments = tiles(taken, 4 * row)
+        segment_length = tuning.STAGED_SEGMENT_ROWS * row
+        segments = tiles(taken, segment_length)
         x_rows = (x, fold(shape[:dim], x.stride()[:dim]), size)
         index_rows = (index, fold(shape[:dim], index.stride()[:dim]), index.stride(dim))
         _gather_staged.launch(
             n // taken * segments,
             (*x_rows, *index_rows, movable(out), taken, segments, bits),
-            (row, tile),
+            (row, segment_length, tile),
             warps,
         )
     else:
@@ -143,6 +143,7 @@ def _gather_staged(
     segments: tl.tensor,
     fill: tl.tensor,
     ROW: tl.constexpr,
+    SEGMENT: tl.constexpr,
     TILE: tl.constexpr,
 ) -> None:
     row, segment = tl.program_id(0) // segments, tl.program_id(0) % segments
@@ -151,8 +152,8 @@ def _gather_staged(
     index_ptr += offsets(row, index_rows_layout)
     out_ptr += row.to(tl.int64) * taken
 
-    first = segment.to(tl.int64) * (4 * ROW)
-    stop = tl.minimum(first + 4 * ROW, taken)
+    first = segment.to(tl.int64) * SEGMENT
+    stop = tl.minimum(first + SEGMENT, taken)
     while first < stop:
         at = tl.multiple_of(first, TILE) + tl.arange(0, TILE)
         inside = at < taken

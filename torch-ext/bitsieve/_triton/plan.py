@@ -52,8 +52,8 @@ def _build(mask: Tensor, row_dims: int, width: int, count: Tensor, tally: Tensor
     n = mask.numel() // width
     if n >= _MAX_FLAGS:
         raise RuntimeError(f"mask must have fewer than 2^38 flags after broadcasting, got {n}")
-    length = plan_length(n)
-    plan, groups = mask.new_empty(length, dtype=torch.int64), length // _LENGTH_PER_GROUP
+    plan = mask.new_empty(plan_length(n), dtype=torch.int64)
+    groups = groups_in(plan)
     mask, layout, magnitude, parts = flag_source(mask, row_dims)
     as_quads = mask.dtype is torch.bool and layout == CONTIGUOUS and mask.data_ptr() % 4 == 0
     warps = tuning.PACK_QUADS_WARPS if as_quads else tuning.PACK_WARPS

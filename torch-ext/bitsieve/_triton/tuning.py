@@ -28,6 +28,8 @@ GATHER_TILE, GATHER_WARPS = 4096, 16
 # A row is staged in shared memory if it is too long for L1 to serve well, fits, and is used enough.
 STAGED_ABOVE, STAGED_MAX_BYTES = 1024, 65536
 STAGED_MIN_USE = 1 / 8
+# A program serves this many row lengths of indices, so that a few long rows still fill the GPU.
+STAGED_SEGMENT_ROWS = 4
 # Tile and warps, by the row's length rounded up to a power of two.
 STAGED = {2048: (512, 4), 4096: (1024, 8), 8192: (1024, 8)}
 STAGED_LONG = (4096, 32)
