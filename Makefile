@@ -4,7 +4,7 @@ PYTHON ?= .venv/bin/python
 SETUP := $(if $(filter .venv/bin/python,$(PYTHON)),.venv/installed)
 export LOCAL_KERNELS := bitsieve/bitsieve=$(CURDIR)
 
-.PHONY: demo test lint bench variants
+.PHONY: demo test lint bench sweep variants
 
 demo: variants
 	$(PYTHON) examples/demo.py $(ARGS)
@@ -19,6 +19,9 @@ lint: $(SETUP)
 
 bench: variants
 	$(PYTHON) -m benchmarks.run $(ARGS)
+
+sweep: variants
+	$(PYTHON) -m benchmarks.sweep $(ARGS)
 
 variants: $(SETUP)
 	$(PYTHON) scripts/build_variants.py

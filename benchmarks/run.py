@@ -3,9 +3,6 @@
 from __future__ import annotations
 
 import argparse
-import datetime
-import importlib.metadata
-import json
 import re
 from pathlib import Path
 from typing import Any
@@ -13,25 +10,20 @@ from typing import Any
 import torch
 from kernels import get_kernel
 
-from . import timing
-from .cases import Contest, all_cases
+from . import report, timing
+from .cases import all_cases
+from .cases.contest import Contest, agree
 from .timing import Call
 
 
-def agree(a: Any, b: Any) -> bool:
-    if isinstance(b, torch.Tensor):
-        return torch.equal(a, b)
-    return len(a) == len(b) and all(map(agree, a, b))
-
-
-def checked(calls: dict[str, Call]) -> tuple[dict[str, Call], dict[str, str]]:
+def checked(calls: dict[str, Call], tolerance: float) -> tuple[dict[str, Call], dict[str, str]]:
     """Split the contenders into those that are right and those that are not, with the reason."""
     expected, excluded = calls["torch"](), {}
-    if not agree(calls["ours"](), expected):
+    if not agree(calls["ours"](), expected, tolerance):
         raise SystemExit("bitsieve disagrees with torch")
     for name in calls.keys() - {"ours", "torch"}:
         try:
-            if not agree(calls[name](), expected):
+            if not agree(calls[name](), expected, tolerance):
                 excluded[name] = "wrong result"
         except Exception as error:  # a peer that fails on a case is a finding, not the end
             excluded[name] = type(error).__name__
@@ -40,7 +32,7 @@ def checked(calls: dict[str, Call]) -> tuple[dict[str, Call], dict[str, str]]:
 
 def measure(contest: Contest, copy_rate: float, without: list[str]) -> dict[str, Any]:
     present = {name: call for name, call in contest.calls.items() if call and name not in without}
-    calls, excluded = checked(present)
+    calls, excluded = checked(present, contest.tolerance)
     device = {name: timing.device_time(call) for name, call in calls.items()}
     clocks = {
         "device": device,
@@ -60,14 +52,6 @@ def show(row: dict[str, Any]) -> None:
     for clock in ("device", "graph", "wall"):
         if row[clock]:
             print(f"    {clock:7}", *(f"{name} {t:.1f} " for name, t in row[clock].items()))
-
-
-def versions() -> dict[str, str]:
-    found = {"torch": str(torch.__version__), "cuda": str(torch.version.cuda)}
-    for package in ("triton", "kernels", "flag_gems", "triton_kernels"):
-        for distribution in importlib.metadata.distributions(name=package):
-            found.setdefault(package, distribution.version)
-    return found
 
 
 def main() -> None:
@@ -91,26 +75,16 @@ def main() -> None:
     bitsieve = get_kernel("bitsieve/bitsieve", version=1)
     gpu, copy_rate = torch.cuda.get_device_name(), timing.copy_rate()
     # A partial run must not replace a full one.
-    stem = re.sub(r"\W+", "-", gpu.lower()) + (
-        ".partial" if options.filter or options.without else ""
-    )
-    output = options.output or Path(__file__).with_name("results") / f"{stem}.json"
+    output = options.output or report.path(".partial" if options.filter or options.without else "")
     rows: dict[str, Any] = {}
-    report = {
-        "gpu": gpu,
-        "date": datetime.date.today().isoformat(),
-        "versions": versions(),
-        "copy_terabytes_per_second": round(copy_rate / 1e6, 3),
-        "unit": "microseconds",
-        "cases": rows,
-    }
+    figures = {"copy_terabytes_per_second": round(copy_rate / 1e6, 3), "cases": rows}
     print(f"{gpu}: a copy moves {copy_rate / 1e6:.2f} TB/s")
     for number, (name, case) in enumerate(cases.items(), start=1):
         print(f"[{number}/{len(cases)}] {name}: ", end="", flush=True)
         torch.manual_seed(number)
         rows[name] = measure(case(bitsieve), copy_rate, options.without)
         show(rows[name])
-        output.write_text(json.dumps(report, indent=1) + "\n")
+        report.write(output, figures)
     print(f"wrote {output}")
 
 

@@ -1,34 +1,18 @@
-"""What is measured. Each case builds random inputs, and the calls that compete on them."""
+"""Selection by mask, and compaction."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
 from functools import partial
 from typing import Any, Callable
 
 import torch
 from torch import Tensor
 
-from . import peers
-from .timing import Call
-
-F32, BF16 = torch.float32, torch.bfloat16
-
-
-@dataclass
-class Contest:
-    fewest_bytes: int
-    calls: dict[str, Call | None]  # "ours" first; all must agree with "torch"
-    capturable: tuple[str, ...] = ()  # the contenders that never wait for the GPU
-
-
-Case = Callable[[Any], Contest]
-
-
-def _data(*shape: int, dtype: torch.dtype) -> Tensor:
-    return torch.randn(shape, dtype=dtype, device="cuda")
+from .. import peers
+from ..timing import Call
+from .contest import BF16, F32, Case, Contest, data, label, like_torch
 
 
 def _mask(*shape: int, kept: float = 0.5, run: int = 1) -> Tensor:
@@ -42,28 +26,17 @@ def _selected_bytes(x: Tensor, mask: Tensor) -> int:
     return int(mask.expand_as(x).sum()) * x.itemsize
 
 
-def _like_torch(bitsieve: Any, name: str, *arguments: Any, rivals: bool = True) -> dict[str, Any]:
-    calls: dict[str, Any] = {
-        "ours": partial(getattr(bitsieve, name), *arguments),
-        "torch": partial(getattr(torch, name), *arguments),
-    }
-    if rivals:
-        calls["compiled"] = peers.compiled(getattr(torch, name), *arguments)
-        calls["FlagGems"] = peers.flag_gems(name, *arguments)
-    return calls
-
-
 def select(
     bitsieve: Any, n: int, dtype: torch.dtype, kept: float, run: int = 1, rivals: bool = True
 ) -> Contest:
-    x, mask = _data(n, dtype=dtype), _mask(n, kept=kept, run=run)
-    calls = _like_torch(bitsieve, "masked_select", x, mask, rivals=rivals)
+    x, mask = data(n, dtype=dtype), _mask(n, kept=kept, run=run)
+    calls = like_torch(bitsieve, "masked_select", x, mask, rivals=rivals)
     calls["CUB"] = peers.cub(x, mask)
     return Contest(x.nbytes + n + _selected_bytes(x, mask), calls)
 
 
 def select_static(bitsieve: Any, n: int, dtype: torch.dtype) -> Contest:
-    x, mask = _data(n, dtype=dtype), _mask(n)
+    x, mask = data(n, dtype=dtype), _mask(n)
     size = int(mask.sum())
     calls = {
         "ours": lambda: bitsieve.masked_select_static(x, mask, size=size)[0],
@@ -74,14 +47,14 @@ def select_static(bitsieve: Any, n: int, dtype: torch.dtype) -> Contest:
 
 
 def select_view(bitsieve: Any, view: Callable[[Tensor], Tensor]) -> Contest:
-    x, mask = view(_data(8192, 8192, dtype=F32)), view(_mask(8192, 8192))
-    calls = _like_torch(bitsieve, "masked_select", x, mask, rivals=False)
+    x, mask = view(data(8192, 8192, dtype=F32)), view(_mask(8192, 8192))
+    calls = like_torch(bitsieve, "masked_select", x, mask, rivals=False)
     return Contest(x.nbytes + mask.nbytes + _selected_bytes(x, mask), calls)
 
 
 def select_backward(bitsieve: Any, n: int, dtype: torch.dtype) -> Contest:
-    x, mask = _data(n, dtype=dtype).requires_grad_(), _mask(n)
-    grad = _data(int(mask.sum()), dtype=dtype)
+    x, mask = data(n, dtype=dtype).requires_grad_(), _mask(n)
+    grad = data(int(mask.sum()), dtype=dtype)
     calls: dict[str, Call | None] = {
         name: partial(torch.autograd.grad, module.masked_select(x, mask), x, grad, True)
         for name, module in (("ours", bitsieve), ("torch", torch))
@@ -90,22 +63,22 @@ def select_backward(bitsieve: Any, n: int, dtype: torch.dtype) -> Contest:
 
 
 def select_rows(bitsieve: Any, rows: int, width: int, dtype: torch.dtype) -> Contest:
-    x, mask = _data(rows, width, dtype=dtype), _mask(rows, 1)
-    calls, flat = _like_torch(bitsieve, "masked_select", x, mask, rivals=False), mask[:, 0]
+    x, mask = data(rows, width, dtype=dtype), _mask(rows, 1)
+    calls, flat = like_torch(bitsieve, "masked_select", x, mask, rivals=False), mask[:, 0]
     calls["x[mask]"] = lambda: x[flat].view(-1)
     return Contest(rows + 2 * _selected_bytes(x, mask), calls)
 
 
 def scatter(bitsieve: Any, rows: int, width: int, dtype: torch.dtype) -> Contest:
-    x, mask = _data(rows, width, dtype=dtype), _mask(rows, 1)
-    source = _data(int(mask.sum()) * width, dtype=dtype)
-    calls = _like_torch(bitsieve, "masked_scatter", x, mask, source)
+    x, mask = data(rows, width, dtype=dtype), _mask(rows, 1)
+    source = data(int(mask.sum()) * width, dtype=dtype)
+    calls = like_torch(bitsieve, "masked_scatter", x, mask, source)
     return Contest(2 * x.nbytes + rows, calls, ("ours", "torch"))
 
 
 def nonzero(bitsieve: Any, shape: tuple[int, ...], kept: float = 0.5) -> Contest:
     mask = _mask(*shape, kept=kept)
-    calls = _like_torch(bitsieve, "nonzero", mask)
+    calls = like_torch(bitsieve, "nonzero", mask)
     return Contest(mask.nbytes + 8 * len(shape) * int(mask.sum()), calls)
 
 
@@ -120,7 +93,7 @@ def nonzero_static(bitsieve: Any, shape: tuple[int, ...]) -> Contest:
 
 
 def compaction(bitsieve: Any, rows: int, k: int) -> Contest:
-    yv = _data(rows, k, dtype=BF16)
+    yv = data(rows, k, dtype=BF16)
     yi = torch.randint(128, (rows, k), dtype=torch.int32, device="cuda")
     arguments = yv, yi, bitsieve.pack_bits(_mask(rows, 128))
     calls = {
@@ -131,64 +104,36 @@ def compaction(bitsieve: Any, rows: int, k: int) -> Contest:
     return Contest(2 * (yv.nbytes + yi.nbytes) + 16 * rows, calls, tuple(calls))
 
 
-def gather(bitsieve: Any, shape: tuple[int, int], dim: int, dtype: torch.dtype) -> Contest:
-    x, index = _data(*shape, dtype=dtype), torch.randint(shape[dim], shape, device="cuda")
-    calls = _like_torch(bitsieve, "gather", x, dim, index)
-    return Contest(2 * x.nbytes + index.nbytes, calls, ("ours", "torch"))
-
-
-def _label(value: Any) -> str:
-    if isinstance(value, tuple):
-        return "x".join(map(str, value))
-    if isinstance(value, torch.dtype):
-        return {F32: "f32", BF16: "bf16"}[value]
-    is_large_power = value >= 1024 and value & (value - 1) == 0
-    return f"2^{value.bit_length() - 1}" if is_large_power else str(value)
-
-
-def all_cases() -> Iterator[tuple[str, Case]]:
+def cases() -> Iterator[tuple[str, Case]]:
     odd = 100_000_007
     for dtype in (F32, BF16):
-        tag = _label(dtype)
+        tag = label(dtype)
         for kept in (0.01, 0.5, 0.99):
             yield f"select 2^28 {tag} {kept:.0%}", partial(select, n=2**28, dtype=dtype, kept=kept)
         for kept, run in ((0.1, 1), (0.5, 1), (0.1, 5000), (0.5, 5000)):
             name = f"select {odd} {tag} {kept:.0%}" + (f" in runs of {run}" if run > 1 else "")
             yield name, partial(select, n=odd, dtype=dtype, kept=kept, run=run, rivals=False)
         for n in (2**28, 2**24, 5_000_011):
-            yield f"static {_label(n)} {tag}", partial(select_static, n=n, dtype=dtype)
+            yield f"static {label(n)} {tag}", partial(select_static, n=n, dtype=dtype)
     for n in (2**10, 4099, 2**14, 2**16, 2**18, 2**20, 2**22, 2**24, 2**26):
-        yield f"eager {_label(n)} f32", partial(select, n=n, dtype=F32, kept=0.5, rivals=False)
+        yield f"eager {label(n)} f32", partial(select, n=n, dtype=F32, kept=0.5, rivals=False)
     yield "view misaligned", partial(select_view, view=lambda x: x.view(-1)[1:])
     yield "view sliced", partial(select_view, view=lambda x: x[:, :8000])
     yield "view transposed", partial(select_view, view=lambda x: x.t())
 
     for n, dtype in ((2**26, F32), (odd, BF16)):
-        tag = f"{_label(n)} {_label(dtype)}"
+        tag = f"{label(n)} {label(dtype)}"
         yield f"backward {tag}", partial(select_backward, n=n, dtype=dtype)
         yield f"scatter {tag}", partial(scatter, rows=n, width=1, dtype=dtype)
     for rows, width, dtype in ((32768, 4096, BF16), (30011, 1001, BF16), (5_000_011, 3, F32)):
-        tag = f"{rows}x{width} {_label(dtype)}"
+        tag = f"{rows}x{width} {label(dtype)}"
         yield f"rows select {tag}", partial(select_rows, rows=rows, width=width, dtype=dtype)
         yield f"rows scatter {tag}", partial(scatter, rows=rows, width=width, dtype=dtype)
 
     for shape in ((2**26,), (8192, 8192), (301, 401, 503)):
-        yield f"nonzero {_label(shape)}", partial(nonzero, shape=shape)
+        yield f"nonzero {label(shape)}", partial(nonzero, shape=shape)
     yield f"nonzero {odd} 1%", partial(nonzero, shape=(odd,), kept=0.01)
     yield "nonzero_static 8192x8192", partial(nonzero_static, shape=(8192, 8192))
 
     for rows, k in ((2**20, 8), (2**20, 6), (2**20, 10), (100_003, 50), (8192, 4), (128, 4)):
-        yield f"compaction {_label(rows)}x{k}", partial(compaction, rows=rows, k=k)
-
-    for shape, dim, dtype in (
-        ((16384, 4096), 1, F32),
-        ((16384, 4096), 1, BF16),
-        ((10007, 5003), 1, F32),
-        ((10007, 5003), 1, BF16),
-        ((500_009, 101), 1, F32),
-        ((1001, 50257), 1, BF16),
-        ((16384, 4096), 0, F32),
-        ((32, 32), 1, F32),
-    ):
-        name = f"gather {_label(shape)} dim {dim} {_label(dtype)}"
-        yield name, partial(gather, shape=shape, dim=dim, dtype=dtype)
+        yield f"compaction {label(rows)}x{k}", partial(compaction, rows=rows, k=k)

@@ -1,0 +1,13 @@
+"""What is measured. Each case builds random inputs, and the calls that compete on them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from . import gather, selection
+from .contest import Case
+
+
+def all_cases() -> Iterator[tuple[str, Case]]:
+    for family in (selection, gather):
+        yield from family.cases()
