@@ -48,14 +48,21 @@ def reach_every_kernel(bitsieve):
     bitsieve._triton.compaction.spread(x, index, mask)
     bitsieve.gather(x.float(), 1, index)
     bitsieve.gather(x, 0, index, fill_value=0)
+    bitsieve.gather(x[:1].expand(9000, -1), 0, index.repeat(20, 1))
+    rows = index[:, :1].expand(-1, 1000)
+    bitsieve.gather(x, 0, rows)
+    for single in (index[:1, :1], rows[:1]):  # Triton makes a constant of each 1
+        bitsieve.gather(x[:1], 0, single)
     for deterministic in (True, False):
         torch.use_deterministic_algorithms(deterministic)
-        bitsieve._triton.scatter_add.scatter_add(x, 0, index, x.shape)
+        for at in (index, index[:1], index[:2, :1], rows):
+            values = x[: len(at), : at.shape[1]].contiguous()
+            bitsieve._triton.gather.backward.scatter_add(values, 0, at, x.shape)
 
 
 def all_kernels(bitsieve):
     package = bitsieve._triton
-    for module in pkgutil.iter_modules(package.__path__, f"{package.__name__}."):
+    for module in pkgutil.walk_packages(package.__path__, f"{package.__name__}."):
         members = vars(importlib.import_module(module.name)).values()
         yield from (x for x in members if isinstance(x, package.launch.Kernel))
 
@@ -72,6 +79,6 @@ if __name__ == "__main__":
         # A misplaced compiler hint costs these a factor of three, with every result still right.
         for kernel, binaries in compiled.items():
             name = kernel.function.fn.__name__
-            if name in ("_take_elements", "_put", "_gather_staged", "_take_rows"):
+            if name in ("_take_elements", "_put", "_gather_staged", "_gather_rows", "_take_rows"):
                 assert re.search(r"ld\.global\S*\.v4", binaries[0].asm["ptx"]), f"{name} is scalar"
     print(f"compiled {len(compiled)} kernels")

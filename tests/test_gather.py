@@ -1,3 +1,5 @@
+from functools import partial
+
 import pytest
 import torch
 
@@ -18,9 +20,11 @@ from .helpers import (
 
 # input shape, dim, index shape
 DIRECT, STAGED = ((137, 50), 1, (135, 61)), ((3, 4501), -1, (2, 2503))
+PANELS = ((9000, 150), 0, (600, 141))
 CASES = [
     DIRECT,
     STAGED,
+    PANELS,
     ((2, 1100), 1, (2, 9001)),
     ((2, 3, 2048), 2, (2, 2, 2048)),
     ((1100, 1), 0, (700, 1)),
@@ -74,11 +78,50 @@ def test_values_move_bit_for_bit(impl, dtype, case):
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)
-@pytest.mark.parametrize("case", [DIRECT, STAGED])
+@pytest.mark.parametrize("case", [DIRECT, STAGED, PANELS])
 def test_layouts(impl, layout, case):
     x, dim, index = problem(*case)
     assert_same(impl.gather(layout(x), dim, layout(index)), x.gather(dim, index))
     assert_same(impl.gather(x, dim, layout(index)), x.gather(dim, index))
+
+
+# input shape, dim, index shape, and the shape that it is expanded from
+ROWS = [
+    ((9, 64), 0, (70, 64), (70, 1)),
+    ((3, 9, 1100), 1, (2, 5, 1100), (2, 5, 1)),
+    ((3, 9, 40), 1, (3, 20, 24), (1, 20, 1)),
+    ((9, 3, 5, 7), 0, (20, 3, 5, 7), (20, 1, 1, 1)),
+    ((9, 3, 5, 11), 0, (20, 3, 4, 9), (20, 1, 1, 1)),
+    ((9, 3, 33), 0, (20, 3, 33), (20, 3, 1)),
+    ((9, 33), 0, (1, 33), (1, 1)),
+]
+
+
+@pytest.mark.parametrize("case", ROWS)
+def test_an_expanded_index_moves_whole_rows(bitsieve, launches, case, either_backward):
+    shape, dim, index_shape, compact = case
+    x, index = randn(*shape), randint(0, shape[dim], *compact).expand(index_shape)
+    assert_same(bitsieve.gather(x, dim, index), x.gather(dim, index))
+    assert launches == ["_gather_rows"]
+    for layout in LAYOUTS:
+        assert_same(bitsieve.gather(layout(x), dim, index), x.gather(dim, index))
+
+    padded = (index[tuple(map(slice, compact))] - 1).expand(index_shape)
+    for at, fill in ((index, None), (padded, 7)):
+        ours, twin = (
+            partial(module.gather, dim=dim, index=at, fill_value=fill)
+            for module in (bitsieve, bitsieve.reference)
+        )
+        assert_same(ours(x), twin(x))
+        assert_same(gradients(ours, x), gradients(twin, x))
+
+
+def test_gradient_of_an_expanded_index_narrower_than_the_input(impl):
+    x, index = randn(9, 40), randint(0, 9, 20, 1).expand(20, 32)
+    assert_same(
+        gradients(lambda x: impl.gather(x, 0, index), x),
+        gradients(lambda x: x[index[:, 0], :32], x),
+    )
 
 
 def test_expanded_and_conjugate_views(impl):
@@ -128,10 +171,55 @@ def test_half_precision_gradients_accumulate_in_float32(bitsieve, either_backwar
     assert x.grad.item() == 1000
 
 
+def gradient_of(bitsieve, x, dim, index, grad):
+    x = x.detach().requires_grad_()
+    return torch.autograd.grad(bitsieve.gather(x, dim, index), x, grad)[0]
+
+
+@pytest.mark.parametrize(("size", "width"), [(3, 1), (20_000, 1), (3, 48)])
+@pytest.mark.parametrize("layout", [torch.clone, *LAYOUTS])
+def test_long_runs_of_one_index(bitsieve, size, width, layout, either_backward):
+    index = tensor([0] * 70 + [1] * 300 + [2] * 14)[torch.randperm(384), None].expand(-1, width)
+    x, grad = randn(size, width), randint(-9, 9, 384, width).float()
+    want = torch.zeros_like(x).index_add(0, index[:, 0], grad)
+    assert_same(gradient_of(bitsieve, x, 0, index, layout(grad)), want)
+
+
+@pytest.mark.parametrize("size", [10, 1000])
+def test_gradients_of_any_magnitude(bitsieve, size, either_backward):
+    inf, nan = torch.inf, torch.nan
+    addends = [
+        *([1e-30, 2e-30], [1e30, 2e30], [1.0, -1.0], [3e38, 3e38], [1.0, 2.0**-23]),
+        *([inf, 1.0], [-inf, -inf], [inf, -inf], [nan, inf], [-1e-37, 0.0]),
+    ]
+    grad, index = tensor(addends), tensor(range(10)).repeat_interleave(2)
+    result = gradient_of(bitsieve, randn(size), 0, index, grad.flatten())
+    torch.testing.assert_close(result[:10], grad.sum(1), rtol=0, atol=0, equal_nan=True)
+    assert not result[10:].any()
+
+
+def test_the_deterministic_sum_is_as_accurate(bitsieve, either_backward):
+    index = randint(0, 5, 8, 2000)
+    grad = randn(8, 2000) * 1e6 ** (index - 2.0)
+    zeros = grad.new_zeros(8, 5, dtype=torch.float64)
+    exact, scale = (zeros.scatter_add(1, index, g.double()) for g in (grad, grad.abs()))
+    error = (gradient_of(bitsieve, zeros.float(), 1, index, grad) - exact).abs() / scale
+    assert error.max() < (2**-24 if torch.are_deterministic_algorithms_enabled() else 2**-20)
+
+
+@pytest.mark.parametrize(("taken", "kernel"), [(1, "_scatter"), (5, "_sum_runs")])
+def test_a_sparse_16_bit_gradient_needs_no_wide_buffer(bitsieve, launches, taken, kernel):
+    x = tensor(0, torch.bfloat16).expand(128, 2**17)
+    index = randint(0, 3, 128, taken) * 65_000
+    result = gradient_of(bitsieve, x, 1, index, torch.ones_like(index, dtype=x.dtype))
+    assert launches[-1] == kernel
+    assert_same(result, x.scatter_add(1, index, x[:, :taken] + 1))
+
+
 @pytest.mark.parametrize(
     "dtype", [torch.float16, torch.float64, torch.complex64, torch.float8_e5m2]
 )
-def test_gradient_dtypes(impl, dtype):
+def test_gradient_dtypes(impl, dtype, either_backward):
     x, index = randn(3).to(dtype), tensor([2, 2, 0])
     assert_same(gradients(lambda x: impl.gather(x, 0, index), x)[0], tensor([3.0, 0, 3]).to(dtype))
 
@@ -150,9 +238,17 @@ def test_sparse_gradient(impl, fill, last, dtype):
 
 def test_out(impl):
     x, index = tensor([[1, 2, 3], [4, 5, 6]]), tensor([[2, 1], [0, 1]])
-    for out in (x.new_empty(0), x.new_empty(2, 2).t(), index):
+    for out in (x.new_empty(0), x.new_empty(2, 2), x.new_empty(2, 2).t(), index):
         assert impl.gather(x, 1, index, out=out) is out
         assert out.tolist() == [[3, 2], [4, 5]]
+
+
+def test_writing_to_out_is_seen_by_autograd(impl):
+    out, scale = randn(2), randn(2).requires_grad_()
+    product = (out * scale).sum()
+    impl.gather(randn(3), 0, tensor([2, 0]), out=out)
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        product.backward()
 
 
 def test_an_empty_index_may_have_any_dtype(impl):

@@ -88,6 +88,8 @@ def test_threads_on_side_streams_get_their_own_counts(bitsieve):
     [
         ("b.gather(ones(2, 3), 1, ones(2, 3).long() << 32)", "index out of bounds"),
         ("b.gather(ones(2, 4096), 1, -ones(2, 4096).int())", "index out of bounds"),
+        ("b.gather(ones(1, 64), 0, ones(5, 1).long().expand(5, 64))", "index out of bounds"),
+        ("b.gather(ones(9000, 200), 0, ones(900, 200).int() * 9000)", "index out of bounds"),
         ("b.masked_scatter(ones(2, 2), ones(1, 2).bool(), ones(2))", "source must have"),
         ("b.masked_scatter(ones(5000, 2), ones(5000, 1).bool(), ones(9999))", "source must have"),
     ],
@@ -168,13 +170,15 @@ def test_random_sizes_and_densities(bitsieve, dtype):
         assert_same(bitsieve.nonzero(mask), mask.nonzero())
 
 
-def test_deterministic_gather_gradient_repeats_its_bits(bitsieve):
-    x, index, grad = randn(64, 100).requires_grad_(), randint(0, 100, 64, 9001), randn(64, 9001)
+@pytest.mark.parametrize(("size", "lines"), [(100, 64), (200_000, 64), (100, 1)])
+def test_deterministic_gather_gradient_repeats_its_bits(bitsieve, size, lines):
+    x, grad = randn(size, 64).requires_grad_(), randn(9001, 64)
+    index = randint(0, 100, 9001, lines).expand_as(grad)
     torch.use_deterministic_algorithms(True)
     try:
-        runs = [torch.autograd.grad(bitsieve.gather(x, 1, index), x, grad)[0] for _ in range(3)]
+        runs = [torch.autograd.grad(bitsieve.gather(x, 0, index), x, grad)[0] for _ in range(3)]
     finally:
         torch.use_deterministic_algorithms(False)
     assert_same(runs[1:], runs[:2])
-    exact = torch.zeros_like(x, dtype=torch.float64).scatter_add(1, index, grad.double())
+    exact = torch.zeros_like(x, dtype=torch.float64).scatter_add(0, index, grad.double())
     torch.testing.assert_close(runs[0].double(), exact, rtol=0, atol=1e-4)

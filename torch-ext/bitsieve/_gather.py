@@ -10,10 +10,10 @@ from torch.library import custom_op
 
 from . import _arguments, _out, reference
 from ._checks import Scalar
-from ._dispatch import operator, runs_kernels
+from ._dispatch import is_plain, operator, runs_kernels
 from ._ops import add_op_namespace_prefix
-from ._triton import gather as kernels
-from ._triton.scatter_add import scatter_add
+from ._triton.gather import forward
+from ._triton.gather.backward import scatter_add
 
 
 def gather(
@@ -35,13 +35,16 @@ def gather(
             input, dim, index, sparse_grad=sparse_grad, out=out, fill_value=fill_value
         )
     dim, fill_value = _arguments.gather(input, dim, index, out, fill_value)
+    if out is not None and is_plain(input, index, out) and _out.is_ready(out, index, input):
+        torch.autograd.graph.increment_version(out)
+        return forward.gather(input, dim, index, fill_value, out)
     return _out.deliver(_gather(input, dim, index, fill_value, bool(sparse_grad)), out)
 
 
 def _launch_gather(
     input: Tensor, dim: int, index: Tensor, fill: Scalar | None, sparse_grad: bool
 ) -> Tensor:
-    return kernels.gather(input, dim, index, fill)
+    return forward.gather(input, dim, index, fill)
 
 
 def _save_gather(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:

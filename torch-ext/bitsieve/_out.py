@@ -23,6 +23,17 @@ def check(out: Tensor, input: Tensor, *other_inputs: Tensor) -> None:
         raise RuntimeError("out must not share memory with an input: clone it first")
 
 
+def is_ready(out: Tensor, like: Tensor, input: Tensor) -> bool:
+    """Whether a kernel that reads the other two can write a result shaped `like` into `out`."""
+    storage = out.untyped_storage().data_ptr()
+    return (
+        out.shape == like.shape
+        and out.is_contiguous()
+        and not (out.is_conj() or out.is_neg() or out.is_inference())
+        and all(x.untyped_storage().data_ptr() != storage for x in (like, input))
+    )
+
+
 def deliver(result: Tensor, out: Tensor | None) -> Tensor:
     if out is None:
         return result

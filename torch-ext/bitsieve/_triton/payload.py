@@ -32,6 +32,10 @@ def as_integers(x: Tensor) -> Tensor:
     return x.resolve_conj().resolve_neg().view(_INTEGER_OF_SIZE[x.itemsize])
 
 
+def sum_dtype(dtype: torch.dtype) -> torch.dtype:
+    return dtype if dtype is torch.float64 else torch.float32
+
+
 def by_parts(run: Callable[..., Tensor], *operands: Any) -> Tensor:
     """Run on the real parts, then on the imaginary ones: Triton has no 128-bit type."""
     real, imag = (

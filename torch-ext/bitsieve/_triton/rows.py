@@ -34,6 +34,13 @@ def tile_origin(width: tl.tensor, COLUMNS: tl.constexpr, TILE: tl.constexpr) -> 
 
 
 @triton.jit
+def row_tile(width: tl.tensor, COLUMNS: tl.constexpr, TILE: tl.constexpr) -> tl.tuple:
+    """This program's rows, in 64 bits, and its columns, shaped to broadcast."""
+    row, column = tile_origin(width, COLUMNS, TILE)
+    return row + tl.arange(0, TILE // COLUMNS)[:, None], column + tl.arange(0, COLUMNS)[None, :]
+
+
+@triton.jit
 def locate(
     plan_ptr: tl.tensor,
     groups: tl.tensor,

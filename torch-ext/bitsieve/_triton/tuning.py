@@ -23,13 +23,23 @@ SMALL_TILE, SMALL_WARPS = 4096, 16
 BITS_TILE = 4096
 COMPACTION_TILE, COMPACTION_WARPS = 256, 2
 
-SCATTER_ADD_TILE = 1024
-GATHER_TILE, GATHER_WARPS = 4096, 16
-# A row is staged in shared memory if it is too long for L1 to serve well, fits, and is used enough.
+# Tile and warps.
+GATHER_DIRECT, SCATTER = (1024, 4), (1024, 4)
+# A panel is as many lines as stay in L2, if a line has an index for every few of its elements.
+PANEL_BYTES, PANEL_MIN, PANEL_MAX, PANEL_MIN_USE = 4 << 20, 16, 128, 16
+GATHER_ROWS_MIN_BYTES = 32
+GATHER_ROWS_TILE = {1: 4096, 2: 2048, 4: 1024, 8: 512}
+# A line is staged in shared memory if it is too long for L1 to serve, fits, and is used enough.
 STAGED_ABOVE, STAGED_MAX_BYTES = 1024, 65536
 STAGED_MIN_USE = 1 / 8
-# A program serves this many row lengths of indices, so that a few long rows still fill the GPU.
-STAGED_SEGMENT_ROWS = 4
-# Tile and warps, by the row's length rounded up to a power of two.
+# A program serves this many line lengths of indices, so that a few long lines still fill the GPU.
+STAGED_SEGMENT_LINES = 4
+# Tile and warps, by the line's length rounded up to a power of two.
 STAGED = {2048: (512, 4), 4096: (1024, 8), 8192: (1024, 8)}
 STAGED_LONG = (4096, 32)
+
+# Gather's backward sorts if there are this many elements for each row of indices. Unless it must
+# be deterministic, there must also be enough of them to repay the sort's launches.
+SORTED_SPARSITY, SORTED_MIN_ELEMENTS = 16, 1 << 24
+RUN_TILE, RUN_CHUNK = 1024, 64
+FIXED_POINT_TILE = 1024

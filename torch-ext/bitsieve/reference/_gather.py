@@ -19,7 +19,9 @@ def gather(
 ) -> Tensor:
     """The pure-torch twin of `bitsieve.gather`."""
     dim, fill_value = _arguments.gather(input, dim, index, out, fill_value)
-    index = index.long()
+    # torch's CPU backward misplaces the rows of an expanded index that is narrower than the input.
+    is_narrower = index.shape[dim + 1 :] != input.shape[dim + 1 :]
+    index = index.long().contiguous() if is_narrower else index.long()
 
     def pick(x: Tensor, index: Tensor = index) -> Tensor:
         if x.ndim == 0 and not sparse_grad:  # torch's deterministic GPU backward needs a dim

@@ -1,0 +1,1 @@
+"""Gather along a dim, and its transpose."""

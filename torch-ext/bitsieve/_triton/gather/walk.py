@@ -1,0 +1,123 @@
+"""A gather's dims, folded, and the order in which programs visit its indices.
+
+Each index picks from one line: the `size` elements along the gathered dim, `stride` apart.
+"""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+
+import triton
+import triton.language as tl
+
+from .. import tuning
+from ..launch import power_of_two, tiles
+from ..layout import CONTIGUOUS, Layout, first_position, fold, narrow, offsets
+
+Dims = tuple[int, ...]
+
+
+class Walk(NamedTuple):
+    """What a kernel needs to find an index, and the element that it names, from its position.
+
+    Kernels take the fields one by one: Triton 3.6 loses constants inside a nested argument.
+    """
+
+    n: int
+    index_layout: Layout
+    line_layout: Layout
+    stride: int
+    size: int
+
+
+class Geometry(NamedTuple):
+    """The sizes and strides of the indexed tensor and of the index. Neither is 0-dim."""
+
+    shape: Dims
+    strides: Dims
+    itemsize: int
+    dim: int
+    index_shape: Dims
+    index_strides: Dims
+
+    def walk(self, dims: int | None = None) -> Walk:
+        """Over the index's first `dims` dims, by default all."""
+        shape, dim = self.index_shape[:dims], self.dim
+        line_strides = (*self.strides[:dim], 0, *self.strides[dim + 1 :])
+        return Walk(
+            math.prod(shape),
+            fold(shape, self.index_strides[:dims]),
+            fold(shape, line_strides[:dims]),
+            self.strides[dim],
+            self.shape[dim],
+        )
+
+    def rows(self) -> tuple[Walk, int, int]:
+        """Split off the last dims, as far as they are contiguous and share one index.
+
+        Return the walk over the other dims, a row's width, and a factor of every row's offset.
+        """
+        shape, dims = self.index_shape, len(self.index_shape)
+        while (
+            (last := dims - 1) > self.dim
+            and (self.index_strides[last] == 0 or shape[last] == 1)
+            and fold(shape[last:], self.strides[last:]) == CONTIGUOUS
+        ):
+            dims = last
+        walk, width = self.walk(dims), math.prod(shape[dims:])
+        return walk, width, math.gcd(16, width, walk.stride, *walk.line_layout[::2])
+
+    def tiling(self, tile: int) -> tuple[int, int, int]:
+        """Return the number of programs, and `inner` and `PANEL` for `positions`.
+
+        Along any dim but the last, neighbouring lines share sectors. If together they overflow L2,
+        taking a panel of them at a time fetches each sector once instead of once an index.
+        """
+        n, inner = math.prod(self.index_shape), math.prod(self.index_shape[self.dim + 1 :])
+        size, taken = self.shape[self.dim], self.index_shape[self.dim]
+        fitting = tuning.PANEL_BYTES // max(size * self.itemsize, 1)
+        panel = min(max(power_of_two(fitting + 1) // 2, tuning.PANEL_MIN), tuning.PANEL_MAX)
+        is_reused = taken * tuning.PANEL_MIN_USE >= size
+        if is_reused and inner > max(fitting, panel) and self.rows()[1] < panel:
+            return tiles(n // inner, tile // panel) * tiles(inner, panel), inner, panel
+        return tiles(n, tile), 1, 0
+
+
+@triton.jit
+def positions(n: tl.tensor, inner: tl.tensor, PANEL: tl.constexpr, TILE: tl.constexpr) -> tl.tuple:
+    """This program's positions, which of them exist, and whether all do.
+
+    With a `PANEL`, programs go down that many of the `inner` columns before they start the next.
+    """
+    lane = tl.arange(0, TILE)
+    if PANEL == 0:
+        first = first_position(TILE)
+        position = narrow(first, n) + lane
+        inside, is_whole = position < n, first + TILE <= n
+    else:
+        ROWS: tl.constexpr = TILE // PANEL
+        rows = n // inner
+        down = (rows - 1) // ROWS + 1
+        top, left = tl.program_id(0) % down * ROWS, tl.program_id(0) // down * PANEL
+        row, column = top + lane // PANEL, left + lane % PANEL
+        position, inside = row * inner + column, (row < rows) & (column < inner)
+        is_whole = (top <= rows - ROWS) & (left <= inner - PANEL)
+    return position, inside, is_whole
+
+
+@triton.jit
+def load_index(index_ptr: tl.tensor, inside: tl.tensor, size: tl.tensor) -> tl.tuple:
+    """Return the indices, and which are both `inside` and in range, judged at full width."""
+    index = tl.load(index_ptr, inside, 0, eviction_policy="evict_first")
+    return index, inside & (index >= 0) & (index < size)
+
+
+@triton.jit
+def targets(
+    index_ptr: tl.tensor, position: tl.tensor, inside: tl.tensor, walk: tl.tuple
+) -> tl.tuple:
+    """The offsets of the elements that the indices at these positions name, and which are valid."""
+    index_layout, line_layout, stride, size = walk
+    index, valid = load_index(index_ptr + offsets(position, index_layout), inside, size)
+    return offsets(position, line_layout) + index.to(tl.int64) * stride, valid
