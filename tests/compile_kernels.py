@@ -12,6 +12,11 @@ from triton.backends.compiler import GPUTarget
 from triton.compiler import ASTSource, make_backend
 from triton.runtime.jit import create_function_from_signature
 
+VECTORISED = {
+    *("_take_elements", "_take_rows", "_put", "_gather_staged", "_gather_rows"),
+    *("_route", "_dispatch", "_combine", "_dots"),
+}
+
 
 def compile_instead_of_launching(bitsieve, target):
     """Return the dict that will collect the compiled kernels, by their launchers."""
@@ -46,11 +51,12 @@ def reach_every_kernel(bitsieve):
     bitsieve.unpack_bits(bitsieve.pack_bits(mask), 50)
     bitsieve.compaction(x[:, :6], index[:, :6], index)
     bitsieve._triton.compaction.spread(x, index, mask)
-    bitsieve.gather(x.float(), 1, index)
+    bitsieve.gather(x.float().repeat(4, 1), 1, index.repeat(4, 1))
     bitsieve.gather(x, 0, index, fill_value=0)
     bitsieve.gather(x[:1].expand(9000, -1), 0, index.repeat(20, 1))
     rows = index[:, :1].expand(-1, 1000)
     bitsieve.gather(x, 0, rows)
+    bitsieve.gather(x.repeat(300, 1), 0, rows[:1].expand(9000, -1))
     for single in (index[:1, :1], rows[:1]):  # Triton makes a constant of each 1
         bitsieve.gather(x[:1], 0, single)
     for deterministic in (True, False):
@@ -58,6 +64,28 @@ def reach_every_kernel(bitsieve):
         for at in (index, index[:1], index[:2, :1], rows):
             values = x[: len(at), : at.shape[1]].contiguous()
             bitsieve._triton.gather.backward.scatter_add(values, 0, at, x.shape)
+
+
+def reach_every_moe_kernel(bitsieve):
+    moe, kernels = bitsieve.moe, bitsieve._triton.moe
+    logits, x = torch.ones(40, 96, dtype=torch.bfloat16), torch.ones(40, 1000, dtype=torch.bfloat16)
+    weights, ids = moe.route(logits, 6)
+    moe.route(logits[:1, :1], 1, renormalize=False)
+    moe.route(logits, 6, num_groups=3, top_groups=2)
+    moe.route(logits.float(), 6, score="sigmoid", bias=logits[0], num_groups=8, top_groups=4)
+    for softmax in (False, True):
+        kernels.route.route_gradient(weights, logits, ids, softmax, softmax, 1.0)
+    moe.plan(ids[:1, :1], 1)
+    moe.plan(ids.repeat(10, 1).long(), 96, align=16, capacity=9)
+    moe.plan(ids.repeat(1000, 1), 256)
+    plan = moe.plan(ids, 96)
+    y, links = moe.dispatch(x, plan), (plan.slot_to_row, plan.row_to_slot)
+    moe.combine(y, plan, weights)
+    kernels.move.dispatch(x, weights, *links)
+    kernels.move.dots(x, y, *links)
+    column, one = x[:1, :1].double().clone(), moe.plan(ids[:1, :1], 1)
+    moe.combine(moe.dispatch(column, one), one)
+    kernels.move.dots(column, column, one.slot_to_row, one.row_to_slot)
 
 
 def all_kernels(bitsieve):
@@ -73,12 +101,13 @@ if __name__ == "__main__":
     bitsieve = get_kernel("bitsieve/bitsieve", version=1)
     compiled = compile_instead_of_launching(bitsieve, target)
     reach_every_kernel(bitsieve)
+    reach_every_moe_kernel(bitsieve)
     missed = [k.function.fn.__name__ for k in all_kernels(bitsieve) if k not in compiled]
     assert not missed, f"never compiled: {missed}"
     if vendor == "cuda":
         # A misplaced compiler hint costs these a factor of three, with every result still right.
         for kernel, binaries in compiled.items():
             name = kernel.function.fn.__name__
-            if name in ("_take_elements", "_put", "_gather_staged", "_gather_rows", "_take_rows"):
+            if name in VECTORISED:
                 assert re.search(r"ld\.global\S*\.v4", binaries[0].asm["ptx"]), f"{name} is scalar"
     print(f"compiled {len(compiled)} kernels")

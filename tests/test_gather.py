@@ -20,7 +20,7 @@ from .helpers import (
 
 # input shape, dim, index shape
 DIRECT, STAGED = ((137, 50), 1, (135, 61)), ((3, 4501), -1, (2, 2503))
-PANELS = ((9000, 150), 0, (600, 141))
+PANELS = ((900, 150), 0, (160, 141))
 CASES = [
     DIRECT,
     STAGED,
@@ -43,6 +43,16 @@ def problem(shape, dim, index_shape):
     return randn(*shape), dim, randint(0, (shape or (1,))[dim], *index_shape)
 
 
+@pytest.fixture(autouse=True)
+def small_gpu(bitsieve, monkeypatch):
+    """Lets inputs that the interpreter can afford take every path."""
+    monkeypatch.setattr(bitsieve._triton.tuning, "L2_BYTES", 30_000)
+    monkeypatch.setattr(bitsieve._triton.tuning, "PANEL_BYTES", 30_000)
+    monkeypatch.setattr(bitsieve._triton.tuning, "STAGED_MIN_LINES", 1)
+    yield
+    bitsieve._triton.gather.forward._choose_path.cache_clear()
+
+
 @pytest.fixture(params=[False, True], ids=["atomic", "deterministic"])
 def either_backward(request):
     torch.use_deterministic_algorithms(request.param)
@@ -56,6 +66,15 @@ def either_backward(request):
 def test_shapes(impl, case, dtype):
     x, dim, index = problem(*case)
     assert_same(impl.gather(x, dim, index.to(dtype)), x.gather(dim, index))
+
+
+def test_paths(bitsieve, launches):
+    for case in (DIRECT, STAGED, PANELS):
+        bitsieve.gather(*problem(*case))
+    assert launches == ["_gather_direct", "_gather_staged", "_gather_direct"]
+    x, dim, index = problem(*PANELS)
+    geometry = x.shape, x.stride(), x.itemsize, dim, index.shape, index.stride()
+    assert bitsieve._triton.gather.walk.Geometry(*geometry).tiling(256)[2] == 16
 
 
 @pytest.mark.parametrize("case", CASES)

@@ -27,10 +27,11 @@ def test_source_keeps_the_hubs_rules():
 
 
 def test_each_function_has_a_twin_with_its_signature(bitsieve):
-    assert {*bitsieve.__all__} == {"reference", *bitsieve.reference.__all__}
-    for name in bitsieve.reference.__all__:
-        ours, twin = getattr(bitsieve, name), getattr(bitsieve.reference, name)
-        assert inspect.signature(ours) == inspect.signature(twin), name
+    for package, twins in ((bitsieve, bitsieve.reference), (bitsieve.moe, bitsieve.reference.moe)):
+        assert {*package.__all__} - {"layers", "reference"} == {*twins.__all__}
+        for name in {*twins.__all__} - {"moe"}:
+            ours, twin = getattr(package, name), getattr(twins, name)
+            assert inspect.signature(ours) == inspect.signature(twin), name
 
 
 def test_wheel_runs_outside_the_checkout_beside_a_loaded_copy(tmp_path):

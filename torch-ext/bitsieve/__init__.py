@@ -1,6 +1,6 @@
 """Triton kernels that select and move tensor data."""
 
-from . import reference
+from . import layers, moe, reference
 from ._bits import pack_bits, unpack_bits
 from ._compaction import compaction
 from ._gather import gather
@@ -13,9 +13,11 @@ __all__ = [
     "compaction",
     "compaction_torch",
     "gather",
+    "layers",
     "masked_scatter",
     "masked_select",
     "masked_select_static",
+    "moe",
     "nonzero",
     "nonzero_static",
     "pack_bits",

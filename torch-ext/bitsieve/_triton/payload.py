@@ -11,7 +11,9 @@ import triton.language as tl
 from torch import Tensor
 
 from .._checks import Scalar
+from .launch import INTERPRETED
 
+_TRUNCATES_BF16 = tl.constexpr(INTERPRETED)
 _INTEGER_OF_SIZE = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 
 # Triton copies these unchanged on every target. Skipping their view saves host time.
@@ -61,6 +63,22 @@ def from_bits(bits: tl.tensor, like_ptr: tl.tensor) -> tl.tensor:
     """The inverse of `fill_bits`."""
     dtype: tl.constexpr = like_ptr.dtype.element_ty
     return bits.to(tl.core.get_int_dtype(dtype.primitive_bitwidth, True)).to(dtype, bitcast=True)
+
+
+@triton.jit
+def widened(value: tl.tensor) -> tl.tensor:
+    """In `sum_dtype`."""
+    return value if value.dtype == tl.float64 else value.to(tl.float32)
+
+
+@triton.jit
+def rounded(value: tl.tensor, like_ptr: tl.tensor) -> tl.tensor:
+    """To the nearest of the pointer's elements, in the interpreter too."""
+    if _TRUNCATES_BF16 and like_ptr.dtype.element_ty == tl.bfloat16:
+        bits = value.to(tl.uint32, bitcast=True)
+        bits = tl.where(value == value, bits + 0x7FFF + (bits >> 16 & 1), bits)
+        value = (bits >> 16).to(tl.uint16).to(tl.bfloat16, bitcast=True)
+    return value.to(like_ptr.dtype.element_ty)
 
 
 @triton.jit

@@ -24,14 +24,16 @@ BITS_TILE = 4096
 COMPACTION_TILE, COMPACTION_WARPS = 256, 2
 
 # Tile and warps.
-GATHER_DIRECT, SCATTER = (1024, 4), (1024, 4)
-# A panel is as many lines as stay in L2, if a line has an index for every few of its elements.
-PANEL_BYTES, PANEL_MIN, PANEL_MAX, PANEL_MIN_USE = 4 << 20, 16, 128, 16
+GATHER_DIRECT, SCATTER = (256, 4), (256, 4)
+# What stays in L2 when every SM reads it, and the share of that which a panel aims for.
+L2_BYTES, PANEL_BYTES = 20 << 20, 4 << 20
+# A panel's fewest and most lines. It needs an index for every few elements of a line.
+PANEL_LINES, ROWS_PANEL_MIN_BYTES, PANEL_MIN_USE = (16, 64), 512, 16
 GATHER_ROWS_MIN_BYTES = 32
 GATHER_ROWS_TILE = {1: 4096, 2: 2048, 4: 1024, 8: 512}
 # A line is staged in shared memory if it is too long for L1 to serve, fits, and is used enough.
 STAGED_ABOVE, STAGED_MAX_BYTES = 1024, 65536
-STAGED_MIN_USE = 1 / 8
+STAGED_MIN_USE, STAGED_MIN_LINES = 1 / 8, 128
 # A program serves this many line lengths of indices, so that a few long lines still fill the GPU.
 STAGED_SEGMENT_LINES = 4
 # Tile and warps, by the line's length rounded up to a power of two.
@@ -41,5 +43,19 @@ STAGED_LONG = (4096, 32)
 # Gather's backward sorts if there are this many elements for each row of indices. Unless it must
 # be deterministic, there must also be enough of them to repay the sort's launches.
 SORTED_SPARSITY, SORTED_MIN_ELEMENTS = 16, 1 << 24
-RUN_TILE, RUN_CHUNK = 1024, 64
+RUN_TILE, RUN_CHUNK = 2048, 64
 FIXED_POINT_TILE = 1024
+
+# Logits and warps of a program. Up to so many logits, smaller programs spread them over the GPU.
+ROUTE, ROUTE_FEW, ROUTE_FEW_LOGITS = (4096, 4), (256, 1), 1 << 18
+# Up to this many slots, a whole plan is one program.
+PLAN_ALONE, PLAN_ALONE_LANES_PER_WARP = 1024, 64
+# Slots and warps of a block.
+PLAN, PLAN_FEW, PLAN_FEW_SLOTS = (1024, 4), (512, 8), 1 << 16
+# A table with more counts than this is scanned, with these columns, tile and warps.
+PLAN_SCAN_ABOVE, PLAN_SCAN, PLAN_SUM_TILE = 1 << 15, (8, 4096, 8), 8192
+# Tile and warps.
+DISPATCH = {1: (2048, 4), 2: (1024, 4), 4: (512, 4), 8: (256, 4)}
+COMBINE = (1024, 4)
+# Tile, its most columns, and warps.
+DOTS = (4096, 1024, 4)

@@ -1,5 +1,6 @@
 """Pure-torch twins of the public functions: what each one means, and how it runs on the CPU."""
 
+from . import moe
 from ._compaction import compaction, pack_bits, unpack_bits
 from ._gather import gather
 from ._selection import (
@@ -21,6 +22,7 @@ __all__ = [
     "masked_scatter",
     "masked_select",
     "masked_select_static",
+    "moe",
     "nonzero",
     "nonzero_static",
     "pack_bits",

@@ -16,7 +16,7 @@ from .. import tuning
 from ..launch import INTERPRETED, Kernel, kernel, power_of_two, tiles
 from ..layout import fold, known_multiple, narrow, offsets
 from ..payload import by_parts, fill_bits, from_bits, movable
-from ..rows import row_tile, row_tiling
+from ..rows import row_tile
 from .walk import Geometry, load_index, positions, targets
 
 
@@ -52,8 +52,10 @@ def _choose_path(*fields: Any) -> tuple[Kernel, int, tuple[Any, ...], tuple[int,
     walk, width, factor = geometry.rows()
     if width * itemsize >= tuning.GATHER_ROWS_MIN_BYTES:
         tile = tuning.GATHER_ROWS_TILE[itemsize]
-        programs, columns = row_tiling(walk.n * width, width, tile)
-        return _gather_rows, programs, (*walk, width), (factor, columns, tile), 4
+        panel = geometry.panel(tuning.ROWS_PANEL_MIN_BYTES // itemsize, tile)
+        columns = min(power_of_two(width), panel or tile)
+        programs = tiles(walk.n, tile // columns) * tiles(width, columns)
+        return _gather_rows, programs, (*walk, width), (factor, bool(panel), columns, tile), 4
 
     walk, taken = geometry.walk(), index_shape[dim]
     if (
@@ -61,10 +63,13 @@ def _choose_path(*fields: Any) -> tuple[Kernel, int, tuple[Any, ...], tuple[int,
         and math.prod(index_shape[dim + 1 :]) == 1
         and tuning.STAGED_ABOVE < walk.size <= tuning.STAGED_MAX_BYTES // itemsize
         and taken >= walk.size * tuning.STAGED_MIN_USE
+        and walk.n >= walk.size * tuning.STAGED_MIN_LINES
     ):
         line = power_of_two(walk.size)
         tile, warps = tuning.STAGED.get(line, tuning.STAGED_LONG)
         segment = tuning.STAGED_SEGMENT_LINES * line
+        if walk.n < segment * tuning.STAGED_MIN_LINES:
+            segment = line
         segments = tiles(taken, segment)
         lines = fold(index_shape[:dim], strides[:dim]), walk.size
         indices = fold(index_shape[:dim], index_strides[:dim]), index_strides[dim], taken
@@ -148,11 +153,18 @@ def _gather_rows(
     size: tl.tensor,
     width: tl.tensor,
     FACTOR: tl.constexpr,
+    BY_PANELS: tl.constexpr,
     COLUMNS: tl.constexpr,
     TILE: tl.constexpr,
 ) -> None:
     width = known_multiple(width, FACTOR)
-    row, column = row_tile(width, COLUMNS, TILE)
+    if BY_PANELS:
+        down = (n - 1) // (TILE // COLUMNS) + 1
+        row = (tl.program_id(0) % down).to(tl.int64) * (TILE // COLUMNS)
+        row += tl.arange(0, TILE // COLUMNS)[:, None]
+        column = tl.program_id(0) // down * COLUMNS + tl.arange(0, COLUMNS)[None, :]
+    else:
+        row, column = row_tile(width, COLUMNS, TILE)
     walk = index_layout, line_layout, stride, size
     source, valid = targets(index_ptr, narrow(row, n), row < n, walk)
     in_row = column < width

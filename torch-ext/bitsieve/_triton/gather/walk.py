@@ -68,20 +68,34 @@ class Geometry(NamedTuple):
         walk, width = self.walk(dims), math.prod(shape[dims:])
         return walk, width, math.gcd(16, width, walk.stride, *walk.line_layout[::2])
 
-    def tiling(self, tile: int) -> tuple[int, int, int]:
-        """Return the number of programs, and `inner` and `PANEL` for `positions`.
+    def panel(self, narrowest: int, widest: int) -> int:
+        """How many neighbouring lines to finish before starting the next, or 0 for all at once.
 
-        Along any dim but the last, neighbouring lines share sectors. If together they overflow L2,
-        taking a panel of them at a time fetches each sector once instead of once an index.
+        Along any dim but the last, lines lie side by side. If together they overflow L2, taking
+        a panel of them at a time fetches each sector once instead of once an index.
         """
+        size, inner = self.shape[self.dim], math.prod(self.index_shape[self.dim + 1 :])
+        line_bytes = size * self.itemsize
+        if (
+            line_bytes * inner <= tuning.L2_BYTES
+            or self.index_shape[self.dim] * tuning.PANEL_MIN_USE < size
+        ):
+            return 0
+        fitting = power_of_two(tuning.PANEL_BYTES // line_bytes + 1) // 2
+        panel = min(max(fitting, narrowest), widest)
+        return panel if panel < inner else 0
+
+    def tiling(self, tile: int) -> tuple[int, int, int]:
+        """Return the number of programs, and `inner` and `PANEL` for `positions`."""
         n, inner = math.prod(self.index_shape), math.prod(self.index_shape[self.dim + 1 :])
-        size, taken = self.shape[self.dim], self.index_shape[self.dim]
-        fitting = tuning.PANEL_BYTES // max(size * self.itemsize, 1)
-        panel = min(max(power_of_two(fitting + 1) // 2, tuning.PANEL_MIN), tuning.PANEL_MAX)
-        is_reused = taken * tuning.PANEL_MIN_USE >= size
-        if is_reused and inner > max(fitting, panel) and self.rows()[1] < panel:
-            return tiles(n // inner, tile // panel) * tiles(inner, panel), inner, panel
-        return tiles(n, tile), 1, 0
+        narrowest, widest = tuning.PANEL_LINES
+        panel = self.panel(narrowest, widest)
+        # Neighbours that share an index and a sector use it up without a panel.
+        shares_sectors = self.index_strides[-1] == 0 and self.strides[-1] * self.itemsize < 32
+        if not panel or (shares_sectors and self.index_shape[-1] >= narrowest):
+            return tiles(n, tile), 1, 0
+        panel = max(panel, tile // power_of_two(n // inner))
+        return tiles(n // inner, tile // panel) * tiles(inner, panel), inner, panel
 
 
 @triton.jit
@@ -109,7 +123,7 @@ def positions(n: tl.tensor, inner: tl.tensor, PANEL: tl.constexpr, TILE: tl.cons
 @triton.jit
 def load_index(index_ptr: tl.tensor, inside: tl.tensor, size: tl.tensor) -> tl.tuple:
     """Return the indices, and which are both `inside` and in range, judged at full width."""
-    index = tl.load(index_ptr, inside, 0, eviction_policy="evict_first")
+    index = tl.load(index_ptr, inside, 0)
     return index, inside & (index >= 0) & (index < size)
 
 

@@ -1,0 +1,160 @@
+import pytest
+import torch
+from torch import nn
+
+from ..helpers import DEVICE, LAYOUTS, randint, randn, tensor
+
+EXPERTS = 5
+
+
+class Experts(nn.Module):
+    """Laid out as in transformers, with a forward that takes one slot at a time."""
+
+    def __init__(self, width=16, inner=8, act_fn=None, **flags):
+        super().__init__()
+        vars(self).update({"has_gate": True, "has_bias": False, "is_transposed": False} | flags)
+        self.up_name, self.act_fn = (
+            "gate_up_proj" if self.has_gate else "up_proj",
+            act_fn or nn.SiLU(),
+        )
+        shapes = {self.up_name: (inner * (1 + self.has_gate), width), "down_proj": (width, inner)}
+        for name, shape in shapes.items():
+            stored = shape[::-1] if self.is_transposed else shape
+            setattr(self, name, nn.Parameter(randn(EXPERTS, *stored) / 4))
+            if self.has_bias:
+                setattr(self, f"{name}_bias", nn.Parameter(randn(EXPERTS, shape[0])))
+        self.to(DEVICE)
+
+    def _apply_gate(self, x):
+        return self.act_fn(x[..., ::2]) * x[..., 1::2]
+
+    def linear(self, name, x, ids):
+        weight = getattr(self, name)[ids].float()
+        out = (x[..., None, :] @ (weight if self.is_transposed else weight.mT))[..., 0, :]
+        return out + getattr(self, f"{name}_bias")[ids] if self.has_bias else out
+
+    def forward(self, x, ids, weights):
+        is_here = (ids >= 0) & (ids < EXPERTS)
+        ids, weights = ids.where(is_here, 0), weights.where(is_here, 0)
+        rows = self.linear(self.up_name, x[:, None].float(), ids)
+        rows = (self._apply_gate if self.has_gate else self.act_fn)(rows.flatten(0, 1))
+        rows = self.linear("down_proj", rows.unflatten(0, ids.shape), ids)
+        return (rows * weights[..., None]).sum(1).to(x.dtype)
+
+
+def both_ways(forward, module, x, ids, weights):
+    x, weights = x.detach().requires_grad_(), weights.detach().requires_grad_()
+    out = forward(module, x, ids, weights)
+    return out, *torch.autograd.grad(out.float().sin().sum(), (x, weights, *module.parameters()))
+
+
+def check(forward, module, ids, x=None, tolerance=1e-4):
+    x = randn(len(ids), module.down_proj.shape[1 + module.is_transposed]) if x is None else x
+    weights = randn(*ids.shape).masked_fill((ids < 0) | (ids >= EXPERTS), torch.nan)
+    got, want = (both_ways(f, module, x, ids, weights) for f in (forward, Experts.forward))
+    for a, b in zip(got, want):
+        assert (a.shape, a.dtype) == (b.shape, b.dtype)
+        assert (a - b).float().norm() <= tolerance * b.float().norm()
+
+
+@pytest.fixture
+def nan_in_fresh_memory(monkeypatch):
+    """Puts NaN where `grouped_mm` leaves garbage."""
+    grouped_mm = nn.functional.grouped_mm
+
+    def soiling(a, b, offs):
+        out = grouped_mm(a, b, offs=offs)
+        if out.ndim == 2:
+            out[offs[-1] :] = torch.nan
+        return out
+
+    monkeypatch.setattr(nn.functional, "grouped_mm", soiling)
+
+
+@pytest.mark.parametrize("has_gate", [False, True])
+@pytest.mark.parametrize("has_bias", [False, True])
+@pytest.mark.parametrize("is_transposed", [False, True])
+@pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float32, 1e-4), (torch.bfloat16, 5e-2)])
+def test_variants_with_dropped_slots_and_an_empty_expert(
+    impl, nan_in_fresh_memory, has_gate, has_bias, is_transposed, dtype, tolerance
+):
+    module = Experts(has_gate=has_gate, has_bias=has_bias, is_transposed=is_transposed).to(dtype)
+    ids = randint(-1, EXPERTS + 1, 23, 3)
+    check(
+        impl.moe.experts_forward, module, ids.where(ids != 2, 3), randn(23, 16).to(dtype), tolerance
+    )
+
+
+def test_a_learned_activation_gets_no_gradient_from_unused_rows(impl, nan_in_fresh_memory):
+    check(impl.moe.experts_forward, Experts(act_fn=nn.PReLU()), randint(-1, EXPERTS, 23, 3))
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+@pytest.mark.parametrize("ids", [[], [[3]], [[1, 1]] * 9, [[-1, EXPERTS]] * 4], ids=str)
+def test_degenerate_routing(impl, ids, dtype):
+    ids, module = tensor(ids, torch.int64) if ids else randint(0, 1, 0, 2), Experts(has_bias=True)
+    check(impl.moe.experts_forward, module.to(dtype), ids, tolerance=0.1)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+@pytest.mark.parametrize(("width", "inner"), [(13, 7), (1, 1)])
+def test_odd_widths(bitsieve, width, inner, dtype):
+    module = Experts(width, inner, has_bias=True).to(dtype)
+    check(bitsieve.moe.experts_forward, module, randint(0, EXPERTS, 19, 2), tolerance=0.1)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+@pytest.mark.parametrize("layout", [*LAYOUTS, lambda x: x[:1].expand_as(x)])
+def test_layouts(bitsieve, layout, dtype):
+    module, ids = Experts().to(dtype), layout(randint(0, EXPERTS, 9, 2))
+    for parameter in module.parameters():
+        parameter.data = layout(parameter.data)
+    check(bitsieve.moe.experts_forward, module, ids, layout(randn(9, 16)), 0.1)
+
+
+def test_autocast_sets_the_products_dtype(impl):
+    module, x, ids, weights = Experts(), randn(9, 16), randint(0, EXPERTS, 9, 2), randn(9, 2)
+    with torch.autocast(DEVICE, torch.bfloat16):
+        out = impl.moe.experts_forward(module, x, ids, weights)
+    assert out.dtype == torch.float32
+    assert torch.equal(out, impl.moe.experts_forward(module.bfloat16(), x, ids, weights))
+
+
+def test_second_gradients(impl):
+    module, x, ids, weights = Experts(), randn(9, 16), randint(0, EXPERTS, 9, 2), randn(9, 2)
+    leaves = x.requires_grad_(), weights.requires_grad_(), *module.parameters()
+
+    def of_the_gradient_norm(forward):
+        loss = forward(module, x, ids, weights).sin().sum()
+        first = torch.autograd.grad(loss, leaves, create_graph=True)
+        return torch.autograd.grad(sum(grad.square().sum() for grad in first), leaves)
+
+    got, want = map(of_the_gradient_norm, (impl.moe.experts_forward, Experts.forward))
+    torch.testing.assert_close(got, want, rtol=1e-3, atol=1e-2)
+
+
+@pytest.mark.parametrize(("dtype", "backend"), [("float32", "aot_eager"), ("bfloat16", "inductor")])
+def test_compiles_whole_and_once(bitsieve, dtype, backend):
+    torch.compiler.reset()
+    module = Experts(has_bias=True).to(getattr(torch, dtype))
+    forward = torch.compile(
+        bitsieve.moe.experts_forward, fullgraph=True, dynamic=True, backend=backend
+    )
+    check(forward, module, randint(0, EXPERTS, 9, 2), tolerance=0.1)
+    with torch.compiler.set_stance("fail_on_recompile"):
+        check(forward, module, randint(0, EXPERTS, 30, 2), tolerance=0.1)
+
+
+def test_bad_arguments(impl, launches):
+    module, x, ids, weights = Experts(), randn(3, 16), randint(0, EXPERTS, 3, 2), randn(3, 2)
+    for error, message, arguments in [
+        (ValueError, r"hidden_states must have shape \[T, H\]", (module, x[None], ids, weights)),
+        (ValueError, r"hidden_states must have .* \[3, 16\]", (module, x[:, :8], ids, weights)),
+        (ValueError, r"hidden_states must have .* \[3, 16\]", (module, x[:2], ids, weights)),
+        (TypeError, "top_k_index must be", (module, x, weights, ids)),
+        (ValueError, "top_k_weights must have shape", (module, x, ids, x)),
+        (TypeError, "16- or 32-bit", (Experts().double(), x, ids, weights)),
+    ]:
+        with pytest.raises(error, match=message):
+            impl.moe.experts_forward(*arguments)
+    assert not launches

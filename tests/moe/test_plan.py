@@ -1,0 +1,105 @@
+import pytest
+import torch
+
+from ..helpers import LAYOUTS, assert_same, far_apart, randint, tensor
+
+
+def in_plain_python(ids, experts, rows, align=1, capacity=None):
+    slots = [[] for _ in range(experts)]
+    for slot, id in enumerate(ids.flatten().tolist()):
+        if 0 <= id < experts:
+            slots[id].append(slot)
+    counts, offsets, row_to_slot, slot_to_row = [], [], [], [-1] * ids.numel()
+    for kept in (own[:capacity] for own in slots):
+        row_to_slot += kept + [-1] * (-len(kept) % align)
+        counts.append(len(kept))
+        offsets.append(len(row_to_slot))
+    for row, slot in enumerate(row_to_slot):
+        if slot >= 0:
+            slot_to_row[slot] = row
+    row_to_slot += [-1] * (rows - len(row_to_slot))
+    *flat, slot_to_row = (
+        tensor(x, torch.int32) for x in (counts, offsets, row_to_slot, slot_to_row)
+    )
+    return *flat, slot_to_row.view(ids.shape)
+
+
+def check(impl, ids, experts, **options):
+    plan = impl.moe.plan(ids, experts, **options)
+    assert_same(plan, in_plain_python(ids, experts, len(plan.row_to_slot), **options))
+    return plan
+
+
+@pytest.mark.kernels_ci
+@pytest.mark.parametrize(
+    ("tokens", "k", "experts"),
+    [(1, 1, 1), (16, 8, 128), (101, 6, 160), (700, 3, 8), (431, 10, 1025), (400, 7, 8192)],
+)
+@pytest.mark.parametrize(
+    "options", [{}, {"align": 24}, {"capacity": 2}, {"align": 16, "capacity": 200}], ids=str
+)
+def test_a_stable_sort_that_drops_foreign_ids(impl, tokens, k, experts, options):
+    plan = check(impl, randint(-1, experts + 1, tokens, k), experts, **options)
+    assert options or len(plan.row_to_slot) == tokens * k
+
+
+@pytest.mark.parametrize(
+    ("tokens", "experts", "kernels"),
+    [
+        (16, 256, ["_plan_alone"]),
+        (200, 256, ["_rank", "_place"]),
+        (600, 8192, ["_rank", "_scan_table", "_place"]),
+    ],
+)
+def test_launches_follow_the_size(bitsieve, launches, tokens, experts, kernels):
+    bitsieve.moe.plan(randint(0, experts, tokens, 8), experts)
+    assert launches == kernels
+
+
+@pytest.mark.parametrize("tokens", [0, 5, 600])
+@pytest.mark.parametrize("id", [0, 31, 32, -1, 2**32, -(2**63)])
+def test_every_slot_has_the_same_id(impl, tokens, id):
+    check(impl, tensor([[id, id]]).expand(tokens, 2), 32, align=4)
+
+
+def test_rows_suffice_when_every_expert_wastes_the_most(impl):
+    plan = check(impl, tensor([[0, 1, 2], [0, 0, 0], [0, 3, 4]]), 5, align=4)
+    assert len(plan.row_to_slot) == plan.offsets[-1] == 24
+
+
+def test_no_capacity_and_no_choices(impl):
+    assert len(check(impl, randint(0, 4, 9, 2), 4, capacity=0).row_to_slot) == 0
+    check(impl, randint(0, 4, 9, 0), 4, align=8)
+    check(impl, randint(0, 4, 9, 2), 4, capacity=2**40)
+
+
+@pytest.mark.parametrize("dtype", [torch.uint8, torch.int8, torch.int16, torch.int32])
+def test_id_dtypes(impl, dtype):
+    check(impl, randint(-128, 128, 50, 3).to(dtype), 300)
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize("tokens", [9, 400])
+def test_layouts(impl, layout, tokens):
+    check(impl, layout(randint(0, 9, tokens, 3)), 9)
+
+
+def test_offsets_past_32_bits(bitsieve):
+    check(bitsieve, far_apart(randint(0, 9, 3, 5, dtype=torch.int8)), 9)
+
+
+def test_bad_arguments(impl, launches):
+    ids = randint(0, 4, 3, 2)
+    for error, message, arguments, options in [
+        (ValueError, r"ids must have shape \[T, k\]", (ids[0], 4), {}),
+        (TypeError, "ids must be uint8 or a signed integer", (ids.float(), 4), {}),
+        (ValueError, "num_experts must be from 1 to 8192", (ids, 0), {}),
+        (ValueError, "align must be from 1", (ids, 4), {"align": 0}),
+        (ValueError, "capacity must be from 0", (ids, 4), {"capacity": -1}),
+        (TypeError, "capacity must be an int", (ids, 4), {"capacity": 1.5}),
+        (ValueError, "at most", (ids, 4), {"align": 2**30}),
+        (ValueError, "at most", (ids[:1].expand(2**30, 2), 4), {"capacity": 1}),
+    ]:
+        with pytest.raises(error, match=message):
+            impl.moe.plan(*arguments, **options)
+    assert not launches

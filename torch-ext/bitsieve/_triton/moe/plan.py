@@ -1,0 +1,223 @@
+"""A stable counting sort of slots by expert, with no atomics.
+
+Each block of slots sorts itself, which gives its count for each expert and each slot's rank among
+its block's equals. A slot's row is its expert's first, plus earlier blocks' counts, plus that rank.
+"""
+
+from __future__ import annotations
+
+import torch
+import triton
+import triton.language as tl
+from torch import Tensor
+
+from .. import tuning
+from ..launch import kernel, power_of_two, tiles
+from ..layout import first_position, layout_of, offsets
+from .sort import count_below, sort
+
+
+def plan(
+    ids: Tensor, experts: int, align: int, capacity: int, rows: int
+) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    ids, n, bins = ids.resolve_neg(), ids.numel(), max(power_of_two(experts), 32)
+    slot_to_row = ids.new_empty(size=ids.shape, dtype=torch.int32)
+    empty = slot_to_row.new_empty
+    counts, ends, row_to_slot = empty(experts), empty(experts), empty(rows)
+    slots = ids, layout_of(ids), n, experts, slot_to_row, row_to_slot
+    placing = counts, ends, align, capacity
+
+    if n <= tuning.PLAN_ALONE:
+        block = power_of_two(max(n, 32))
+        _plan_alone.launch(1, (*slots, rows, *placing), (bins, block), _warps(max(bins, block)))
+        return counts, ends, row_to_slot, slot_to_row
+
+    block, warps = tuning.PLAN_FEW if n <= tuning.PLAN_FEW_SLOTS else tuning.PLAN
+    blocks = tiles(n, block)
+    table = empty(blocks, bins)
+    _rank.launch(blocks, (*slots, rows, table), (bins, block), warps)
+    # Every block can add up a small table for itself sooner than another launch could.
+    if is_scanned := blocks * bins > tuning.PLAN_SCAN_ABOVE:
+        columns, tile, scan_warps = tuning.PLAN_SCAN
+        _scan_table.launch(bins // columns, (table, blocks), (bins, columns, tile), scan_warps)
+    summed_rows = 0 if is_scanned else max(tuning.PLAN_SUM_TILE // bins, 1)
+    _place.launch(blocks, (*slots, table, *placing), (summed_rows, bins, block), warps)
+    return counts, ends, row_to_slot, slot_to_row
+
+
+def _warps(lanes: int) -> int:
+    return min(max(lanes // tuning.PLAN_ALONE_LANES_PER_WARP, 1), 16)
+
+
+@triton.jit
+def _load_experts(
+    ids_ptr: tl.tensor, ids_layout: tl.tuple, n: tl.tensor, experts: tl.tensor, BLOCK: tl.constexpr
+) -> tl.tuple:
+    """This block's slots and their experts, with `experts` for a slot that has none."""
+    slot = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    id = tl.load(ids_ptr + offsets(slot, ids_layout), slot < n, 0).to(tl.int64)
+    return slot, tl.where((slot < n) & (id >= 0) & (id < experts), id, experts).to(tl.int32)
+
+
+@triton.jit
+def _sort_block(expert: tl.tensor, BINS: tl.constexpr) -> tl.tuple:
+    """Return the slots in sorted order, with their experts and ranks, and each expert's count."""
+    BLOCK: tl.constexpr = expert.numel
+    lane, bin = tl.arange(0, BLOCK), tl.arange(0, BINS)
+    keys = sort(expert * BLOCK + lane)
+    ends = count_below(keys, (bin + 1) * BLOCK)
+    starts = tl.where(bin > 0, tl.gather(ends, tl.maximum(bin - 1, 0), 0), 0)
+    slot, expert = tl.program_id(0) * BLOCK + keys % BLOCK, keys // BLOCK
+    return slot, expert, lane - tl.gather(starts, expert % BINS, 0), ends - starts
+
+
+@triton.jit
+def _clear(row_to_slot_ptr: tl.tensor, rows: tl.tensor, BLOCK: tl.constexpr) -> None:
+    first = first_position(BLOCK)
+    while first < rows:
+        row = first + tl.arange(0, BLOCK)
+        tl.store(row_to_slot_ptr + row, -1, row < rows)
+        first += tl.num_programs(0) * BLOCK
+
+
+@triton.jit
+def _first_rows(
+    totals: tl.tensor,
+    experts: tl.tensor,
+    counts_ptr: tl.tensor,
+    ends_ptr: tl.tensor,
+    align: tl.tensor,
+    capacity: tl.tensor,
+) -> tl.tensor:
+    """Return where each expert's rows start. The first program stores their counts and ends."""
+    bin = tl.arange(0, totals.numel)
+    counts = tl.where(bin < experts, tl.minimum(totals, capacity), 0)
+    padded = tl.where(counts > 0, (counts - 1) // align + 1, 0) * align
+    ends = tl.cumsum(padded, 0)
+    is_stored = (bin < experts) & (tl.program_id(0) == 0)
+    tl.store(counts_ptr + bin, counts, is_stored)
+    tl.store(ends_ptr + bin, ends, is_stored)
+    return ends - padded
+
+
+@triton.jit
+def _link(
+    slot_to_row_ptr: tl.tensor,
+    row_to_slot_ptr: tl.tensor,
+    slot: tl.tensor,
+    row: tl.tensor,
+    is_kept: tl.tensor,
+    n: tl.tensor,
+) -> None:
+    tl.store(slot_to_row_ptr + slot, tl.where(is_kept, row, -1), slot < n)
+    tl.store(row_to_slot_ptr + row, slot, is_kept)
+
+
+@kernel(unspecialized="n experts rows capacity")
+def _plan_alone(
+    ids_ptr: tl.tensor,
+    ids_layout: tl.tuple,
+    n: tl.tensor,
+    experts: tl.tensor,
+    slot_to_row_ptr: tl.tensor,
+    row_to_slot_ptr: tl.tensor,
+    rows: tl.tensor,
+    counts_ptr: tl.tensor,
+    ends_ptr: tl.tensor,
+    align: tl.tensor,
+    capacity: tl.tensor,
+    BINS: tl.constexpr,
+    BLOCK: tl.constexpr,
+) -> None:
+    _, expert = _load_experts(ids_ptr, ids_layout, n, experts, BLOCK)
+    _clear(row_to_slot_ptr, rows, BLOCK)
+    slot, expert, rank, totals = _sort_block(expert, BINS)
+    first_rows = _first_rows(totals, experts, counts_ptr, ends_ptr, align, capacity)
+    row = tl.gather(first_rows, expert % BINS, 0) + rank
+    tl.debug_barrier()  # every row is cleared before any is linked
+    _link(slot_to_row_ptr, row_to_slot_ptr, slot, row, (expert < experts) & (rank < capacity), n)
+
+
+@kernel(unspecialized="n experts rows")
+def _rank(
+    ids_ptr: tl.tensor,
+    ids_layout: tl.tuple,
+    n: tl.tensor,
+    experts: tl.tensor,
+    ranks_ptr: tl.tensor,
+    row_to_slot_ptr: tl.tensor,
+    rows: tl.tensor,
+    table_ptr: tl.tensor,
+    BINS: tl.constexpr,
+    BLOCK: tl.constexpr,
+) -> None:
+    _, expert = _load_experts(ids_ptr, ids_layout, n, experts, BLOCK)
+    _clear(row_to_slot_ptr, rows, BLOCK)
+    slot, _, rank, counts = _sort_block(expert, BINS)
+    tl.store(ranks_ptr + slot, rank, slot < n)
+    tl.store(table_ptr + first_position(BINS) + tl.arange(0, BINS), counts)
+
+
+@kernel(unspecialized="blocks")
+def _scan_table(
+    table_ptr: tl.tensor,
+    blocks: tl.tensor,
+    BINS: tl.constexpr,
+    COLUMNS: tl.constexpr,
+    TILE: tl.constexpr,
+) -> None:
+    table_ptr += first_position(COLUMNS) + tl.arange(0, COLUMNS)[None, :]
+    first, carried = 0, tl.zeros((1, COLUMNS), tl.int32)
+    while first < blocks:
+        block = first + tl.arange(0, TILE // COLUMNS)[:, None].to(tl.int64)
+        counts = tl.load(table_ptr + block * BINS, block < blocks, 0)
+        tl.store(table_ptr + block * BINS, carried + tl.cumsum(counts, 0), block < blocks)
+        carried += tl.sum(counts, 0, keep_dims=True)
+        first += TILE // COLUMNS
+
+
+@triton.jit
+def _read_table(table_ptr: tl.tensor, SUMMED_ROWS: tl.constexpr, BINS: tl.constexpr) -> tl.tuple:
+    """Each expert's count in earlier blocks, and in all. A scanned table needs no summing."""
+    this, blocks = tl.program_id(0), tl.num_programs(0)
+    table_ptr += tl.arange(0, BINS)
+    if SUMMED_ROWS == 0:
+        earlier = tl.load(table_ptr + first_position(BINS) - BINS, this > 0, 0)
+        totals = tl.load(table_ptr + (blocks - 1).to(tl.int64) * BINS)
+    else:
+        first = 0
+        earlier, totals = tl.zeros((BINS,), tl.int32), tl.zeros((BINS,), tl.int32)
+        while first < blocks:
+            block = first + tl.arange(0, SUMMED_ROWS)[:, None]
+            counts = tl.load(table_ptr[None, :] + block * BINS, block < blocks, 0)
+            earlier += tl.sum(tl.where(block < this, counts, 0), 0)
+            totals += tl.sum(counts, 0)
+            first += SUMMED_ROWS
+    return earlier, totals
+
+
+@kernel(unspecialized="n experts capacity")
+def _place(
+    ids_ptr: tl.tensor,
+    ids_layout: tl.tuple,
+    n: tl.tensor,
+    experts: tl.tensor,
+    slot_to_row_ptr: tl.tensor,
+    row_to_slot_ptr: tl.tensor,
+    table_ptr: tl.tensor,
+    counts_ptr: tl.tensor,
+    ends_ptr: tl.tensor,
+    align: tl.tensor,
+    capacity: tl.tensor,
+    SUMMED_ROWS: tl.constexpr,
+    BINS: tl.constexpr,
+    BLOCK: tl.constexpr,
+) -> None:
+    slot, expert = _load_experts(ids_ptr, ids_layout, n, experts, BLOCK)
+    rank = tl.load(slot_to_row_ptr + slot, slot < n, 0)
+    earlier, totals = _read_table(table_ptr, SUMMED_ROWS, BINS)
+    first_rows = _first_rows(totals, experts, counts_ptr, ends_ptr, align, capacity)
+    rank += tl.gather(earlier, expert % BINS, 0)
+    row = tl.gather(first_rows, expert % BINS, 0) + rank
+    tl.debug_barrier()  # every rank is read before any is overwritten
+    _link(slot_to_row_ptr, row_to_slot_ptr, slot, row, (expert < experts) & (rank < capacity), n)

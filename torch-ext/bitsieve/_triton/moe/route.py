@@ -1,0 +1,241 @@
+"""Choosing each token's best experts, and the gradient of their weights.
+
+A candidate is one unsigned key, with its cost above its id. Keys are distinct and the lowest is the
+best, so ties and NaN need no cases of their own.
+"""
+
+from __future__ import annotations
+
+import torch
+import triton
+import triton.language as tl
+from torch import Tensor
+
+from ..._moe_arguments import MAX_EXPERTS
+from .. import tuning
+from ..launch import kernel, power_of_two, tiles
+from ..layout import first_position
+from ..payload import fill_bits, movable, rounded
+
+# A 16-bit float leaves these bits of a float32 zero, so its key needs no more than 32.
+_ID_BITS = tl.constexpr(MAX_EXPERTS - 1)
+_ZERO_COST, _NAN_COST = tl.constexpr(0x8000_0000), tl.constexpr(0xFFC0_0000)
+
+
+def route(
+    logits: Tensor,
+    bias: Tensor | None,
+    k: int,
+    softmax: bool,
+    renormalize: bool,
+    groups: int,
+    top_groups: int,
+    scale: float,
+) -> tuple[Tensor, Tensor]:
+    tokens, experts = logits.shape
+    weights = logits.new_empty(tokens, k, dtype=torch.float32)
+    ids = logits.new_empty(tokens, k, dtype=torch.int32)
+    if tokens:
+        logits, bias = movable(logits), None if bias is None else movable(bias).contiguous()
+        members = experts // groups
+        rows, warps = _tiling(tokens, power_of_two(groups) * power_of_two(members))
+        _route.launch(
+            tiles(tokens, rows),
+            (logits, *logits.stride(), bias, weights, ids, tokens, fill_bits(scale, torch.float32)),
+            (k, softmax, renormalize, groups, top_groups, members, rows),
+            warps,
+        )
+    return weights, ids
+
+
+def route_gradient(
+    grad: Tensor, logits: Tensor, ids: Tensor, softmax: bool, renormalize: bool, scale: float
+) -> Tensor:
+    tokens, experts = logits.shape
+    out = logits.new_empty(tokens, experts)
+    if tokens:
+        logits, grad, scale_bits = movable(logits), movable(grad), fill_bits(scale, torch.float32)
+        rows, warps = _tiling(tokens, power_of_two(experts))
+        _route_gradient.launch(
+            tiles(tokens, rows),
+            (logits, *logits.stride(), grad, *grad.stride(), ids, out, tokens, scale_bits),
+            (ids.shape[1], softmax, renormalize, experts, rows),
+            warps,
+        )
+    return out
+
+
+def _tiling(tokens: int, lanes: int) -> tuple[int, int]:
+    """Return the tokens and the warps of a program."""
+    is_few = tokens * lanes <= tuning.ROUTE_FEW_LOGITS
+    tile, warps = tuning.ROUTE_FEW if is_few else tuning.ROUTE
+    return max(tile // lanes, 1), min(max(lanes // tile, 1) * warps, 16)
+
+
+@triton.constexpr_function
+def _padded(n: int) -> int:
+    return 1 << (n - 1).bit_length()
+
+
+@triton.jit
+def _mirror(bits: tl.tensor) -> tl.tensor:
+    """Turn a float32's bits into a cost that falls as the float rises, or a cost back."""
+    return tl.where(bits >= _ZERO_COST, bits, _ZERO_COST - bits)
+
+
+@triton.jit
+def _key(merit: tl.tensor, id: tl.tensor, IS_SHORT: tl.constexpr) -> tl.tensor:
+    cost = tl.where(merit == merit, _mirror(merit.to(tl.uint32, bitcast=True)), _NAN_COST)
+    if not IS_SHORT:
+        cost = cost.to(tl.uint64) << 32
+    return cost | id.to(cost.dtype)
+
+
+@triton.jit
+def _merit(long_key: tl.tensor) -> tl.tensor:
+    return _mirror((long_key >> 32).to(tl.uint32)).to(tl.float32, bitcast=True)
+
+
+@triton.jit
+def _unless(is_kept: tl.tensor, keys: tl.tensor) -> tl.tensor:
+    """Put the other keys behind even NaN."""
+    return tl.where(is_kept, keys, (1 << keys.dtype.primitive_bitwidth) - 1)
+
+
+@triton.jit
+def _lowest_from(keys: tl.tensor, floor: tl.tensor) -> tl.tensor:
+    """Along the last dim. Keys under the floor wrap around, to above all others."""
+    return tl.min(keys - floor, len(keys.shape) - 1, keep_dims=True) + floor
+
+
+@triton.jit
+def _keep_best_groups(
+    keys: tl.tensor, BY_TWO: tl.constexpr, GROUPS: tl.constexpr, TOP_GROUPS: tl.constexpr
+) -> tl.tensor:
+    ROWS: tl.constexpr = keys.shape[0]
+    grouped = keys.reshape(ROWS, _padded(GROUPS), keys.shape[1] // _padded(GROUPS))
+    best = tl.min(grouped, 2, keep_dims=True)
+    if BY_TWO:
+        group = tl.arange(0, _padded(GROUPS))[None, :, None]
+        best = _key(_merit(best) + _merit(_lowest_from(grouped, best + 1)), group, False)
+    group_keys = best.reshape(ROWS, _padded(GROUPS))
+    floor = tl.zeros((ROWS, 1), keys.dtype)
+    for _ in tl.range(TOP_GROUPS, loop_unroll_factor=4):
+        floor = _lowest_from(group_keys, floor) + 1
+    return _unless((group_keys < floor)[:, :, None], grouped).reshape(keys.shape)
+
+
+@triton.jit
+def _softmax_terms(logits: tl.tensor, counted: tl.tensor) -> tl.tuple:
+    """Each row's largest logit, and its sum of exponentials relative to that."""
+    logits = tl.where(counted, logits, float("-inf"))
+    peak = tl.max(logits, 1, keep_dims=True)
+    return peak, tl.sum(tl.exp(logits - peak), 1, keep_dims=True)
+
+
+@triton.jit
+def _shares(logits: tl.tensor, counted: tl.tensor, SOFTMAX: tl.constexpr) -> tl.tensor:
+    """The counted scores over their sum, and zero for the others."""
+    if SOFTMAX:
+        peak, total = _softmax_terms(logits, counted)
+        scores = tl.exp(logits - peak)
+    else:
+        scores = tl.sigmoid(logits)
+        total = tl.sum(tl.where(counted, scores, 0), 1, keep_dims=True)
+    return tl.where(counted, scores / tl.where(total == 0, 1, total), 0)
+
+
+@kernel(unspecialized="tokens scale")
+def _route(
+    logits_ptr: tl.tensor,
+    token_stride: tl.tensor,
+    expert_stride: tl.tensor,
+    bias_ptr: tl.tensor,
+    weights_ptr: tl.tensor,
+    ids_ptr: tl.tensor,
+    tokens: tl.tensor,
+    scale: tl.tensor,
+    K: tl.constexpr,
+    SOFTMAX: tl.constexpr,
+    RENORMALIZE: tl.constexpr,
+    GROUPS: tl.constexpr,
+    TOP_GROUPS: tl.constexpr,
+    MEMBERS: tl.constexpr,
+    ROWS: tl.constexpr,
+) -> None:
+    token = first_position(ROWS) + tl.arange(0, ROWS)[:, None]
+    lane = tl.arange(0, _padded(GROUPS) * _padded(MEMBERS))[None, :]
+    group, member = lane // _padded(MEMBERS), lane % _padded(MEMBERS)
+    expert, exists = group * MEMBERS + member, (group < GROUPS) & (member < MEMBERS)
+    logits_ptr += tl.minimum(token, tokens - 1) * token_stride
+    logits = tl.load(logits_ptr + expert.to(tl.int64) * expert_stride, exists, 0).to(tl.float32)
+    if SOFTMAX:
+        peak, total = _softmax_terms(logits, exists & (logits == logits))
+
+    if bias_ptr is None:  # scores rise with their logits, which are more exact
+        keys = _key(logits, expert, logits_ptr.dtype.element_ty.primitive_bitwidth == 16)
+    else:
+        scores = tl.exp(logits - peak) / total if SOFTMAX else tl.sigmoid(logits)
+        keys = _key(scores + tl.load(bias_ptr + expert, exists, 0).to(tl.float32), expert, False)
+    keys = _unless(exists, keys)
+    if TOP_GROUPS < GROUPS:
+        keys = _keep_best_groups(keys, bias_ptr is not None and MEMBERS > 1, GROUPS, TOP_GROUPS)
+
+    choice = tl.arange(0, _padded(K))[None, :]
+    ids, floor = tl.zeros((ROWS, _padded(K)), tl.int32), tl.zeros((ROWS, 1), keys.dtype)
+    for place in tl.range(K, loop_unroll_factor=min(K, 16)):
+        best = _lowest_from(keys, floor)
+        ids, floor = tl.where(choice == place, best.to(tl.int32) & _ID_BITS, ids), best + 1
+
+    chosen = tl.load(logits_ptr + ids.to(tl.int64) * expert_stride).to(tl.float32)
+    if RENORMALIZE:
+        weights = _shares(chosen, choice < K, SOFTMAX)
+    else:
+        weights = tl.exp(chosen - peak) / total if SOFTMAX else tl.sigmoid(chosen)
+    slot, is_slot = token * K + choice, (token < tokens) & (choice < K)
+    tl.store(weights_ptr + slot, weights * scale.to(tl.float32, bitcast=True), is_slot)
+    tl.store(ids_ptr + slot, ids, is_slot)
+
+
+@kernel(unspecialized="tokens scale")
+def _route_gradient(
+    logits_ptr: tl.tensor,
+    token_stride: tl.tensor,
+    expert_stride: tl.tensor,
+    grad_ptr: tl.tensor,
+    grad_token_stride: tl.tensor,
+    grad_choice_stride: tl.tensor,
+    ids_ptr: tl.tensor,
+    out_ptr: tl.tensor,
+    tokens: tl.tensor,
+    scale: tl.tensor,
+    K: tl.constexpr,
+    SOFTMAX: tl.constexpr,
+    RENORMALIZE: tl.constexpr,
+    EXPERTS: tl.constexpr,
+    ROWS: tl.constexpr,
+) -> None:
+    token = first_position(ROWS) + tl.arange(0, ROWS)[:, None]
+    expert = tl.arange(0, _padded(EXPERTS))[None, :]
+    inside = (token < tokens) & (expert < EXPERTS)
+    logits_ptr += token * token_stride + expert.to(tl.int64) * expert_stride
+    logits = tl.load(logits_ptr, inside, 0).to(tl.float32)
+
+    grad, is_chosen = tl.zeros_like(logits), tl.zeros(logits.shape, tl.int1)
+    grad_ptr += token * grad_token_stride
+    for place in tl.range(K, loop_unroll_factor=min(K, 16)):
+        is_this = expert == tl.load(ids_ptr + token * K + place, token < tokens, 0)
+        grad = tl.where(is_this, tl.load(grad_ptr, token < tokens, 0), grad)
+        is_chosen |= is_this
+        grad_ptr += grad_choice_stride
+
+    counted = inside & (logits == logits) if SOFTMAX and not RENORMALIZE else is_chosen
+    if SOFTMAX or RENORMALIZE:
+        shares = _shares(logits, counted, SOFTMAX)
+        grad = shares * (grad - tl.sum(shares * grad, 1, keep_dims=True))
+    else:
+        grad *= tl.sigmoid(logits)
+    if not SOFTMAX:
+        grad *= tl.sigmoid(-logits)
+    grad = tl.where(counted, grad * scale.to(tl.float32, bitcast=True), 0)
+    tl.store(out_ptr + token * EXPERTS + expert, rounded(grad, out_ptr), inside)

@@ -1,0 +1,9 @@
+"""Mixture-of-experts routing: choose experts, sort the choices, and move tokens there and back."""
+
+from .._moe_arguments import Plan
+from ._experts import experts_forward
+from ._move import combine, dispatch
+from ._plan import plan
+from ._route import route
+
+__all__ = ["Plan", "combine", "dispatch", "experts_forward", "plan", "route"]

@@ -1,0 +1,113 @@
+"""Pure-torch twins of `bitsieve.moe`."""
+
+from __future__ import annotations
+
+import torch
+from torch import Tensor, nn
+
+from .. import _experts, _moe_arguments
+from .._moe_arguments import Plan
+from ._dtypes import move_exactly, widen
+
+__all__ = ["Plan", "combine", "dispatch", "experts_forward", "plan", "route"]
+
+
+def route(
+    logits: Tensor,
+    k: int,
+    *,
+    score: str = "softmax",
+    renormalize: bool = True,
+    bias: Tensor | None = None,
+    num_groups: int = 1,
+    top_groups: int = 1,
+    scale: float = 1.0,
+) -> tuple[Tensor, Tensor]:
+    """The pure-torch twin of `bitsieve.moe.route`."""
+    k, num_groups, top_groups, scale = _moe_arguments.route(
+        logits, k, score, bias, num_groups, top_groups, scale
+    )
+    logits = logits.float()
+    is_nan = logits.isnan()
+    numbers = logits.masked_fill(is_nan, -torch.inf)
+    scores = numbers.softmax(1) if score == "softmax" else numbers.sigmoid()
+    scores = scores.masked_fill(is_nan, torch.nan)
+
+    merit = (logits if bias is None else scores + bias.float()).detach()
+    ids = _best_first(merit)
+    if top_groups < num_groups:
+        members = merit.unflatten(1, (num_groups, -1))
+        leaders = members.gather(2, _best_first(members)[..., : 1 if bias is None else 2])
+        is_rejected = _best_first(leaders.sum(2)).argsort(1) >= top_groups
+        ids = ids.gather(1, is_rejected.gather(1, ids // members.shape[2]).argsort(stable=True))
+    ids = ids[:, :k]
+
+    if renormalize and score == "softmax":
+        weights = logits.gather(1, ids).softmax(1)
+    else:
+        weights = scores.gather(1, ids)
+        if renormalize:
+            total = weights.sum(1, keepdim=True)
+            weights = weights / total.masked_fill(total == 0, 1)
+    return weights * scale, ids.int().contiguous()
+
+
+def _best_first(merit: Tensor) -> Tensor:
+    # An ascending sort puts NaN last, and on a GPU only if its sign is clear.
+    return (0.0 - merit).masked_fill(merit.isnan(), torch.nan).argsort(stable=True)
+
+
+def plan(ids: Tensor, num_experts: int, *, align: int = 1, capacity: int | None = None) -> Plan:
+    """The pure-torch twin of `bitsieve.moe.plan`."""
+    num_experts, align, capacity, rows = _moe_arguments.plan(ids, num_experts, align, capacity)
+    expert = ids.flatten().long()
+    expert, slot = expert.where((expert >= 0) & (expert < num_experts), num_experts).sort(
+        stable=True
+    )
+    starts = torch.searchsorted(expert, torch.arange(num_experts + 1, device=ids.device))
+    counts = starts.diff().clamp(max=capacity)
+    padded = (counts + align - 1) // align * align
+    offsets = padded.cumsum(0)
+
+    rank = torch.arange(slot.shape[0], device=ids.device) - starts[expert]
+    is_kept = (expert < num_experts) & (rank < capacity)
+    row = (offsets - padded)[expert.where(is_kept, 0)] + rank
+    slot_to_row = torch.empty_like(slot).scatter(0, slot, row.where(is_kept, -1))
+    row_to_slot = slot.new_full((rows + 1,), -1).scatter(0, row.where(is_kept, rows), slot)[:rows]
+    return Plan(counts.int(), offsets.int(), row_to_slot.int(), slot_to_row.view(ids.shape).int())
+
+
+def dispatch(x: Tensor, plan: Plan) -> Tensor:
+    """The pure-torch twin of `bitsieve.moe.dispatch`."""
+    _moe_arguments.dispatch(x, plan)
+    token = plan.row_to_slot // max(plan.slot_to_row.shape[1], 1)
+    # Widened, so that a 16-bit gradient is summed in float32.
+    return move_exactly(lambda x: _rows_or_zeros(_summable(x), token).to(x.dtype), x)
+
+
+def combine(y: Tensor, plan: Plan, weights: Tensor | None = None) -> Tensor:
+    """The pure-torch twin of `bitsieve.moe.combine`."""
+    _moe_arguments.combine(y, plan, weights)
+    rows = _rows_or_zeros(_summable(widen(y)), plan.slot_to_row)
+    if weights is not None:
+        rows = rows * weights.where(plan.slot_to_row >= 0, 0).to(rows.real.dtype)[..., None]
+    return rows.sum(1).to(y.dtype)
+
+
+def _summable(x: Tensor) -> Tensor:
+    return x.float() if x.dtype in (torch.float16, torch.bfloat16) else x
+
+
+def _rows_or_zeros(x: Tensor, index: Tensor) -> Tensor:
+    index = index.where((index >= 0) & (index < x.shape[0]), x.shape[0])
+    padded = torch.cat([x, x.new_zeros(1, x.shape[1])])
+    return padded.index_select(0, index.flatten()).view(*index.shape, x.shape[1])
+
+
+def experts_forward(
+    module: nn.Module, hidden_states: Tensor, top_k_index: Tensor, top_k_weights: Tensor
+) -> Tensor:
+    """The pure-torch twin of `bitsieve.moe.experts_forward`."""
+    return _experts.forward(
+        module, hidden_states, top_k_index, top_k_weights, plan, dispatch, combine
+    )
