@@ -41,6 +41,32 @@ def _imported(package: str, module: str, name: str, arguments: tuple[Any, ...]) 
     return lambda: function(*arguments)
 
 
+def liger(experts: Any, x: Tensor, ids: Tensor, weights: Tensor) -> Call | None:
+    if importlib.util.find_spec("liger_kernel") is None:
+        return None
+    function = importlib.import_module("liger_kernel.ops.fused_moe").LigerFusedMoEFunction.apply
+    return functools.partial(
+        function, x, experts.gate_up_proj, experts.down_proj, ids.int(), weights
+    )
+
+
+def scatter_moe(experts: Any, x: Tensor, ids: Tensor, weights: Tensor) -> Call | None:
+    if importlib.util.find_spec("scattermoe") is None:
+        return None
+    peer = importlib.import_module("scattermoe.parallel_experts")
+
+    def forward() -> Tensor:
+        order = peer.flatten_sort_count(ids, experts.num_experts)
+        up = peer.parallel_linear(
+            x, experts.gate_up_proj.mT, ids.shape[1], *order, grouped_out=True
+        )
+        return peer.parallel_linear(
+            experts._apply_gate(up), experts.down_proj.mT, 1, *order, gates=weights, grouped_in=True
+        )
+
+    return forward
+
+
 def cub(x: Tensor, mask: Tensor) -> Call | None:
     """CUB gets its output and scratch for free, and never tells the host the count."""
     if shutil.which("nvcc") is None:

@@ -16,14 +16,18 @@ from .cases.contest import Contest, agree
 from .timing import Call
 
 
-def checked(calls: dict[str, Call], tolerance: float) -> tuple[dict[str, Call], dict[str, str]]:
+def checked(calls: dict[str, Call], contest: Contest) -> tuple[dict[str, Call], dict[str, str]]:
     """Split the contenders into those that are right and those that are not, with the reason."""
-    expected, excluded = calls["torch"](), {}
-    if not agree(calls["ours"](), expected, tolerance):
+    expected, excluded = contest.compared(calls["torch"]()), {}
+
+    def is_right(name: str) -> bool:
+        return agree(contest.compared(calls[name]()), expected, contest.tolerance)
+
+    if not is_right("ours"):
         raise SystemExit("bitsieve disagrees with torch")
     for name in calls.keys() - {"ours", "torch"}:
         try:
-            if not agree(calls[name](), expected, tolerance):
+            if not is_right(name):
                 excluded[name] = "wrong result"
         except Exception as error:  # a peer that fails on a case is a finding, not the end
             excluded[name] = type(error).__name__
@@ -32,7 +36,8 @@ def checked(calls: dict[str, Call], tolerance: float) -> tuple[dict[str, Call], 
 
 def measure(contest: Contest, copy_rate: float, without: list[str]) -> dict[str, Any]:
     present = {name: call for name, call in contest.calls.items() if call and name not in without}
-    calls, excluded = checked(present, contest.tolerance)
+    calls, excluded = checked(present, contest)
+    calls |= contest.bounds
     device = {name: timing.device_time(call) for name, call in calls.items()}
     clocks = {
         "device": device,
@@ -42,7 +47,7 @@ def measure(contest: Contest, copy_rate: float, without: list[str]) -> dict[str,
     return {
         "floor": round(contest.fewest_bytes / copy_rate, 1),
         **{clock: {n: round(t, 2) for n, t in times.items()} for clock, times in clocks.items()},
-        "scratch_bytes": {name: timing.scratch_bytes(calls[name]) for name in ("ours", "torch")},
+        "bytes": {name: timing.memory(calls[name]) for name in ("ours", "torch")},
         "excluded": excluded,
     }
 
@@ -58,7 +63,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("filter", nargs="?", default="", help="a regular expression for case names")
     parser.add_argument("--list", action="store_true", help="print the cases' names and stop")
-    peers = ["compiled", "CUB", "FlagGems", "triton_kernels"]
+    peers = ["compiled", "CUB", "FlagGems", "triton_kernels", "Liger", "ScatterMoE"]
     parser.add_argument("--without", nargs="+", default=[], choices=peers, help="peers to skip")
     parser.add_argument("--output", type=Path, help="default: benchmarks/results/<GPU>.json")
     options = parser.parse_args()

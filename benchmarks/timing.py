@@ -64,10 +64,10 @@ def copy_rate() -> float:
     return 2 * source.nbytes / device_time(lambda: target.copy_(source))
 
 
-def scratch_bytes(call: Call) -> int:
-    """Peak memory during the call, beyond what it returns."""
+def memory(call: Call) -> dict[str, int]:
+    """The most that a call holds at once, and how much of that is beyond what it returns."""
     torch.cuda.reset_peak_memory_stats()
-    result = call()
-    scratch = torch.cuda.max_memory_allocated() - torch.cuda.memory_allocated()
+    before, result = torch.cuda.memory_allocated(), call()
+    peak, after = torch.cuda.max_memory_allocated(), torch.cuda.memory_allocated()
     del result
-    return scratch
+    return {"peak": peak - before, "scratch": peak - after}

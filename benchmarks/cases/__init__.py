@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from . import gather, selection
+from . import gather, moe, selection
 from .contest import Case
 
 
 def all_cases() -> Iterator[tuple[str, Case]]:
-    for family in (selection, gather):
+    for family in (selection, gather, moe):
         yield from family.cases()

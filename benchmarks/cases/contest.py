@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, Callable
 
@@ -21,6 +21,8 @@ class Contest:
     calls: dict[str, Call | None]  # "ours" first; all must agree with "torch"
     capturable: tuple[str, ...] = ()  # the contenders that never wait for the GPU
     tolerance: float = 0  # for sums, the error's norm over the result's
+    compared: Callable[[Any], Any] = lambda result: result
+    bounds: dict[str, Call] = field(default_factory=dict)  # parts of the work: timed, not checked
 
 
 Case = Callable[[Any], Contest]

@@ -1,0 +1,171 @@
+"""Mixture of experts: routing, moving, and a whole layer."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from functools import partial
+from typing import Any, Callable
+
+import torch
+from torch import Tensor
+from torch.nn.functional import grouped_mm
+
+from .. import peers, router_logits
+from ..timing import Call
+from .contest import BF16, Case, Contest, agree, data
+
+Logits = Callable[[], Tensor]
+
+_BF16_TOLERANCE = 2e-2
+
+
+def _random(tokens: int, experts: int) -> Logits:
+    return partial(data, tokens, experts, dtype=BF16)
+
+
+def _granite() -> Tensor:
+    return router_logits.granite().cuda()
+
+
+def _route_and_plan(moe: Any, logits: Tensor, k: int) -> tuple[Tensor, ...]:
+    weights, ids = moe.route(logits, k)
+    return weights, ids, *moe.plan(ids, logits.shape[1])
+
+
+def _torch_route_and_plan(logits: Tensor, k: int) -> tuple[Tensor, ...]:
+    experts, (best, ids) = logits.shape[1], logits.topk(k)
+    row_to_slot = (ids := ids.int()).flatten().argsort(stable=True)
+    offsets = ids.histc(experts, 0, experts).cumsum(0, dtype=torch.int32)
+    rows = torch.arange(ids.numel(), device=ids.device)
+    slot_to_row = torch.empty_like(rows).scatter_(0, row_to_slot, rows)
+    return best.softmax(1, dtype=torch.float32), ids, offsets, row_to_slot, slot_to_row
+
+
+def routing(bitsieve: Any, make_logits: Logits, k: int) -> Contest:
+    logits = make_logits()
+    ours = partial(_route_and_plan, bitsieve.moe, logits, k)
+    if not agree(ours(), _route_and_plan(bitsieve.reference.moe, logits, k), 1e-5):
+        raise SystemExit("bitsieve disagrees with its reference")
+    calls = {
+        "ours": ours,
+        "torch": partial(_torch_route_and_plan, logits, k),
+        "triton_kernels": peers.triton_kernels("routing", logits, k),
+    }
+
+    def sorted_weights(result: Any) -> Tensor:  # the peers break ties in their own ways
+        return getattr(result[0], "gate_scal", result[0]).float().flatten().sort().values
+
+    fewest_bytes = logits.nbytes + 16 * len(logits) * k
+    return Contest(fewest_bytes, calls, tuple(calls), _BF16_TOLERANCE, sorted_weights)
+
+
+def moving(
+    bitsieve: Any, make_logits: Logits, k: int, width: int, combines: bool, backward: bool
+) -> Contest:
+    weights, _, *fields = _route_and_plan(bitsieve.moe, make_logits(), k)
+    plan, tokens = bitsieve.moe.Plan(*fields), len(weights)
+    x, y = data(tokens, width, dtype=BF16), data(tokens * k, width, dtype=BF16)
+    token, row = plan.row_to_slot.long() // k, plan.slot_to_row.long()
+    functions: dict[str, Callable[..., Tensor]]
+    if combines:
+        inputs, grad = [y, weights.to(BF16)], x
+        functions = {
+            "ours": lambda y, weights: bitsieve.moe.combine(y, plan, weights),
+            "torch": lambda y, weights: (y[row] * weights[..., None]).sum(1),
+        }
+    else:
+        inputs, grad = [x], y
+        functions = {"ours": lambda x: bitsieve.moe.dispatch(x, plan), "torch": lambda x: x[token]}
+
+    calls: dict[str, Call | None] = {}
+    for name, function in functions.items():
+        calls[name] = partial(function, *inputs)
+        if backward:
+            result = function(*(leaf.requires_grad_() for leaf in inputs))
+            calls[name] = partial(torch.autograd.grad, result, inputs, grad, True)
+    fewest_bytes = x.nbytes + y.nbytes * (2 if combines and backward else 1)
+    return Contest(fewest_bytes, calls, tolerance=_BF16_TOLERANCE)
+
+
+def _experts(count: int, width: int, inner: int) -> Any:
+    from transformers.models.qwen3_moe import modeling_qwen3_moe as qwen
+
+    sizes = {"num_experts": count, "hidden_size": width, "moe_intermediate_size": inner}
+    with torch.device("cuda"):
+        module = qwen.Qwen3MoeExperts(qwen.Qwen3MoeConfig(**sizes)).to(BF16)
+    for parameter in module.parameters():
+        torch.nn.init.normal_(parameter, std=0.02)
+    return module
+
+
+def layer(
+    bitsieve: Any, make_logits: Logits, k: int, width: int, inner: int, trains: bool = False
+) -> Contest:
+    from transformers.integrations import moe as transformers
+
+    logits = make_logits()
+    (weights, ids), (tokens, count) = bitsieve.moe.route(logits, k), logits.shape
+    module, (x, grad) = _experts(count, width, inner), data(2, tokens, width, dtype=BF16)
+    arguments = module, x, ids.long(), weights.to(BF16)
+    leaves = [t.requires_grad_(trains) for t in (x, arguments[3], *module.parameters())]
+    forwards = {
+        "ours": partial(bitsieve.moe.experts_forward, *arguments),
+        "torch": partial(transformers.grouped_mm_experts_forward, *arguments),
+    }
+    calls: dict[str, Call | None] = {**forwards}
+    if tokens == 1:
+        calls["batched_mm"] = partial(transformers.batched_mm_experts_forward, *arguments)
+    else:
+        torch.compiler.reset()
+        for name, eager in zip(("ours compiled", "compiled"), forwards.values()):
+            calls[name] = partial(torch.compile(eager.func, fullgraph=True), *arguments)
+        calls |= {"Liger": peers.liger(*arguments), "ScatterMoE": peers.scatter_moe(*arguments)}
+
+    def step(forward: Call, leaves: list[Tensor], grad: Tensor) -> Call:
+        return lambda: torch.autograd.grad(forward(), leaves, grad) if trains else forward()
+
+    offsets = bitsieve.moe.plan(ids, count).offsets
+    rows, inner_rows = (
+        data(tokens * k, n, dtype=BF16).requires_grad_(trains) for n in (width, inner)
+    )
+    operands = [rows, inner_rows, *module.parameters()]
+    grads = [data(tokens * k, 2 * inner, dtype=BF16), data(tokens * k, width, dtype=BF16)]
+
+    def products() -> Any:
+        results = [grouped_mm(a, b.mT, offs=offsets) for a, b in zip(operands[:2], operands[2:])]
+        return torch.autograd.grad(results, operands, grads) if trains else results
+
+    return Contest(
+        0,
+        {name: call and step(call, leaves, grad) for name, call in calls.items()},
+        tuple(calls) if tokens == 1 else (),
+        _BF16_TOLERANCE,
+        bounds={"products": products},
+    )
+
+
+def cases() -> Iterator[tuple[str, Case]]:
+    sizes = [(t, e, k) for e, k in ((128, 4), (256, 8), (512, 10)) for t in (16, 8192, 65536)]
+    for tokens, experts, k in (*sizes, (1, 128, 8), (1000, 64, 8), (30011, 160, 6)):
+        name = f"moe routing T={tokens} E={experts} k={k}"
+        yield name, partial(routing, make_logits=_random(tokens, experts), k=k)
+    yield "moe routing granite", partial(routing, make_logits=_granite, k=8)
+
+    for tag, logits, k, width in (
+        ("T=8192 k=8 H=2048", _random(8192, 128), 8, 2048),
+        ("T=10007 k=6 H=2880", _random(10007, 160), 6, 2880),
+        ("granite", _granite, 8, 1024),
+    ):
+        case = partial(moving, make_logits=logits, k=k, width=width)
+        for name, combines in (("dispatch", False), ("combine", True)):
+            yield f"moe {name} {tag}", partial(case, combines=combines, backward=False)
+            yield f"moe {name} backward {tag}", partial(case, combines=combines, backward=True)
+
+    qwen = partial(layer, k=8, width=2048, inner=768)
+    for tag, case in (
+        ("T=8192", partial(qwen, make_logits=_random(8192, 128))),
+        ("granite", partial(layer, make_logits=_granite, k=8, width=1024, inner=512)),
+    ):
+        yield f"moe layer {tag}", case
+        yield f"moe layer training {tag}", partial(case, trains=True)
+    yield "moe layer T=1", partial(qwen, make_logits=_random(1, 128))
