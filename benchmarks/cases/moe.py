@@ -66,7 +66,7 @@ def moving(
     plan, tokens = bitsieve.moe.Plan(*fields), len(weights)
     x, y = data(tokens, width, dtype=BF16), data(tokens * k, width, dtype=BF16)
     token, row = plan.row_to_slot.long() // k, plan.slot_to_row.long()
-    functions: dict[str, Callable[..., Tensor]]
+    functions: dict[str, Any]
     if combines:
         inputs, grad = [y, weights.to(BF16)], x
         functions = {
@@ -78,10 +78,10 @@ def moving(
         functions = {"ours": lambda x: bitsieve.moe.dispatch(x, plan), "torch": lambda x: x[token]}
 
     calls: dict[str, Call | None] = {}
-    for name, function in functions.items():
-        calls[name] = partial(function, *inputs)
+    for name in functions:
+        calls[name] = partial(functions[name], *inputs)
         if backward:
-            result = function(*(leaf.requires_grad_() for leaf in inputs))
+            result = functions[name](*(leaf.requires_grad_() for leaf in inputs))
             calls[name] = partial(torch.autograd.grad, result, inputs, grad, True)
     fewest_bytes = x.nbytes + y.nbytes * (2 if combines and backward else 1)
     return Contest(fewest_bytes, calls, tolerance=_BF16_TOLERANCE)
@@ -122,7 +122,9 @@ def layer(
         calls |= {"Liger": peers.liger(*arguments), "ScatterMoE": peers.scatter_moe(*arguments)}
 
     def step(forward: Call, leaves: list[Tensor], grad: Tensor) -> Call:
-        return lambda: torch.autograd.grad(forward(), leaves, grad) if trains else forward()
+        if trains:
+            return lambda: torch.autograd.grad(forward(), leaves, grad)
+        return torch.no_grad()(forward)
 
     offsets = bitsieve.moe.plan(ids, count).offsets
     rows, inner_rows = (

@@ -35,8 +35,9 @@ def gather(
             input, dim, index, sparse_grad=sparse_grad, out=out, fill_value=fill_value
         )
     dim, fill_value = _arguments.gather(input, dim, index, out, fill_value)
-    if out is not None and is_plain(input, index, out) and _out.is_ready(out, index, input):
-        torch.autograd.graph.increment_version(out)
+    if is_plain(input, index, out) and (out is None or _out.is_ready(out, index, input)):
+        if out is not None:
+            torch.autograd.graph.increment_version(out)
         return forward.gather(input, dim, index, fill_value, out)
     return _out.deliver(_gather(input, dim, index, fill_value, bool(sparse_grad)), out)
 

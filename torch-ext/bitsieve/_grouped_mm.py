@@ -48,13 +48,14 @@ def _save(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
 
 def _project_backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
     (rows, weight, offsets), needed = ctx.saved_tensors, ctx.needs_input_grad
-    factors = (grad, rows) if ctx.transpose else (rows, grad)
-    return (
-        project(grad, weight, offsets, not ctx.transpose) if needed[0] else None,
-        _outer(*factors, offsets) if needed[1] else None,
-        None,
-        None,
-    )
+    weight_grad = None
+    if needed[1]:
+        weight_grad = _outer(grad, rows, offsets) if ctx.transpose else _outer(rows, grad, offsets)
+    # The rows go before their gradient comes: this is a layer's peak of memory.
+    del rows
+    ctx.maybe_clear_saved_tensors()
+    rows_grad = project(grad, weight, offsets, not ctx.transpose) if needed[0] else None
+    return rows_grad, weight_grad, None, None
 
 
 def _outer_backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:

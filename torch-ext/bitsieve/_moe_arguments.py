@@ -64,12 +64,10 @@ def route(
 
 
 def plan(
-    ids: Tensor, num_experts: int, align: int, capacity: int | None, name: str = "ids"
+    ids: Tensor, num_experts: int, align: int, capacity: int | None
 ) -> tuple[int, int, int, int]:
     """Return `num_experts`, `align`, a capacity of at most all slots, and the number of rows."""
-    _matrix(name, ids, "[T, k]")
-    if ids.dtype not in _INTEGERS:
-        raise TypeError(f"{name} must be uint8 or a signed integer type, got {ids.dtype}")
+    _ids("ids", ids)
     num_experts = _between("num_experts", num_experts, 1, MAX_EXPERTS)
     align = _between("align", align, 1, MAX_ROWS)
     rows = slots = ids.numel()
@@ -80,10 +78,8 @@ def plan(
     else:
         capacity = _least(_between("capacity", capacity, 0, 2**63 - 1), slots)
         rows = _least(rows, num_experts * ((capacity + align - 1) // align * align))
-    if slots > MAX_ROWS or rows > MAX_ROWS:
-        raise ValueError(
-            f"a plan holds at most {MAX_ROWS} slots and rows, got {slots} slots in {rows} rows"
-        )
+    if rows > MAX_ROWS:
+        raise ValueError(f"a plan holds at most {MAX_ROWS} rows, got {rows} for {slots} slots")
     return num_experts, align, capacity, rows
 
 
@@ -111,8 +107,8 @@ def experts(x: Tensor, ids: Tensor, weights: Tensor, up: Tensor, is_transposed: 
     _checks.tensor("the experts' weights", up, x)
     if up.dtype not in _FLOATS[:3]:
         raise TypeError(f"the experts' weights must be 16- or 32-bit floats, got {up.dtype}")
-    _checks.tensor("top_k_index", ids, x)
-    plan(ids, up.shape[0], 1, None, "top_k_index")
+    _ids("top_k_index", ids, x)
+    _between("the number of experts", up.shape[0], 1, MAX_EXPERTS)
     if x.shape != (shape := (ids.shape[0], up.shape[1 if is_transposed else 2])):
         raise ValueError(
             f"hidden_states must have top_k_index's tokens and the experts' width, {list(shape)}, "
@@ -132,8 +128,16 @@ def _between(name: str, value: Any, lowest: int, highest: int) -> int:
     return value
 
 
-def _matrix(name: str, value: Any, shape: str) -> None:
-    _checks.tensor(name, value)
+def _ids(name: str, ids: Tensor, beside: Tensor | None = None) -> None:
+    _matrix(name, ids, "[T, k]", beside)
+    if ids.dtype not in _INTEGERS:
+        raise TypeError(f"{name} must be uint8 or a signed integer type, got {ids.dtype}")
+    if ids.numel() > MAX_ROWS:
+        raise ValueError(f"a plan holds at most {MAX_ROWS} slots, got {ids.numel()}")
+
+
+def _matrix(name: str, value: Any, shape: str, beside: Tensor | None = None) -> None:
+    _checks.tensor(name, value, beside)
     if value.ndim != 2:
         raise ValueError(f"{name} must have shape {shape}, got {list(value.shape)}")
 

@@ -40,9 +40,18 @@ def offsets(position: tl.tensor, layout: tl.tuple) -> tl.tensor:
     """Where the elements at these positions lie, counted in elements from the first."""
     offset = 0
     for i in tl.static_range(0, len(layout) - 1, 2):
-        offset += (position % layout[i + 1]).to(tl.int64) * layout[i]
-        position //= layout[i + 1]
+        outer = _divide(position, layout[i + 1])
+        offset += (position - outer * layout[i + 1]).to(tl.int64) * layout[i]
+        position = outer
     return offset + position.to(tl.int64) * layout[len(layout) - 1]
+
+
+@triton.jit
+def _divide(a: tl.tensor, b: tl.tensor) -> tl.tensor:
+    """Neither is negative, and an unsigned division takes fewer instructions."""
+    signed: tl.constexpr = (a + b).dtype
+    unsigned: tl.constexpr = tl.core.get_int_dtype(signed.primitive_bitwidth, False)
+    return (a.to(unsigned) // b.to(unsigned)).to(signed)
 
 
 @triton.jit

@@ -23,12 +23,12 @@ SMALL_TILE, SMALL_WARPS = 4096, 16
 BITS_TILE = 4096
 COMPACTION_TILE, COMPACTION_WARPS = 256, 2
 
-# Tile and warps.
-GATHER_DIRECT, SCATTER = (256, 4), (256, 4)
+# Tile and warps. A larger tile shares the setup of divisions among more elements.
+GATHER_DIRECT, GATHER_DIVIDING, SCATTER = (256, 4), (512, 4), (256, 4)
 # What stays in L2 when every SM reads it, and the share of that which a panel aims for.
 L2_BYTES, PANEL_BYTES = 20 << 20, 4 << 20
 # A panel's fewest and most lines. It needs an index for every few elements of a line.
-PANEL_LINES, ROWS_PANEL_MIN_BYTES, PANEL_MIN_USE = (16, 64), 512, 16
+PANEL_LINES, ROWS_PANEL_MIN_BYTES, PANEL_MIN_USE = (16, 64), 1024, 16
 GATHER_ROWS_MIN_BYTES = 32
 GATHER_ROWS_TILE = {1: 4096, 2: 2048, 4: 1024, 8: 512}
 # A line is staged in shared memory if it is too long for L1 to serve, fits, and is used enough.
@@ -43,19 +43,23 @@ STAGED_LONG = (4096, 32)
 # Gather's backward sorts if there are this many elements for each row of indices. Unless it must
 # be deterministic, there must also be enough of them to repay the sort's launches.
 SORTED_SPARSITY, SORTED_MIN_ELEMENTS = 16, 1 << 24
+# One program zeroes a line and adds to it, if it is this long and there are this many.
+OWNED_LINE_SIZES, OWNED_MIN_LINES, OWNED = (1024, 8192), 1024, (1024, 16)
 RUN_TILE, RUN_CHUNK = 2048, 64
 FIXED_POINT_TILE = 1024
 
 # Logits and warps of a program. Up to so many logits, smaller programs spread them over the GPU.
-ROUTE, ROUTE_FEW, ROUTE_FEW_LOGITS = (4096, 4), (256, 1), 1 << 18
+ROUTE, ROUTE_FEW, ROUTE_FEW_LOGITS = (1024, 1), (512, 1), 1 << 20
 # Up to this many slots, a whole plan is one program.
-PLAN_ALONE, PLAN_ALONE_LANES_PER_WARP = 1024, 64
+PLAN_ALONE, PLAN_ALONE_LANES_PER_WARP = 512, 64
 # Slots and warps of a block.
-PLAN, PLAN_FEW, PLAN_FEW_SLOTS = (1024, 4), (512, 8), 1 << 16
+PLAN, PLAN_SHORT, PLAN_SHORT_SLOTS = (512, 4), (256, 4), 1 << 14
 # A table with more counts than this is scanned, with these columns, tile and warps.
-PLAN_SCAN_ABOVE, PLAN_SCAN, PLAN_SUM_TILE = 1 << 15, (8, 4096, 8), 8192
+PLAN_SCAN_ABOVE, PLAN_SCAN, PLAN_SUM_TILE = 1 << 14, (8, 4096, 8), 8192
 # Tile and warps.
 DISPATCH = {1: (2048, 4), 2: (1024, 4), 4: (512, 4), 8: (256, 4)}
 COMBINE = (1024, 4)
 # Tile, its most columns, and warps.
-DOTS = (4096, 1024, 4)
+DOTS = (1024, 1024, 4)
+# Up to this many slots, a layer plans and dispatches at once. A program's columns and experts.
+FEW_SLOTS, FEW_TILE, FEW_EXPERTS = 256, 1024, 16

@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+import torch
 from torch import Tensor, nn
 
-from .. import _experts
-from ._move import combine, dispatch
-from ._plan import plan
+from .. import _experts, reference
+from .._dispatch import is_plain, runs_kernels
+from .._triton import tuning
+from .._triton.moe import few, move
+from ._move import _combine, _dispatch
+from ._plan import _plan
 
 
 def experts_forward(
@@ -22,6 +26,26 @@ def experts_forward(
         top_k_index: `[T, k]`. An id that names none of the module's experts adds nothing.
         top_k_weights: `[T, k]`.
     """
-    return _experts.forward(
-        module, hidden_states, top_k_index, top_k_weights, plan, dispatch, combine
+    arguments = module, hidden_states, top_k_index, top_k_weights
+    if not runs_kernels(hidden_states):
+        return reference.moe.experts_forward(*arguments)
+    if _is_decoding(*arguments):
+        return _experts.forward(*arguments, few.sort_tokens, move.combine)
+    return _experts.forward(*arguments, _sort_tokens, _combine)
+
+
+def _is_decoding(module: nn.Module, x: Tensor, ids: Tensor, weights: Tensor) -> bool:
+    """Whether the slots are few, and nothing is traced or differentiated."""
+    return (
+        is_plain(x, ids, weights, *module._parameters.values())
+        and isinstance(ids, Tensor)
+        and 0 < ids.numel() <= tuning.FEW_SLOTS
+        and x.numel() > 0
+        and not (torch.is_grad_enabled() and any(p.requires_grad for p in module.parameters()))
     )
+
+
+def _sort_tokens(x: Tensor, ids: Tensor, experts: int) -> tuple[Tensor, ...]:
+    slots = ids.numel()
+    _, offsets, row_to_slot, slot_to_row = _plan(ids, experts, 1, slots, slots)
+    return _dispatch(x, None, slot_to_row, row_to_slot), offsets, slot_to_row, row_to_slot

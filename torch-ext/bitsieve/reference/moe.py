@@ -88,9 +88,13 @@ def dispatch(x: Tensor, plan: Plan) -> Tensor:
 def combine(y: Tensor, plan: Plan, weights: Tensor | None = None) -> Tensor:
     """The pure-torch twin of `bitsieve.moe.combine`."""
     _moe_arguments.combine(y, plan, weights)
-    rows = _rows_or_zeros(_summable(widen(y)), plan.slot_to_row)
+    return _weighted_sums(y, weights, plan.slot_to_row)
+
+
+def _weighted_sums(y: Tensor, weights: Tensor | None, slot_to_row: Tensor, *_: Tensor) -> Tensor:
+    rows = _rows_or_zeros(_summable(widen(y)), slot_to_row)
     if weights is not None:
-        rows = rows * weights.where(plan.slot_to_row >= 0, 0).to(rows.real.dtype)[..., None]
+        rows = rows * weights.where(slot_to_row >= 0, 0).to(rows.real.dtype)[..., None]
     return rows.sum(1).to(y.dtype)
 
 
@@ -109,5 +113,10 @@ def experts_forward(
 ) -> Tensor:
     """The pure-torch twin of `bitsieve.moe.experts_forward`."""
     return _experts.forward(
-        module, hidden_states, top_k_index, top_k_weights, plan, dispatch, combine
+        module, hidden_states, top_k_index, top_k_weights, _sort_tokens, _weighted_sums
     )
+
+
+def _sort_tokens(x: Tensor, ids: Tensor, experts: int) -> tuple[Tensor, ...]:
+    made = plan(ids, experts)
+    return dispatch(x, made), made.offsets, made.slot_to_row, made.row_to_slot

@@ -18,9 +18,9 @@ from torch import Tensor
 
 from .. import tuning
 from ..launch import kernel, tiles
-from ..layout import first_position, layout_of, offsets
+from ..layout import first_position, layout_of, narrow, offsets
 from ..payload import sum_dtype
-from .walk import Geometry, positions, targets
+from .walk import Geometry, load_index, positions, targets
 
 # This many leave each addend 32 bits below its target's largest, where float32 keeps 24.
 MAX_FIXED_POINT_ADDENDS = 1 << 22
@@ -36,8 +36,24 @@ def place(values: Tensor, index: Tensor, geometry: Geometry) -> Tensor:
 
 
 def add(values: Tensor, index: Tensor, geometry: Geometry) -> Tensor:
-    sums = values.new_zeros(geometry.shape, dtype=sum_dtype(values.dtype))
-    _send(values, index, geometry, sums, _add_float)
+    shape, dim, index_shape = geometry.shape, geometry.dim, geometry.index_shape
+    sums = values.new_empty(shape, dtype=sum_dtype(values.dtype))
+    size, lines = shape[dim], sums.numel() // shape[dim]
+    shortest, longest = tuning.OWNED_LINE_SIZES
+    if (
+        geometry.strides[dim] == 1
+        and index_shape[:dim] == shape[:dim]
+        and shortest <= size <= longest
+        and index_shape[dim] <= 4 * longest
+        and lines >= tuning.OWNED_MIN_LINES
+    ):
+        tile, warps = tuning.OWNED
+        operands = values, layout_of(values), index, layout_of(index), sums
+        _add_by_lines.launch(
+            lines, (*operands, index.numel(), index_shape[dim], size), (tile,), warps
+        )
+    else:
+        _send(values, index, geometry, sums.zero_(), _add_float)
     return sums.to(values.dtype)
 
 
@@ -83,6 +99,36 @@ def _scatter(
     values_ptr += offsets(position, values_layout)
     value = tl.load(values_ptr, inside, 0, eviction_policy="evict_first")
     DELIVER(out_ptr + target, value, valid, bits)
+
+
+@kernel(unspecialized="n")
+def _add_by_lines(
+    values_ptr: tl.tensor,
+    values_layout: tl.tuple,
+    index_ptr: tl.tensor,
+    index_layout: tl.tuple,
+    sums_ptr: tl.tensor,
+    n: tl.tensor,
+    taken: tl.tensor,
+    size: tl.tensor,
+    TILE: tl.constexpr,
+) -> None:
+    """A line's zeros are still in L2 when its addends come, so it goes to memory only once."""
+    line, lane = tl.program_id(0).to(tl.int64), tl.arange(0, TILE)
+    sums_ptr += line * size
+    first = 0
+    while first < size:
+        tl.store(sums_ptr + first + lane, 0, first + lane < size)
+        first += TILE
+    tl.debug_barrier()
+
+    first = 0
+    while first < taken:
+        position, inside = narrow(line, n) * taken + first + lane, first + lane < taken
+        index, valid = load_index(index_ptr + offsets(position, index_layout), inside, size)
+        value = tl.load(values_ptr + offsets(position, values_layout), inside, 0)
+        _add_float(sums_ptr + index, value, valid, 0)
+        first += TILE
 
 
 @triton.jit

@@ -52,7 +52,9 @@ def _choose_path(*fields: Any) -> tuple[Kernel, int, tuple[Any, ...], tuple[int,
     walk, width, factor = geometry.rows()
     if width * itemsize >= tuning.GATHER_ROWS_MIN_BYTES:
         tile = tuning.GATHER_ROWS_TILE[itemsize]
-        panel = geometry.panel(tuning.ROWS_PANEL_MIN_BYTES // itemsize, tile)
+        # Rows that are not aligned lose more at a panel's edges than they gain.
+        narrowest = tuning.ROWS_PANEL_MIN_BYTES // itemsize
+        panel = geometry.panel(narrowest, tile) if factor * itemsize >= 16 else 0
         columns = min(power_of_two(width), panel or tile)
         programs = tiles(walk.n, tile // columns) * tiles(width, columns)
         return _gather_rows, programs, (*walk, width), (factor, bool(panel), columns, tile), 4
@@ -76,7 +78,12 @@ def _choose_path(*fields: Any) -> tuple[Kernel, int, tuple[Any, ...], tuple[int,
         sizes = (*lines, *indices, segments)
         return _gather_staged, walk.n // taken * segments, sizes, (line, segment, tile), warps
 
-    tile, warps = tuning.GATHER_DIRECT
+    divisions = len(walk.index_layout) // 2 + len(walk.line_layout) // 2
+    tile, warps = (
+        tuning.GATHER_DIVIDING
+        if divisions > 1 and (divisions > 2 or 0 in index_strides)
+        else tuning.GATHER_DIRECT
+    )
     programs, inner, panel = geometry.tiling(tile)
     return _gather_direct, programs, (*walk, inner), (panel, tile), warps
 

@@ -43,7 +43,9 @@ def dispatch(x: Tensor, weights: Tensor | None, slot_to_row: Tensor, row_to_slot
     return out
 
 
-def combine(y: Tensor, weights: Tensor | None, slot_to_row: Tensor, row_to_slot: Tensor) -> Tensor:
+def combine(
+    y: Tensor, weights: Tensor | None, slot_to_row: Tensor, row_to_slot: Tensor | None
+) -> Tensor:
     dtype, (tokens, k), (rows, width) = y.dtype, slot_to_row.shape, y.shape
     if dtype.is_complex:
         return by_parts(lambda y: combine(y, weights, slot_to_row, row_to_slot), y)

@@ -21,7 +21,7 @@ def plan(
     ids: Tensor, experts: int, align: int, capacity: int, rows: int
 ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
     ids, n, bins = ids.resolve_neg(), ids.numel(), max(power_of_two(experts), 32)
-    slot_to_row = ids.new_empty(size=ids.shape, dtype=torch.int32)
+    slot_to_row = ids.new_empty(*ids.shape, dtype=torch.int32)
     empty = slot_to_row.new_empty
     counts, ends, row_to_slot = empty(experts), empty(experts), empty(rows)
     slots = ids, layout_of(ids), n, experts, slot_to_row, row_to_slot
@@ -32,7 +32,7 @@ def plan(
         _plan_alone.launch(1, (*slots, rows, *placing), (bins, block), _warps(max(bins, block)))
         return counts, ends, row_to_slot, slot_to_row
 
-    block, warps = tuning.PLAN_FEW if n <= tuning.PLAN_FEW_SLOTS else tuning.PLAN
+    block, warps = tuning.PLAN_SHORT if n <= tuning.PLAN_SHORT_SLOTS else tuning.PLAN
     blocks = tiles(n, block)
     table = empty(blocks, bins)
     _rank.launch(blocks, (*slots, rows, table), (bins, block), warps)
@@ -50,13 +50,17 @@ def _warps(lanes: int) -> int:
 
 
 @triton.jit
-def _load_experts(
-    ids_ptr: tl.tensor, ids_layout: tl.tuple, n: tl.tensor, experts: tl.tensor, BLOCK: tl.constexpr
-) -> tl.tuple:
-    """This block's slots and their experts, with `experts` for a slot that has none."""
-    slot = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+def load_experts(
+    ids_ptr: tl.tensor, ids_layout: tl.tuple, slot: tl.tensor, n: tl.tensor, experts: tl.tensor
+) -> tl.tensor:
+    """These slots' experts, with `experts` for a slot that has none."""
     id = tl.load(ids_ptr + offsets(slot, ids_layout), slot < n, 0).to(tl.int64)
-    return slot, tl.where((slot < n) & (id >= 0) & (id < experts), id, experts).to(tl.int32)
+    return tl.where((slot < n) & (id >= 0) & (id < experts), id, experts).to(tl.int32)
+
+
+@triton.jit
+def _slots(BLOCK: tl.constexpr) -> tl.tensor:
+    return tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
 
 
 @triton.jit
@@ -129,7 +133,7 @@ def _plan_alone(
     BINS: tl.constexpr,
     BLOCK: tl.constexpr,
 ) -> None:
-    _, expert = _load_experts(ids_ptr, ids_layout, n, experts, BLOCK)
+    expert = load_experts(ids_ptr, ids_layout, _slots(BLOCK), n, experts)
     _clear(row_to_slot_ptr, rows, BLOCK)
     slot, expert, rank, totals = _sort_block(expert, BINS)
     first_rows = _first_rows(totals, experts, counts_ptr, ends_ptr, align, capacity)
@@ -151,7 +155,7 @@ def _rank(
     BINS: tl.constexpr,
     BLOCK: tl.constexpr,
 ) -> None:
-    _, expert = _load_experts(ids_ptr, ids_layout, n, experts, BLOCK)
+    expert = load_experts(ids_ptr, ids_layout, _slots(BLOCK), n, experts)
     _clear(row_to_slot_ptr, rows, BLOCK)
     slot, _, rank, counts = _sort_block(expert, BINS)
     tl.store(ranks_ptr + slot, rank, slot < n)
@@ -213,7 +217,8 @@ def _place(
     BINS: tl.constexpr,
     BLOCK: tl.constexpr,
 ) -> None:
-    slot, expert = _load_experts(ids_ptr, ids_layout, n, experts, BLOCK)
+    slot = _slots(BLOCK)
+    expert = load_experts(ids_ptr, ids_layout, slot, n, experts)
     rank = tl.load(slot_to_row_ptr + slot, slot < n, 0)
     earlier, totals = _read_table(table_ptr, SUMMED_ROWS, BINS)
     first_rows = _first_rows(totals, experts, counts_ptr, ends_ptr, align, capacity)
