@@ -14,7 +14,7 @@ from triton.runtime.jit import create_function_from_signature
 
 VECTORISED = {
     *("_take_elements", "_take_rows", "_put", "_gather_staged", "_gather_rows"),
-    *("_route", "_dispatch", "_combine", "_dots"),
+    *("_route", "_dispatch", "_combine", "_dots", "_sort_tokens"),
 }
 
 
@@ -64,6 +64,8 @@ def reach_every_kernel(bitsieve):
         for at in (index, index[:1], index[:2, :1], rows):
             values = x[: len(at), : at.shape[1]].contiguous()
             bitsieve._triton.gather.backward.scatter_add(values, 0, at, x.shape)
+    many = x[:1].expand(1024, -1)
+    bitsieve._triton.gather.backward.scatter_add(many, 1, index[:1].expand_as(many), many.shape)
 
 
 def reach_every_moe_kernel(bitsieve):
@@ -83,8 +85,10 @@ def reach_every_moe_kernel(bitsieve):
     moe.combine(y, plan, weights)
     kernels.move.dispatch(x, weights, *links)
     kernels.move.dots(x, y, *links)
+    kernels.few.sort_tokens(x.repeat(1, 2), ids, 96)
     column, one = x[:1, :1].double().clone(), moe.plan(ids[:1, :1], 1)
     moe.combine(moe.dispatch(column, one), one)
+    kernels.few.sort_tokens(column, ids[:1, :1], 1)
     kernels.move.dots(column, column, one.slot_to_row, one.row_to_slot)
 
 

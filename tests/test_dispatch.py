@@ -4,7 +4,17 @@ import pytest
 import torch
 from torch.autograd import forward_ad
 
-from .helpers import LARGE, SMALL, assert_same, gradients, randint, randn, random_mask, run_python
+from .helpers import (
+    LARGE,
+    SMALL,
+    assert_same,
+    gradients,
+    randint,
+    randn,
+    random_mask,
+    run_python,
+    tensor,
+)
 
 # Each takes the package, data [rows, 4], a mask of that shape and indices below 4.
 DIFFERENTIABLE = {
@@ -18,6 +28,8 @@ DIFFERENTIABLE = {
     "take": lambda b, x, m, i: b.Selection(m[:, 0]).take(x),
     "take_static": lambda b, x, m, i: b.Selection(m[:, 0]).take(x, size=5, fill_value=1),
     "put": lambda b, x, m, i: b.Selection(m[:, 0]).put(x, 2 * x),
+    "dispatch": lambda b, x, m, i: b.moe.dispatch(x, b.moe.plan(i[:, :2], 3, align=2)),
+    "combine": lambda b, x, m, i: b.moe.combine(x, b.moe.plan(i[:, :1], 3), x[:, :1]),
 }
 DISCRETE = {
     "bits": lambda b, x, m, i: b.unpack_bits(b.pack_bits(m), 3),
@@ -26,6 +38,8 @@ DISCRETE = {
     "nonzero_tuple": lambda b, x, m, i: b.nonzero(m, as_tuple=True),
     "nonzero_static": lambda b, x, m, i: b.nonzero_static(m, size=9),
     "indices": lambda b, x, m, i: b.Selection(m).indices(),
+    "route": lambda b, x, m, i: b.moe.route(x, 2, num_groups=2)[1],
+    "plan": lambda b, x, m, i: tuple(b.moe.plan(i, 3, align=4, capacity=20)),
 }
 CALLS = {**DIFFERENTIABLE, **DISCRETE}
 
@@ -135,6 +149,7 @@ def test_registered_operators_pass_opcheck(bitsieve):
     ops = getattr(torch.ops, bitsieve._ops.add_op_namespace_prefix("").rstrip(":"))
     x, mask, index = operands(6)
     plan, count = ops.make_plan(mask, 2, 1)
+    links, rows = bitsieve.moe.plan(index, 3)[:1:-1], randn(24, 4).requires_grad_()
     x.requires_grad_()
     for op, *arguments in [
         (ops.make_plan, mask, 1, 4),
@@ -147,6 +162,14 @@ def test_registered_operators_pass_opcheck(bitsieve):
         (ops.scatter_add, x, 1, index, (6, 4)),
         (ops.pack_bits, mask),
         (ops.unpack_bits, index, 70),
+        (ops.moe_route, x, None, 2, True, True, 2, 1, 1.5),
+        (ops.moe_route_gradient, x.detach(), x.detach(), index.argsort().int(), True, False, 1.5),
+        (ops.moe_plan, index, 3, 1, 24, 24),
+        (ops.moe_dispatch, x, x, *links),
+        (ops.moe_combine, rows, x, *links),
+        (ops.moe_dots, x, rows, *links),
+        (ops.grouped_project, x, randn(2, 8, 4), tensor([2, 6], torch.int32), True),
+        (ops.grouped_outer, x, x, tensor([2, 6], torch.int32)),
     ]:
         assert set(torch.library.opcheck(op, tuple(arguments)).values()) == {"SUCCESS"}
 
@@ -155,6 +178,9 @@ def test_meta_tensors_give_shapes(bitsieve, launches):
     x, mask, index = (x.to("meta") for x in operands(5))
     assert bitsieve.masked_select_static(x, mask)[0].shape == (20,)
     assert bitsieve.gather(x, 1, index[:2]).shape == (2, 4)
+    weights, ids = bitsieve.moe.route(x, 2)
+    plan = bitsieve.moe.plan(ids, 4)
+    assert bitsieve.moe.combine(bitsieve.moe.dispatch(x, plan), plan, weights).shape == (5, 4)
     assert not launches
 
 

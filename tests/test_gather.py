@@ -49,6 +49,7 @@ def small_gpu(bitsieve, monkeypatch):
     monkeypatch.setattr(bitsieve._triton.tuning, "L2_BYTES", 30_000)
     monkeypatch.setattr(bitsieve._triton.tuning, "PANEL_BYTES", 30_000)
     monkeypatch.setattr(bitsieve._triton.tuning, "STAGED_MIN_LINES", 1)
+    monkeypatch.setattr(bitsieve._triton.tuning, "OWNED_MIN_LINES", 1)
     yield
     bitsieve._triton.gather.forward._choose_path.cache_clear()
 
@@ -202,6 +203,18 @@ def test_long_runs_of_one_index(bitsieve, size, width, layout, either_backward):
     x, grad = randn(size, width), randint(-9, 9, 384, width).float()
     want = torch.zeros_like(x).index_add(0, index[:, 0], grad)
     assert_same(gradient_of(bitsieve, x, 0, index, layout(grad)), want)
+
+
+@pytest.mark.parametrize("layout", [torch.clone, *LAYOUTS])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.float64])
+def test_a_program_owns_each_long_line(bitsieve, launches, layout, dtype):
+    x, index = randn(2, 3, 1101, dtype=dtype), randint(-1, 1102, 2, 3, 1500)
+    ours, twin = (
+        partial(module.gather, dim=2, index=layout(index), fill_value=0)
+        for module in (bitsieve, bitsieve.reference)
+    )
+    assert_same(gradients(ours, x), gradients(twin, x))
+    assert launches[-1] == "_add_by_lines"
 
 
 @pytest.mark.parametrize("size", [10, 1000])

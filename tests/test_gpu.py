@@ -6,7 +6,17 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 import torch
 
-from .helpers import LARGE, SMALL, assert_same, randint, randn, random_bits, random_mask, run_python
+from .helpers import (
+    LARGE,
+    SMALL,
+    assert_same,
+    gradients,
+    randint,
+    randn,
+    random_bits,
+    random_mask,
+    run_python,
+)
 from .test_dispatch import CALLS, operands
 
 pytestmark = pytest.mark.gpu
@@ -87,9 +97,9 @@ def test_threads_on_side_streams_get_their_own_counts(bitsieve):
     ("call", "message"),
     [
         ("b.gather(ones(2, 3), 1, ones(2, 3).long() << 32)", "index out of bounds"),
-        ("b.gather(ones(2, 4096), 1, -ones(2, 4096).int())", "index out of bounds"),
+        ("b.gather(ones(200, 4096), 1, -ones(200, 4096).int())", "index out of bounds"),
         ("b.gather(ones(1, 64), 0, ones(5, 1).long().expand(5, 64))", "index out of bounds"),
-        ("b.gather(ones(9000, 200), 0, ones(900, 200).int() * 9000)", "index out of bounds"),
+        ("b.gather(ones(9000, 999), 0, ones(900, 999).int() * 9000)", "index out of bounds"),
         ("b.masked_scatter(ones(2, 2), ones(1, 2).bool(), ones(2))", "source must have"),
         ("b.masked_scatter(ones(5000, 2), ones(5000, 1).bool(), ones(9999))", "source must have"),
     ],
@@ -182,3 +192,9 @@ def test_deterministic_gather_gradient_repeats_its_bits(bitsieve, size, lines):
     assert_same(runs[1:], runs[:2])
     exact = torch.zeros_like(x, dtype=torch.float64).scatter_add(0, index, grad.double())
     torch.testing.assert_close(runs[0].double(), exact, rtol=0, atol=1e-4)
+
+
+@pytest.mark.parametrize(("shape", "dim"), [((2049, 4099), 1), ((9001, 1003), 0)])
+def test_gather_gradient_when_every_sm_adds_at_once(bitsieve, shape, dim):
+    x, index = randn(*shape), randint(0, shape[dim], *shape)
+    assert_same(*(gradients(lambda x, b=b: b.gather(x, dim, index), x) for b in (bitsieve, torch)))

@@ -1,8 +1,9 @@
 import pytest
 import torch
 from torch import nn
+from torch.utils.checkpoint import checkpoint
 
-from ..helpers import DEVICE, LAYOUTS, randint, randn, tensor
+from ..helpers import DEVICE, LAYOUTS, assert_same, gradients, randint, randn, tensor
 
 EXPERTS = 5
 
@@ -110,6 +111,58 @@ def test_layouts(bitsieve, layout, dtype):
     for parameter in module.parameters():
         parameter.data = layout(parameter.data)
     check(bitsieve.moe.experts_forward, module, ids, layout(randn(9, 16)), 0.1)
+
+
+@pytest.mark.parametrize("layout", [torch.clone, *LAYOUTS, lambda x: x[:1].expand_as(x)])
+@pytest.mark.parametrize(("tokens", "k", "width"), [(1, 1, 1), (3, 6, 1100), (16, 16, 16)])
+def test_decoding_gives_the_same_bits_in_fewer_launches(
+    bitsieve, launches, nan_in_fresh_memory, layout, tokens, k, width
+):
+    module, x = Experts(width, has_bias=True).bfloat16(), randn(tokens, width).bfloat16()
+    inputs = [layout(t) for t in (x, randint(-1, EXPERTS + 1, tokens, k), randn(tokens, k))]
+    with torch.no_grad():
+        decoded = bitsieve.moe.experts_forward(module, *inputs)
+    assert launches == ["_sort_tokens", "_combine"]
+    assert_same(decoded, bitsieve.moe.experts_forward(module, *inputs))
+    assert launches[2:] == ["_plan_alone", "_dispatch", "_combine"]
+
+
+def test_decoding_with_more_experts_than_slots(bitsieve):
+    x, ids = randn(2, 3), tensor([[1024, 2**32, 7], [7, 1025, 0]])
+    rows, offsets, slot_to_row, _ = bitsieve._triton.moe.few.sort_tokens(x, ids, 1025)
+    plan = bitsieve.reference.moe.plan(ids, 1025)
+    assert_same((offsets, slot_to_row), (plan.offsets, plan.slot_to_row))
+    assert_same(rows[:4], x[[1, 0, 1, 0]])
+
+
+@pytest.mark.parametrize("learner", ["down_proj", "act_fn.weight"])
+def test_few_tokens_still_train_a_single_parameter(bitsieve, learner):
+    module = Experts(act_fn=nn.PReLU()).requires_grad_(False)
+    parameter = module.get_parameter(learner).requires_grad_()
+    inputs = randn(2, 16), randint(0, EXPERTS, 2, 2), randn(2, 2)
+    got, want = (
+        torch.autograd.grad(forward(module, *inputs).sum(), parameter)
+        for forward in (bitsieve.moe.experts_forward, Experts.forward)
+    )
+    torch.testing.assert_close(got, want)
+
+
+def test_a_retained_graph_gives_its_gradients_again(impl):
+    module, x = Experts(), randn(9, 16).requires_grad_()
+    loss = impl.moe.experts_forward(module, x, randint(0, EXPERTS, 9, 2), randn(9, 2)).sum()
+    leaves = x, *module.parameters()
+    assert_same(*(torch.autograd.grad(loss, leaves, retain_graph=keep) for keep in (True, False)))
+
+
+def test_torch_func_and_checkpointing(impl):
+    module, x, ids, weights = Experts(), randn(9, 16), randint(0, EXPERTS, 9, 2), randn(9, 2)
+
+    def loss(x):
+        return impl.moe.experts_forward(module, x, ids, weights).square().sum()
+
+    (want,) = gradients(loss, x)
+    torch.testing.assert_close(torch.func.grad(loss)(x), want)
+    assert_same(gradients(lambda x: checkpoint(loss, x, use_reentrant=False), x)[0], want)
 
 
 def test_autocast_sets_the_products_dtype(impl):

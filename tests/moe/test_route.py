@@ -1,4 +1,5 @@
 import math
+from functools import partial
 
 import pytest
 import torch
@@ -143,3 +144,19 @@ def test_bad_arguments(impl, launches):
         with pytest.raises(error, match=message):
             impl.moe.route(*arguments, **options)
     assert not launches
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_compiles_whole_with_every_option(impl, dynamic):
+    torch.compiler.reset()
+    logits, bias = randn(9, 12), randn(12)
+
+    def weights(logits, k, scale):
+        options = {"score": "sigmoid", "bias": bias, "num_groups": 3, "top_groups": 2}
+        return impl.moe.route(logits, k, scale=scale, **options)[0]
+
+    compiled = torch.compile(weights, fullgraph=True, dynamic=dynamic, backend="aot_eager")
+    for k, scale in ((2, 2.5), (3, 0.5), (3, 2)):
+        got, want = (partial(f, k=k, scale=scale) for f in (compiled, weights))
+        torch.testing.assert_close(got(logits), want(logits))
+        torch.testing.assert_close(gradients(got, logits), gradients(want, logits))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import torch
 from torch import Tensor
@@ -60,7 +60,12 @@ def route(
     k, competing = _checks.integer("k", k), experts // num_groups * top_groups
     if not 1 <= k <= competing:
         raise ValueError(f"k must be from 1 to {competing}, the experts that compete, got {k}")
-    return k, num_groups, top_groups, float(_checks.fill("scale", scale, torch.float32).real)
+    return (
+        k,
+        num_groups,
+        top_groups,
+        float(cast(float, _checks.fill("scale", scale, torch.float32))),
+    )
 
 
 def plan(

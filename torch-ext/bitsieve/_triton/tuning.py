@@ -43,8 +43,9 @@ STAGED_LONG = (4096, 32)
 # Gather's backward sorts if there are this many elements for each row of indices. Unless it must
 # be deterministic, there must also be enough of them to repay the sort's launches.
 SORTED_SPARSITY, SORTED_MIN_ELEMENTS = 16, 1 << 24
-# One program zeroes a line and adds to it, if it is this long and there are this many.
-OWNED_LINE_SIZES, OWNED_MIN_LINES, OWNED = (1024, 8192), 1024, (1024, 16)
+# One program zeroes a line and adds to it, within these limits, with this tile and these warps.
+OWNED_LINE_SIZES, OWNED_MIN_LINES, OWNED_MAX_ADDENDS = (1024, 8192), 1024, 32768
+OWNED = (1024, 16)
 RUN_TILE, RUN_CHUNK = 2048, 64
 FIXED_POINT_TILE = 1024
 

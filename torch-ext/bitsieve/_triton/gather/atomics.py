@@ -44,7 +44,7 @@ def add(values: Tensor, index: Tensor, geometry: Geometry) -> Tensor:
         geometry.strides[dim] == 1
         and index_shape[:dim] == shape[:dim]
         and shortest <= size <= longest
-        and index_shape[dim] <= 4 * longest
+        and index_shape[dim] <= tuning.OWNED_MAX_ADDENDS
         and lines >= tuning.OWNED_MIN_LINES
     ):
         tile, warps = tuning.OWNED

@@ -1,0 +1,90 @@
+"""What the interpreter cannot show or afford: graphs, waits, races, memory and large sizes."""
+
+import pytest
+import torch
+from transformers.integrations.moe import grouped_mm_experts_forward
+
+from ..helpers import assert_same, randint, randn, random_bits
+from .test_experts import EXPERTS, Experts, both_ways, check
+
+pytestmark = pytest.mark.gpu
+
+
+@pytest.mark.parametrize(
+    ("tokens", "experts", "k"),
+    [(70_001, 8, 2), (70_001, 160, 6), (1_000_003, 33, 3), (9001, 4096, 10)],
+)
+def test_many_tokens(bitsieve, tokens, experts, k):
+    logits = (randn(tokens, experts) + randn(experts)).bfloat16()
+    x, results = randn(tokens, 24), []
+    for moe in (bitsieve.moe, bitsieve.moe, bitsieve.reference.moe):
+        weights, ids = moe.route(logits, k)
+        plan = moe.plan(ids - 1, experts, align=8, capacity=3 * tokens * k // experts)
+        rows = moe.dispatch(x, plan)
+        results.append((ids, *plan, rows, weights, moe.combine(rows, plan, weights)))
+    first, second, want = results
+    assert_same(first, second)
+    assert_same(first[:-2], want[:-2])
+    torch.testing.assert_close(first[-2:], want[-2:])
+
+
+def test_moving_past_2_to_the_31(bitsieve):
+    tokens, k, width = 40_000, 8, 7168
+    plan = bitsieve.moe.plan(randint(0, 256, tokens, k), 256)
+    x = random_bits(tokens, width, dtype=torch.bfloat16)
+    rows = bitsieve.moe.dispatch(x, plan)
+    for choice in range(k):
+        assert_same(rows[plan.slot_to_row[:, choice]], x)
+    del rows
+
+    x = randint(-4, 5, tokens, width, dtype=torch.int8).bfloat16().requires_grad_()
+    weights = randint(0, 4, tokens, k).float().requires_grad_()
+    out = bitsieve.moe.combine(bitsieve.moe.dispatch(x, plan), plan, weights)
+    assert torch.equal(out, x * weights.sum(1, keepdim=True).bfloat16())
+    x_grad, weights_grad = torch.autograd.grad(out, (x, weights), x)
+    assert torch.equal(x_grad, out)
+    assert torch.equal(weights_grad, x.square().sum(1, True, dtype=torch.float32).expand(-1, k))
+
+
+def test_a_layer_on_more_than_65535_tokens_repeats_its_bits(bitsieve):
+    module, ids = Experts(has_bias=True).bfloat16(), randint(-1, EXPERTS, 70_001, 2)
+    inputs = module, randn(70_001, 16).bfloat16(), ids, randn(70_001, 2)
+    assert_same(*(both_ways(bitsieve.moe.experts_forward, *inputs) for _ in range(2)))
+    check(bitsieve.moe.experts_forward, module.float(), ids, tolerance=1e-3)
+
+
+@pytest.mark.skipif(
+    torch.cuda.is_available() and torch.cuda.get_device_capability()[0] not in (9, 10),
+    reason="torch's grouped_mm waits on this GPU",
+)
+@pytest.mark.parametrize("trains", [False, True])
+@pytest.mark.parametrize("tokens", [1, 3000])
+def test_a_routed_layer_replays_in_a_graph(bitsieve, tokens, trains):
+    module = Experts(has_bias=True).bfloat16()
+    x, logits = (randn(tokens, n).bfloat16() for n in (16, EXPERTS))
+
+    def step():
+        leaves = [t.detach().requires_grad_() for t in (x, logits)]
+        with torch.set_grad_enabled(trains):
+            weights, ids = bitsieve.moe.route(leaves[1], 2)
+            out = bitsieve.moe.experts_forward(module, leaves[0], ids, weights)
+        return torch.autograd.grad(out, (*leaves, *module.parameters()), x) if trains else out
+
+    step()
+    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):  # which fails on any wait
+        result = step()
+    for _ in range(2):
+        x.normal_(), logits.normal_()
+        graph.replay()
+        assert_same(result, step())
+
+
+def test_training_takes_less_memory_than_in_transformers(bitsieve):
+    module = Experts(1024, 384, num_experts=EXPERTS).bfloat16()
+    x, weights = (randn(4096, n).bfloat16().requires_grad_() for n in (1024, 4))
+    ids, peaks = randint(0, EXPERTS, 4096, 4), []
+    for forward in (bitsieve.moe.experts_forward, grouped_mm_experts_forward):
+        torch.cuda.reset_peak_memory_stats()
+        torch.autograd.grad(forward(module, x, ids, weights), (x, weights, *module.parameters()), x)
+        peaks.append(torch.cuda.max_memory_allocated())
+    assert peaks[0] < peaks[1]
