@@ -105,6 +105,15 @@ def test_layouts(impl, layout, case):
     assert_same(impl.gather(x, dim, layout(index)), x.gather(dim, index))
 
 
+@pytest.mark.parametrize("dim", range(4))
+@pytest.mark.parametrize("cut", range(1, 4))
+def test_an_index_and_an_input_that_fold_at_different_dims(bitsieve, dim, cut, either_backward):
+    x = randn(3, 4, 5, 6)
+    index = randint(0, 3, *x.shape).repeat_interleave(2, cut).narrow(cut, 1, x.shape[cut])
+    ours, twin = (partial(b.gather, dim=dim, index=index) for b in (bitsieve, torch))
+    assert_same((ours(x), gradients(ours, x)), (twin(x), gradients(twin, x)))
+
+
 # input shape, dim, index shape, and the shape that it is expanded from
 ROWS = [
     ((9, 64), 0, (70, 64), (70, 1)),

@@ -24,24 +24,49 @@ def layout_of(x: Tensor) -> Layout:
 
 @functools.lru_cache(maxsize=1024)
 def fold(shape: tuple[int, ...], strides: tuple[int, ...]) -> Layout:
-    layout: list[int] = []
-    for size, stride in zip(reversed(shape), reversed(strides)):
+    return _fold_alike(shape, strides)[0]
+
+
+@functools.lru_cache(maxsize=1024)
+def fold_pair(shape: tuple[int, ...], *strides: tuple[int, ...]) -> list[Layout]:
+    """Two layouts for `paired_offsets`. If both need divisions, they get the same sizes."""
+    apart = [fold(shape, own) for own in strides]
+    return apart if min(map(len, apart)) == 1 else _fold_alike(shape, *strides)
+
+
+def _fold_alike(shape: tuple[int, ...], *strides: tuple[int, ...]) -> list[Layout]:
+    layouts: list[list[int]] = [[] for _ in strides]
+    for size, *steps in reversed(list(zip(shape, *strides))):
         if size == 1:
             continue
-        if layout and stride == layout[-2] * layout[-1]:
-            layout[-1] *= size
-        else:
-            layout += [stride, size]
-    return tuple(layout[:-1]) if layout and 0 not in shape else CONTIGUOUS
+        joins = all(own and step == own[-2] * own[-1] for own, step in zip(layouts, steps))
+        for layout, step in zip(layouts, steps):
+            if joins:
+                layout[-1] *= size
+            else:
+                layout += [step, size]
+    return [tuple(own[:-1]) if own and 0 not in shape else CONTIGUOUS for own in layouts]
 
 
 @triton.jit
 def offsets(position: tl.tensor, layout: tl.tuple) -> tl.tensor:
     """Where the elements at these positions lie, counted in elements from the first."""
+    return _offsets(position, layout, layout)
+
+
+@triton.jit
+def paired_offsets(position: tl.tensor, first: tl.tuple, second: tl.tuple) -> tl.tuple:
+    """With both dividing by the first's sizes, the compiler divides only once."""
+    sizes_from = first if len(first) == len(second) else second
+    return offsets(position, first), _offsets(position, second, sizes_from)
+
+
+@triton.jit
+def _offsets(position: tl.tensor, layout: tl.tuple, sizes_from: tl.tuple) -> tl.tensor:
     offset = 0
     for i in tl.static_range(0, len(layout) - 1, 2):
-        outer = _divide(position, layout[i + 1])
-        offset += (position - outer * layout[i + 1]).to(tl.int64) * layout[i]
+        outer = _divide(position, sizes_from[i + 1])
+        offset += (position - outer * sizes_from[i + 1]).to(tl.int64) * layout[i]
         position = outer
     return offset + position.to(tl.int64) * layout[len(layout) - 1]
 

@@ -14,7 +14,7 @@ from torch import Tensor
 from ..._checks import Scalar
 from .. import tuning
 from ..launch import INTERPRETED, Kernel, kernel, power_of_two, tiles
-from ..layout import fold, known_multiple, narrow, offsets
+from ..layout import fold, known_multiple, narrow, offsets, paired_offsets
 from ..payload import by_parts, fill_bits, from_bits, movable
 from ..rows import row_tile
 from .walk import Geometry, load_index, positions, targets
@@ -78,12 +78,7 @@ def _choose_path(*fields: Any) -> tuple[Kernel, int, tuple[Any, ...], tuple[int,
         sizes = (*lines, *indices, segments)
         return _gather_staged, walk.n // taken * segments, sizes, (line, segment, tile), warps
 
-    divisions = len(walk.index_layout) // 2 + len(walk.line_layout) // 2
-    tile, warps = (
-        tuning.GATHER_DIVIDING
-        if divisions > 1 and (divisions > 2 or 0 in index_strides)
-        else tuning.GATHER_DIRECT
-    )
+    tile, warps = tuning.GATHER_DIVIDING if len(walk.index_layout) > 1 else tuning.GATHER_DIRECT
     programs, inner, panel = geometry.tiling(tile)
     return _gather_direct, programs, (*walk, inner), (panel, tile), warps
 
@@ -123,8 +118,8 @@ def _gather_direct(
     TILE: tl.constexpr,
 ) -> None:
     position, inside, is_whole = positions(n, inner, PANEL, TILE)
-    line_ptr = x_ptr + offsets(position, line_layout)
-    index_ptr += offsets(position, index_layout)
+    at, line = paired_offsets(position, index_layout, line_layout)
+    index_ptr, line_ptr = index_ptr + at, x_ptr + line
     # Only edge tiles are masked, so that the others are vectorised whatever the sizes are.
     if is_whole:
         everywhere = tl.full((TILE,), 1, tl.int1)

@@ -13,7 +13,7 @@ import triton.language as tl
 
 from .. import tuning
 from ..launch import power_of_two, tiles
-from ..layout import CONTIGUOUS, Layout, first_position, fold, narrow, offsets
+from ..layout import CONTIGUOUS, Layout, first_position, fold, fold_pair, narrow, paired_offsets
 
 Dims = tuple[int, ...]
 
@@ -45,13 +45,8 @@ class Geometry(NamedTuple):
         """Over the index's first `dims` dims, by default all."""
         shape, dim = self.index_shape[:dims], self.dim
         line_strides = (*self.strides[:dim], 0, *self.strides[dim + 1 :])
-        return Walk(
-            math.prod(shape),
-            fold(shape, self.index_strides[:dims]),
-            fold(shape, line_strides[:dims]),
-            self.strides[dim],
-            self.shape[dim],
-        )
+        indices, lines = fold_pair(shape, self.index_strides[:dims], line_strides[:dims])
+        return Walk(math.prod(shape), indices, lines, self.strides[dim], self.shape[dim])
 
     def rows(self) -> tuple[Walk, int, int]:
         """Split off the last dims, as far as they are contiguous and share one index.
@@ -133,5 +128,6 @@ def targets(
 ) -> tl.tuple:
     """The offsets of the elements that the indices at these positions name, and which are valid."""
     index_layout, line_layout, stride, size = walk
-    index, valid = load_index(index_ptr + offsets(position, index_layout), inside, size)
-    return offsets(position, line_layout) + index.to(tl.int64) * stride, valid
+    at, line = paired_offsets(position, index_layout, line_layout)
+    index, valid = load_index(index_ptr + at, inside, size)
+    return line + index.to(tl.int64) * stride, valid
