@@ -11,19 +11,17 @@ EXPERTS = 5
 class Experts(nn.Module):
     """Laid out as in transformers, with a forward that takes one slot at a time."""
 
-    def __init__(self, width=16, inner=8, act_fn=None, **flags):
+    def __init__(self, width=16, inner=8, act_fn=None, num_experts=EXPERTS, **flags):
         super().__init__()
         vars(self).update({"has_gate": True, "has_bias": False, "is_transposed": False} | flags)
-        self.up_name, self.act_fn = (
-            "gate_up_proj" if self.has_gate else "up_proj",
-            act_fn or nn.SiLU(),
-        )
+        self.num_experts, self.act_fn = num_experts, act_fn or nn.SiLU()
+        self.up_name = "gate_up_proj" if self.has_gate else "up_proj"
         shapes = {self.up_name: (inner * (1 + self.has_gate), width), "down_proj": (width, inner)}
         for name, shape in shapes.items():
             stored = shape[::-1] if self.is_transposed else shape
-            setattr(self, name, nn.Parameter(randn(EXPERTS, *stored) / 4))
+            setattr(self, name, nn.Parameter(randn(num_experts, *stored) / 4))
             if self.has_bias:
-                setattr(self, f"{name}_bias", nn.Parameter(randn(EXPERTS, shape[0])))
+                setattr(self, f"{name}_bias", nn.Parameter(randn(num_experts, shape[0])))
         self.to(DEVICE)
 
     def _apply_gate(self, x):
@@ -35,7 +33,7 @@ class Experts(nn.Module):
         return out + getattr(self, f"{name}_bias")[ids] if self.has_bias else out
 
     def forward(self, x, ids, weights):
-        is_here = (ids >= 0) & (ids < EXPERTS)
+        is_here = (ids >= 0) & (ids < self.num_experts)
         ids, weights = ids.where(is_here, 0), weights.where(is_here, 0)
         rows = self.linear(self.up_name, x[:, None].float(), ids)
         rows = (self._apply_gate if self.has_gate else self.act_fn)(rows.flatten(0, 1))
@@ -51,19 +49,22 @@ def both_ways(forward, module, x, ids, weights):
 
 def check(forward, module, ids, x=None, tolerance=1e-4):
     x = randn(len(ids), module.down_proj.shape[1 + module.is_transposed]) if x is None else x
-    weights = randn(*ids.shape).masked_fill((ids < 0) | (ids >= EXPERTS), torch.nan)
+    weights = randn(*ids.shape).masked_fill((ids < 0) | (ids >= module.num_experts), torch.nan)
     got, want = (both_ways(f, module, x, ids, weights) for f in (forward, Experts.forward))
     for a, b in zip(got, want):
         assert (a.shape, a.dtype) == (b.shape, b.dtype)
         assert (a - b).float().norm() <= tolerance * b.float().norm()
 
 
-@pytest.fixture
-def nan_in_fresh_memory(monkeypatch):
-    """Puts NaN where `grouped_mm` leaves garbage."""
+@pytest.fixture(autouse=True)
+def unforgiving_grouped_mm(monkeypatch):
+    """Has the limits of the GPU kernel on any device, and puts NaN where that leaves garbage."""
     grouped_mm = nn.functional.grouped_mm
 
     def soiling(a, b, offs):
+        assert len(offs) < 1024
+        for step in [a.stride(0)] if b.ndim == 3 else [a.stride(1), b.stride(0)]:
+            assert step * a.itemsize % 16 == 0, "a group would start off 16 bytes"
         out = grouped_mm(a, b, offs=offs)
         if out.ndim == 2:
             out[offs[-1] :] = torch.nan
@@ -77,7 +78,7 @@ def nan_in_fresh_memory(monkeypatch):
 @pytest.mark.parametrize("is_transposed", [False, True])
 @pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float32, 1e-4), (torch.bfloat16, 5e-2)])
 def test_variants_with_dropped_slots_and_an_empty_expert(
-    impl, nan_in_fresh_memory, has_gate, has_bias, is_transposed, dtype, tolerance
+    impl, has_gate, has_bias, is_transposed, dtype, tolerance
 ):
     module = Experts(has_gate=has_gate, has_bias=has_bias, is_transposed=is_transposed).to(dtype)
     ids = randint(-1, EXPERTS + 1, 23, 3)
@@ -86,7 +87,7 @@ def test_variants_with_dropped_slots_and_an_empty_expert(
     )
 
 
-def test_a_learned_activation_gets_no_gradient_from_unused_rows(impl, nan_in_fresh_memory):
+def test_a_learned_activation_gets_no_gradient_from_unused_rows(impl):
     check(impl.moe.experts_forward, Experts(act_fn=nn.PReLU()), randint(-1, EXPERTS, 23, 3))
 
 
@@ -116,7 +117,7 @@ def test_layouts(bitsieve, layout, dtype):
 @pytest.mark.parametrize("layout", [torch.clone, *LAYOUTS, lambda x: x[:1].expand_as(x)])
 @pytest.mark.parametrize(("tokens", "k", "width"), [(1, 1, 1), (3, 6, 1100), (16, 16, 16)])
 def test_decoding_gives_the_same_bits_in_fewer_launches(
-    bitsieve, launches, nan_in_fresh_memory, layout, tokens, k, width
+    bitsieve, launches, layout, tokens, k, width
 ):
     module, x = Experts(width, has_bias=True).bfloat16(), randn(tokens, width).bfloat16()
     inputs = [layout(t) for t in (x, randint(-1, EXPERTS + 1, tokens, k), randn(tokens, k))]
@@ -163,6 +164,18 @@ def test_torch_func_and_checkpointing(impl):
     (want,) = gradients(loss, x)
     torch.testing.assert_close(torch.func.grad(loss)(x), want)
     assert_same(gradients(lambda x: checkpoint(loss, x, use_reentrant=False), x)[0], want)
+
+
+def test_an_activation_that_transposes(impl):
+    module = Experts(act_fn=lambda x: x.mT.contiguous().tanh().mT, has_gate=False).bfloat16()
+    check(impl.moe.experts_forward, module, randint(0, EXPERTS, 8, 2), tolerance=0.1)
+
+
+@pytest.mark.parametrize("count", [1023, 1025, 2100])
+def test_more_experts_than_grouped_mm_takes(bitsieve, count):
+    module = Experts(num_experts=count, has_bias=True).bfloat16()
+    ids = torch.cat([randint(-1, count, 20, 3), tensor([[1021, 1022, 1023], [2044, 2045, 1024]])])
+    check(bitsieve.moe.experts_forward, module, ids, tolerance=5e-2)
 
 
 def test_autocast_sets_the_products_dtype(impl):

@@ -80,7 +80,7 @@ def test_a_routed_layer_replays_in_a_graph(bitsieve, tokens, trains):
 
 
 def test_training_takes_less_memory_than_in_transformers(bitsieve):
-    module = Experts(1024, 384, num_experts=EXPERTS).bfloat16()
+    module = Experts(1024, 384).bfloat16()
     x, weights = (randn(4096, n).bfloat16().requires_grad_() for n in (1024, 4))
     ids, peaks = randint(0, EXPERTS, 4096, 4), []
     for forward in (bitsieve.moe.experts_forward, grouped_mm_experts_forward):

@@ -7,38 +7,57 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.library import custom_op
+from torch.nn import functional
 
 from ._dispatch import operator
 from ._ops import add_op_namespace_prefix
 
+# torch's kernel takes no more. Further calls each begin with a group of all earlier rows.
+_MOST_GROUPS = 1023
+_HEAD, _TAIL = slice(_MOST_GROUPS), slice(_MOST_GROUPS - 1, None)
 
-def _aligned(x: Tensor) -> Tensor:
-    """`grouped_mm` takes row- or column-major matrices whose every line starts on 16 bytes."""
-    (*_, rows, columns), (*batch, down, across) = x.shape, x.stride()
-    step = 16 // x.itemsize
-    is_row_major = across == 1 and down >= columns and down % step == 0
-    is_column_major = down == 1 and across >= rows and across % step == 0
-    is_on_16_bytes = x.data_ptr() % 16 == 0 and sum(batch) % step == 0
-    if is_on_16_bytes and (is_column_major if down == 1 else is_row_major):
+
+def _row_major(x: Tensor) -> Tensor:
+    """With every row on 16 bytes, so that a group may start at any of them."""
+    strides, columns, step = x.stride(), x.shape[-1], 16 // x.itemsize
+    is_aligned = x.data_ptr() % 16 == 0 and (strides[0] | strides[-2]) % step == 0
+    if is_aligned and strides[-1] == 1 and strides[-2] >= columns:
         return x
-    if down == 1 and across > 1:
-        return _aligned(x.mT).mT
     return x.new_empty(*x.shape[:-1], columns + -columns % step)[..., :columns].copy_(x)
 
 
-def _product(a: Tensor, b: Tensor, offsets: Tensor, shape: tuple[int, ...]) -> Tensor:
-    if not (a.numel() and b.numel()):
-        return a.new_zeros(shape)
-    return torch.nn.functional.grouped_mm(_aligned(a), _aligned(b), offs=offsets).contiguous()
-
-
 def _launch_project(rows: Tensor, weight: Tensor, offsets: Tensor, transpose: bool) -> Tensor:
-    weight = weight.mT if transpose else weight
-    return _product(rows, weight, offsets, (rows.shape[0], weight.shape[2]))
+    if not (rows.numel() and weight.numel()):
+        return _fake_project(rows, weight, offsets, transpose).zero_()
+    if offsets.numel() > _MOST_GROUPS:
+        head, tail = (
+            _launch_project(rows, weight[part], offsets[part], transpose) for part in (_HEAD, _TAIL)
+        )
+        row = torch.arange(len(rows), device=rows.device)
+        return head.where(row[:, None] < offsets[_TAIL.start], tail)
+    if weight.stride(1) == 1:
+        weight, transpose = weight.mT, not transpose
+    rows, weight = _row_major(rows), _row_major(weight)
+    return functional.grouped_mm(
+        rows, weight.mT if transpose else weight, offs=offsets
+    ).contiguous()
 
 
 def _launch_outer(left: Tensor, right: Tensor, offsets: Tensor) -> Tensor:
-    return _product(left.mT, right, offsets, (offsets.shape[0], left.shape[1], right.shape[1]))
+    if not (left.numel() and right.numel()):
+        return _fake_outer(left, right, offsets).zero_()
+    if offsets.numel() > _MOST_GROUPS:
+        head, tail = (_launch_outer(left, right, offsets[part]) for part in (_HEAD, _TAIL))
+        return torch.cat([head, tail[1:]])
+    return functional.grouped_mm(_row_major(left).mT, _row_major(right), offs=offsets).contiguous()
+
+
+def _fake_project(rows: Tensor, weight: Tensor, offsets: Tensor, transpose: bool) -> Tensor:
+    return rows.new_empty(rows.shape[0], weight.shape[1 if transpose else 2])
+
+
+def _fake_outer(left: Tensor, right: Tensor, offsets: Tensor) -> Tensor:
+    return left.new_empty(offsets.shape[0], left.shape[1], right.shape[1])
 
 
 def _save(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
@@ -72,9 +91,7 @@ project = operator(
         schema="(Tensor rows, Tensor weight, Tensor offsets, bool transpose) -> Tensor",
     ),
     _launch_project,
-    lambda rows, weight, _, transpose: rows.new_empty(
-        rows.shape[0], weight.shape[1 if transpose else 2]
-    ),
+    _fake_project,
     _save,
     _project_backward,
 )
@@ -88,7 +105,7 @@ _outer = operator(
         schema="(Tensor left, Tensor right, Tensor offsets) -> Tensor",
     ),
     _launch_outer,
-    lambda left, right, offsets: left.new_empty(offsets.shape[0], left.shape[1], right.shape[1]),
+    _fake_outer,
     _save,
     _outer_backward,
 )

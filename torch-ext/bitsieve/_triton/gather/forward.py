@@ -78,7 +78,8 @@ def _choose_path(*fields: Any) -> tuple[Kernel, int, tuple[Any, ...], tuple[int,
         sizes = (*lines, *indices, segments)
         return _gather_staged, walk.n // taken * segments, sizes, (line, segment, tile), warps
 
-    tile, warps = tuning.GATHER_DIVIDING if len(walk.index_layout) > 1 else tuning.GATHER_DIRECT
+    divisions = max(len(walk.index_layout), len(walk.line_layout)) // 2
+    tile, warps = tuning.GATHER_DIVIDING if divisions > 1 else tuning.GATHER_DIRECT
     programs, inner, panel = geometry.tiling(tile)
     return _gather_direct, programs, (*walk, inner), (panel, tile), warps
 
