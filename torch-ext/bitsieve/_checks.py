@@ -37,7 +37,7 @@ def same_dtype(name: str, value: Tensor, data: Tensor) -> None:
 
 
 def integer(name: str, value: Any) -> int:
-    if isinstance(value, (int, torch.SymInt)) and not isinstance(value, bool):
+    if type(value) is int or isinstance(value, torch.SymInt):
         return cast(int, value)  # operator.index would pin a symbolic size to its present value
     if isinstance(value, bool) or not hasattr(value, "__index__"):
         raise TypeError(f"{name} must be an int, got {type(value).__name__}")

@@ -10,7 +10,9 @@ from typing import Any, Callable
 
 import torch
 from torch import Tensor
+from torch._C import _are_functorch_transforms_active, _is_tracing, _len_torch_dispatch_stack
 from torch.autograd import forward_ad
+from torch.compiler import is_dynamo_compiling
 
 from ._triton.launch import INTERPRETED
 
@@ -36,19 +38,20 @@ def is_plain(*args: Any) -> bool:
     if _is_watched() or forward_ad._current_level >= 0:
         return False
     for arg in args:
-        if (kind := type(arg)) in _NOT_TENSORS:
-            continue
-        if kind not in _ORDINARY or arg.is_meta or (arg.requires_grad and torch.is_grad_enabled()):
+        if type(arg) in _ORDINARY:
+            if arg.is_meta or (arg.requires_grad and torch.is_grad_enabled()):
+                return False
+        elif type(arg) not in _NOT_TENSORS:
             return False
     return True
 
 
 def _is_watched() -> bool:
     return (
-        torch.compiler.is_compiling()
-        or torch._C._len_torch_dispatch_stack() > 0
-        or torch._C._are_functorch_transforms_active()
-        or torch._C._is_tracing()
+        is_dynamo_compiling()
+        or _len_torch_dispatch_stack() > 0
+        or _are_functorch_transforms_active()
+        or _is_tracing()
     )
 
 
@@ -91,7 +94,7 @@ def operator(
             return launch(*args)
         if not _needs_dispatcher(args):
             return eager.apply(*args)  # which refuses a forward-mode tangent, instead of losing it
-        if not torch.compiler.is_compiling() and torch._C._are_functorch_transforms_active():
+        if not torch.compiler.is_compiling() and _are_functorch_transforms_active():
             return transformed.apply(*args)
         return registered(*args)
 
