@@ -37,11 +37,11 @@ def experts_forward(
 def _is_decoding(module: nn.Module, x: Tensor, ids: Tensor, weights: Tensor) -> bool:
     """Whether the slots are few, and nothing is traced or differentiated."""
     return (
-        is_plain(x, ids, weights, *module._parameters.values())
+        not torch.is_grad_enabled()
+        and is_plain(x, ids, weights, *module._parameters.values())
         and isinstance(ids, Tensor)
         and 0 < ids.numel() <= tuning.FEW_SLOTS
         and x.numel() > 0
-        and not (torch.is_grad_enabled() and any(p.requires_grad for p in module.parameters()))
     )
 
 
