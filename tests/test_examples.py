@@ -22,7 +22,15 @@ def test_demo_saves_and_reloads_offline(tmp_path):
     assert second.stdout.count("equals torch") == first.stdout.count("equals torch") >= 3
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/api.md"])
+@pytest.mark.network
+def test_granite_generates_the_same_text():
+    # The interpreter is too slow for a billion parameters: without a GPU, the reference runs.
+    done = run_python("examples/granite.py", "--tokens", 8, interpret=False)
+    assert done.returncode == 0, done.stderr
+    assert "the texts match" in done.stdout
+
+
+@pytest.mark.parametrize("page", ["README.md", "docs/api.md", "docs/moe.md"])
 def test_python_blocks_in_the_docs(page):
     blocks = (ROOT / page).read_text().split("```python\n")[1:]
     assert blocks
