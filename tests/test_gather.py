@@ -26,6 +26,7 @@ CASES = [
     STAGED,
     PANELS,
     ((2, 1100), 1, (2, 9001)),
+    ((3, 17_001), 1, (3, 6001)),
     ((2, 3, 2048), 2, (2, 2, 2048)),
     ((1100, 1), 0, (700, 1)),
     ((3, 4501), 1, (3, 1)),
@@ -123,6 +124,7 @@ ROWS = [
     ((9, 3, 5, 11), 0, (20, 3, 4, 9), (20, 1, 1, 1)),
     ((9, 3, 33), 0, (20, 3, 33), (20, 3, 1)),
     ((9, 33), 0, (1, 33), (1, 1)),
+    ((4, 2500), 0, (7, 2500), (7, 1)),
 ]
 
 
@@ -205,7 +207,7 @@ def gradient_of(bitsieve, x, dim, index, grad):
     return torch.autograd.grad(bitsieve.gather(x, dim, index), x, grad)[0]
 
 
-@pytest.mark.parametrize(("size", "width"), [(3, 1), (20_000, 1), (3, 48)])
+@pytest.mark.parametrize(("size", "width"), [(3, 1), (20_000, 1), (3, 48), (3, 300)])
 @pytest.mark.parametrize("layout", [torch.clone, *LAYOUTS])
 def test_long_runs_of_one_index(bitsieve, size, width, layout, either_backward):
     index = tensor([0] * 70 + [1] * 300 + [2] * 14)[torch.randperm(384), None].expand(-1, width)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import inspect
+import sys
 from operator import itemgetter
 from typing import Any, Callable
 
@@ -56,7 +57,7 @@ class Kernel:
                 key.append(None)
             else:
                 values[i] = address = tensor.data_ptr()
-                key += tensor.dtype, address % 16 == 0
+                key += tensor.dtype, not address & 15
 
         if known := self._compiled.get(tuple(key)):
             run, function, metadata = known
@@ -71,9 +72,10 @@ class Kernel:
 
 
 @functools.lru_cache(maxsize=4096)
-def _specialization(scalars: tuple[Any, ...]) -> Any:
+def _specialization(scalars: tuple[Any, ...]) -> str:
     """Triton's own verdict on each integer: its width, whether it is 1, whether 16 divides it."""
-    return native_specialize_impl(BaseBackend, scalars, False, True, True)
+    # Unlike a tuple, a string remembers its hash.
+    return sys.intern(repr(native_specialize_impl(BaseBackend, scalars, False, True, True)))
 
 
 def kernel(*, unspecialized: str = "", asserts: bool = False) -> Callable[[Any], Kernel]:

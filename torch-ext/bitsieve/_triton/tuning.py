@@ -39,6 +39,8 @@ STAGED_SEGMENT_LINES = 4
 # Tile and warps, by the line's length rounded up to a power of two.
 STAGED = {2048: (512, 4), 4096: (1024, 8), 8192: (1024, 8)}
 STAGED_LONG = (4096, 32)
+# A line too long to stage may still fit in L1, and a large tile then finds it there.
+L1_BYTES, GATHER_FROM_L1 = 256 << 10, (4096, 16)
 
 # Gather's backward sorts if there are this many elements for each row of indices. Unless it must
 # be deterministic, there must also be enough of them to repay the sort's launches.
@@ -47,6 +49,8 @@ SORTED_SPARSITY, SORTED_MIN_ELEMENTS = 16, 1 << 24
 OWNED_LINE_SIZES, OWNED_MIN_LINES, OWNED_MAX_ADDENDS = (1024, 8192), 1024, 32768
 OWNED = (1024, 16)
 RUN_TILE, RUN_CHUNK = 2048, 64
+# A row this wide gets programs of its own, with this many columns to a warp.
+RUN_ALONE_WIDTH, RUN_COLUMNS_PER_WARP = 256, 512
 FIXED_POINT_TILE = 1024
 
 # Logits and warps of a program. Up to so many logits, smaller programs spread them over the GPU.

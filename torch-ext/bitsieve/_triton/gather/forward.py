@@ -38,9 +38,8 @@ def gather(
     path, programs, sizes, constants, warps = _choose_path(
         x.shape or (1,), x.stride() or (1,), x.itemsize, dim, shape or (1,), index.stride() or (1,)
     )
-    path.launch(
-        programs, (x, index, movable(out), fill_bits(fill, dtype), *sizes), constants, warps
-    )
+    target, bits = out if x.dtype is dtype else movable(out), fill_bits(fill, dtype)
+    path.launch(programs, (x, index, target, bits, *sizes), constants, warps)
     return out
 
 
@@ -60,13 +59,13 @@ def _choose_path(*fields: Any) -> tuple[Kernel, int, tuple[Any, ...], tuple[int,
         return _gather_rows, programs, (*walk, width), (factor, bool(panel), columns, tile), 4
 
     walk, taken = geometry.walk(), index_shape[dim]
-    if (
+    reuses_lines = (
         walk.stride == 1
         and math.prod(index_shape[dim + 1 :]) == 1
-        and tuning.STAGED_ABOVE < walk.size <= tuning.STAGED_MAX_BYTES // itemsize
         and taken >= walk.size * tuning.STAGED_MIN_USE
         and walk.n >= walk.size * tuning.STAGED_MIN_LINES
-    ):
+    )
+    if reuses_lines and tuning.STAGED_ABOVE < walk.size <= tuning.STAGED_MAX_BYTES // itemsize:
         line = power_of_two(walk.size)
         tile, warps = tuning.STAGED.get(line, tuning.STAGED_LONG)
         segment = tuning.STAGED_SEGMENT_LINES * line
@@ -78,8 +77,11 @@ def _choose_path(*fields: Any) -> tuple[Kernel, int, tuple[Any, ...], tuple[int,
         sizes = (*lines, *indices, segments)
         return _gather_staged, walk.n // taken * segments, sizes, (line, segment, tile), warps
 
-    divisions = max(len(walk.index_layout), len(walk.line_layout)) // 2
-    tile, warps = tuning.GATHER_DIVIDING if divisions > 1 else tuning.GATHER_DIRECT
+    if reuses_lines and tuning.STAGED_MAX_BYTES < walk.size * itemsize <= tuning.L1_BYTES:
+        tile, warps = tuning.GATHER_FROM_L1
+    else:
+        divisions = max(len(walk.index_layout), len(walk.line_layout)) // 2
+        tile, warps = tuning.GATHER_DIVIDING if divisions > 1 else tuning.GATHER_DIRECT
     programs, inner, panel = geometry.tiling(tile)
     return _gather_direct, programs, (*walk, inner), (panel, tile), warps
 

@@ -12,10 +12,10 @@ import triton.language as tl
 from torch import Tensor
 
 from .. import tuning
-from ..launch import kernel, tiles
+from ..launch import kernel, power_of_two, tiles
 from ..layout import known_multiple, layout_of, offsets
 from ..payload import sum_dtype
-from ..rows import row_tile, row_tiling
+from ..rows import row_tile, row_tiling, tile_origin
 from .walk import Geometry, positions, targets
 
 CHUNK = tl.constexpr(tuning.RUN_CHUNK)
@@ -30,10 +30,13 @@ def add(values: Tensor, index: Tensor, geometry: Geometry) -> Tensor:
 
     chunk_sums = values.new_empty(chunks, width, dtype=sum_dtype(values.dtype))
     arguments = values, layout_of(values), *listed.sort(stable=True), chunk_sums, walk.n, width
+    if width >= tuning.RUN_ALONE_WIDTH:
+        tile = min(power_of_two(width), tile)
+    warps = tiles(tile, tuning.RUN_COLUMNS_PER_WARP)
     programs, columns = row_tiling(chunks * width, width, tile)
-    _sum_chunks.launch(programs, arguments, (factor, columns, tile))
+    _sum_chunks.launch(programs, arguments, (factor, columns, tile), warps)
     programs, columns = row_tiling(walk.n * width, width, tile)
-    _sum_runs.launch(programs, (*arguments, out), (factor, columns, tile))
+    _sum_runs.launch(programs, (*arguments, out), (factor, columns, tile), warps)
     return out
 
 
@@ -55,7 +58,7 @@ def _list_targets(
 
 @triton.jit
 def _any(flags: tl.tensor) -> tl.tensor:
-    return tl.max(flags.to(tl.int32)) > 0
+    return flags if len(flags.shape) == 0 else tl.max(flags.to(tl.int32)) > 0
 
 
 @triton.jit
@@ -108,6 +111,8 @@ def _sum_runs(
 ) -> None:
     width = known_multiple(width, FACTOR)
     at, column = row_tile(width, COLUMNS, TILE)
+    if COLUMNS == TILE:  # a thread loads a scalar once, but a 1 x 1 tile once for each column
+        at, _ = tile_origin(width, COLUMNS, TILE)
     in_row = column < width
     target = _target_at(sorted_ptr, at, n)
     is_head = (target >= 0) & (target != _target_at(sorted_ptr, at - 1, n))
