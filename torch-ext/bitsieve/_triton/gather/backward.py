@@ -33,12 +33,13 @@ def scatter_add(values: Tensor, dim: int, index: Tensor, shape: Sequence[int]) -
         return atomics.place(values, index, geometry).view(shape)
 
     # Sorting costs by the row of indices; a buffer of wider sums costs by the element.
-    few_rows = geometry.rows()[0].n * tuning.SORTED_SPARSITY <= max(elements, index.numel())
-    if not torch.are_deterministic_algorithms_enabled():
-        sorts = few_rows and dtype.itemsize == 2 and elements >= tuning.SORTED_MIN_ELEMENTS
-        add = sorted_runs.add if sorts else atomics.add
-    elif few_rows or dtype is torch.float64 or taken > atomics.MAX_FIXED_POINT_ADDENDS:
-        add = sorted_runs.add
-    else:
+    rows = geometry.rows()
+    few_rows = rows[0].n * tuning.SORTED_SPARSITY <= max(elements, index.numel())
+    if torch.are_deterministic_algorithms_enabled():
+        sorts = few_rows or dtype is torch.float64 or taken > atomics.MAX_FIXED_POINT_ADDENDS
         add = atomics.add_in_fixed_point
-    return add(values, index, geometry).view(shape)
+    else:
+        sorts = few_rows and dtype.itemsize == 2 and elements >= tuning.SORTED_MIN_ELEMENTS
+        add = atomics.add
+    sums = sorted_runs.add(values, index, sizes, *rows) if sorts else add(values, index, geometry)
+    return sums.view(shape)

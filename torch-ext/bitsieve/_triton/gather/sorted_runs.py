@@ -16,14 +16,14 @@ from ..launch import kernel, power_of_two, tiles
 from ..layout import known_multiple, layout_of, offsets
 from ..payload import sum_dtype
 from ..rows import row_tile, row_tiling, tile_origin
-from .walk import Geometry, positions, targets
+from .walk import Dims, Walk, positions, targets
 
 CHUNK = tl.constexpr(tuning.RUN_CHUNK)
 
 
-def add(values: Tensor, index: Tensor, geometry: Geometry) -> Tensor:
-    out = values.new_zeros(geometry.shape)
-    walk, width, factor = geometry.rows()
+def add(values: Tensor, index: Tensor, shape: Dims, walk: Walk, width: int, factor: int) -> Tensor:
+    """The last three are those of `Geometry.rows`."""
+    out = values.new_zeros(shape)
     tile, chunks = tuning.RUN_TILE, tiles(walk.n, tuning.RUN_CHUNK)
     listed = index.new_empty(walk.n, dtype=torch.int32 if out.numel() < 2**31 else torch.int64)
     _list_targets.launch(tiles(walk.n, tile), (index, listed, *walk), (tile,))

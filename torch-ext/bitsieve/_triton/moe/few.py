@@ -12,6 +12,7 @@ from torch import Tensor
 from .. import tuning
 from ..launch import kernel, tiles
 from ..layout import first_position, layout_of
+from ..payload import movable
 from ..rows import tile_origin
 from .plan import load_experts
 
@@ -20,8 +21,7 @@ _SLOTS, _TILE, _BINS = map(tl.constexpr, (tuning.FEW_SLOTS, tuning.FEW_TILE, tun
 
 def sort_tokens(x: Tensor, ids: Tensor, experts: int) -> tuple[Tensor, Tensor, Tensor, None]:
     """Return rows, `offsets` and `slot_to_row`. Only a gradient would need `row_to_slot`."""
-    if x.is_neg() or ids.is_neg():
-        x, ids = x.resolve_neg(), ids.resolve_neg()
+    x, ids = movable(x), ids.resolve_neg()
     (tokens, k), width = ids.shape, x.shape[1]
     slot_to_row, n = ids.new_empty(tokens, k, dtype=torch.int32), tokens * k
     out, ends = x.new_empty(n, width), slot_to_row.new_empty(experts)

@@ -21,6 +21,8 @@ from ..payload import fill_bits, movable, rounded
 _ID_BITS = tl.constexpr(MAX_EXPERTS - 1)
 _ZERO_COST, _NAN_COST = tl.constexpr(0x8000_0000), tl.constexpr(0xFFC0_0000)
 
+_padded = triton.constexpr_function(power_of_two)
+
 
 def route(
     logits: Tensor,
@@ -70,11 +72,6 @@ def _tiling(tokens: int, lanes: int) -> tuple[int, int]:
     is_few = tokens * lanes <= tuning.ROUTE_FEW_LOGITS
     tile, warps = tuning.ROUTE_FEW if is_few else tuning.ROUTE
     return max(tile // lanes, 1), min(max(lanes // tile, 1) * warps, 16)
-
-
-@triton.constexpr_function
-def _padded(n: int) -> int:
-    return 1 << (n - 1).bit_length()
 
 
 @triton.jit
