@@ -40,6 +40,8 @@ DISCRETE = {
     "indices": lambda b, x, m, i: b.Selection(m).indices(),
     "route": lambda b, x, m, i: b.moe.route(x, 2, num_groups=2)[1],
     "plan": lambda b, x, m, i: tuple(b.moe.plan(i, 3, align=4, capacity=20)),
+    "plan_mapped": lambda b, x, m, i: tuple(b.moe.plan(i, 2, expert_map=i[0] - 1)),
+    "align_block_size": lambda b, x, m, i: b.moe.align_block_size(i, 8, 4, i[0] - 1),
 }
 CALLS = {**DIFFERENTIABLE, **DISCRETE}
 
@@ -165,6 +167,8 @@ def test_registered_operators_pass_opcheck(bitsieve):
         (ops.moe_route, x, None, 2, True, True, 2, 1, 1.5),
         (ops.moe_route_gradient, x.detach(), x.detach(), index.argsort().int(), True, False, 1.5),
         (ops.moe_plan, index, 3, 1, 24, 24),
+        (ops.moe_plan, index, 3, 1, 24, 24, index[0]),
+        (ops.moe_align_block_size, index, 2, 4, 28, index[0]),
         (ops.moe_dispatch, x, x, *links),
         (ops.moe_combine, rows, x, *links),
         (ops.moe_dots, x, rows, *links),

@@ -4,9 +4,11 @@ import torch
 from ..helpers import LAYOUTS, assert_same, far_apart, randint, tensor
 
 
-def in_plain_python(ids, experts, rows, align=1, capacity=None):
+def in_plain_python(ids, experts, rows, align=1, capacity=None, expert_map=None):
     slots = [[] for _ in range(experts)]
+    local = None if expert_map is None else dict(enumerate(expert_map.tolist()))
     for slot, id in enumerate(ids.flatten().tolist()):
+        id = id if local is None else local.get(id, -1)
         if 0 <= id < experts:
             slots[id].append(slot)
     counts, offsets, row_to_slot, slot_to_row = [], [], [], [-1] * ids.numel()
@@ -84,6 +86,20 @@ def test_layouts(impl, layout, tokens):
     check(impl, layout(randint(0, 9, tokens, 3)), 9)
 
 
+@pytest.mark.parametrize("tokens", [9, 400])
+@pytest.mark.parametrize("dtype", [torch.uint8, torch.int8, torch.int32, torch.int64])
+@pytest.mark.parametrize("layout", [torch.clone, *LAYOUTS[::2]])
+def test_expert_map_comes_first(impl, tokens, dtype, layout):
+    # Ids on both sides of the map, and entries on both sides of the local experts.
+    ids, expert_map = randint(-2, 42, tokens, 3), layout(randint(-1, 6, 40).to(dtype))
+    check(impl, ids, 5, expert_map=expert_map, align=4, capacity=tokens // 3)
+
+
+@pytest.mark.parametrize("entries", [[], [-1] * 9, [2**32] * 9, [1] * 9000], ids=len)
+def test_degenerate_expert_maps(impl, entries):
+    check(impl, tensor([[0, 8], [8999, 2**32]]), 2, expert_map=tensor(entries, torch.int64))
+
+
 def test_offsets_past_32_bits(bitsieve):
     check(bitsieve, far_apart(randint(0, 9, 3, 5, dtype=torch.int8)), 9)
 
@@ -97,6 +113,10 @@ def test_bad_arguments(impl, launches):
         (ValueError, "align must be from 1", (ids, 4), {"align": 0}),
         (ValueError, "capacity must be from 0", (ids, 4), {"capacity": -1}),
         (TypeError, "capacity must be an int", (ids, 4), {"capacity": 1.5}),
+        (TypeError, "expert_map must be a Tensor", (ids, 4), {"expert_map": [0, 1]}),
+        (TypeError, "expert_map must be uint8 or", (ids, 4), {"expert_map": ids[0] > 0}),
+        (ValueError, "expert_map must have shape", (ids, 4), {"expert_map": ids}),
+        (RuntimeError, "expert_map must be on", (ids, 4), {"expert_map": ids[0].to("meta")}),
         (ValueError, "at most", (ids, 4), {"align": 2**30}),
         (ValueError, "at most", (ids[:1].expand(2**30, 2), 4), {"capacity": 1}),
     ]:

@@ -69,23 +69,45 @@ def route(
 
 
 def plan(
-    ids: Tensor, num_experts: int, align: int, capacity: int | None
+    ids: Tensor, num_experts: int, align: int, capacity: int | None, expert_map: Tensor | None
 ) -> tuple[int, int, int, int]:
     """Return `num_experts`, `align`, a capacity of at most all slots, and the number of rows."""
     _ids("ids", ids)
     num_experts = _between("num_experts", num_experts, 1, MAX_EXPERTS)
     align = _between("align", align, 1, MAX_ROWS)
+    if expert_map is not None:
+        _expert_map(expert_map, ids)
     rows = slots = ids.numel()
-    if align > 1:  # the most that any ids need: each expert in use can waste all but one row
-        rows = (slots + _least(num_experts, slots) * (align - 1)) // align * align
+    if align > 1:
+        rows = _most_rows(slots, num_experts, align) // align * align
     if capacity is None:
         capacity = slots
     else:
         capacity = _least(_between("capacity", capacity, 0, 2**63 - 1), slots)
         rows = _least(rows, num_experts * ((capacity + align - 1) // align * align))
-    if rows > MAX_ROWS:
-        raise ValueError(f"a plan holds at most {MAX_ROWS} rows, got {rows} for {slots} slots")
-    return num_experts, align, capacity, rows
+    return num_experts, align, capacity, _rows_that_fit(rows, slots)
+
+
+def align_block_size(
+    ids: Tensor, block_size: int, num_experts: int, expert_map: Tensor | None
+) -> tuple[int, int, int]:
+    """Return `block_size`, `num_experts` and the number of rows."""
+    _ids("ids", ids)
+    block_size = _between("block_size", block_size, 1, MAX_ROWS)
+    num_experts = _between("num_experts", num_experts, 1, MAX_EXPERTS)
+    if expert_map is not None:
+        _expert_map(expert_map, ids)
+        if expert_map.shape[0] != num_experts:
+            raise ValueError(
+                f"expert_map must have an entry for each of num_experts = {num_experts}, which "
+                f"counts global experts, got {expert_map.shape[0]}"
+            )
+    slots = ids.numel()
+    return (
+        block_size,
+        num_experts,
+        _rows_that_fit(_most_rows(slots, num_experts, block_size), slots),
+    )
 
 
 def dispatch(x: Tensor, plan: Plan) -> None:
@@ -122,6 +144,17 @@ def experts(x: Tensor, ids: Tensor, weights: Tensor, up: Tensor, is_transposed: 
     _weights("top_k_weights", weights, ids)
 
 
+def _most_rows(slots: int, experts: int, align: int) -> int:
+    """Each expert in use can waste all but one row of its last block."""
+    return slots + _least(experts, slots) * (align - 1)
+
+
+def _rows_that_fit(rows: int, slots: int) -> int:
+    if rows > MAX_ROWS:
+        raise ValueError(f"a plan holds at most {MAX_ROWS} rows, got {rows} for {slots} slots")
+    return rows
+
+
 def _least(a: int, b: int) -> int:
     return torch.sym_min(a, b) if torch.compiler.is_compiling() else min(a, b)
 
@@ -135,16 +168,29 @@ def _between(name: str, value: Any, lowest: int, highest: int) -> int:
 
 def _ids(name: str, ids: Tensor, beside: Tensor | None = None) -> None:
     _matrix(name, ids, "[T, k]", beside)
-    if ids.dtype not in _INTEGERS:
-        raise TypeError(f"{name} must be uint8 or a signed integer type, got {ids.dtype}")
+    _integers(name, ids)
     if ids.numel() > MAX_ROWS:
         raise ValueError(f"a plan holds at most {MAX_ROWS} slots, got {ids.numel()}")
+
+
+def _expert_map(expert_map: Tensor, ids: Tensor) -> None:
+    _checks.tensor("expert_map", expert_map, ids)
+    if expert_map.ndim != 1:
+        raise ValueError(
+            f"expert_map must have shape [global experts], got {list(expert_map.shape)}"
+        )
+    _integers("expert_map", expert_map)
 
 
 def _matrix(name: str, value: Any, shape: str, beside: Tensor | None = None) -> None:
     _checks.tensor(name, value, beside)
     if value.ndim != 2:
         raise ValueError(f"{name} must have shape {shape}, got {list(value.shape)}")
+
+
+def _integers(name: str, value: Tensor) -> None:
+    if value.dtype not in _INTEGERS:
+        raise TypeError(f"{name} must be uint8 or a signed integer type, got {value.dtype}")
 
 
 def _floats(name: str, value: Tensor) -> None:

@@ -61,6 +61,7 @@ PLAN_ALONE, PLAN_ALONE_LANES_PER_WARP = 512, 64
 PLAN, PLAN_SHORT, PLAN_SHORT_SLOTS = (512, 4), (256, 4), 1 << 14
 # A table with more counts than this is scanned, with these columns, tile and warps.
 PLAN_SCAN_ABOVE, PLAN_SCAN, PLAN_SUM_TILE = 1 << 14, (8, 4096, 8), 8192
+PLAN_CLEAR_TILE, LABEL_TILE = 512, 128
 # Tile and warps.
 DISPATCH = {1: (2048, 4), 2: (1024, 4), 4: (512, 4), 8: (256, 4)}
 COMBINE = (1024, 4)

@@ -3,7 +3,7 @@
 from .._moe_arguments import Plan
 from ._experts import experts_forward
 from ._move import combine, dispatch
-from ._plan import plan
+from ._plan import align_block_size, plan
 from ._route import route
 
-__all__ = ["Plan", "combine", "dispatch", "experts_forward", "plan", "route"]
+__all__ = ["Plan", "align_block_size", "combine", "dispatch", "experts_forward", "plan", "route"]

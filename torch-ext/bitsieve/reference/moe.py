@@ -9,7 +9,7 @@ from .. import _experts, _moe_arguments
 from .._moe_arguments import Plan
 from ._dtypes import move_exactly, widen
 
-__all__ = ["Plan", "combine", "dispatch", "experts_forward", "plan", "route"]
+__all__ = ["Plan", "align_block_size", "combine", "dispatch", "experts_forward", "plan", "route"]
 
 
 def route(
@@ -57,10 +57,21 @@ def _best_first(merit: Tensor) -> Tensor:
     return (0.0 - merit).masked_fill(merit.isnan(), torch.nan).argsort(stable=True)
 
 
-def plan(ids: Tensor, num_experts: int, *, align: int = 1, capacity: int | None = None) -> Plan:
+def plan(
+    ids: Tensor,
+    num_experts: int,
+    *,
+    align: int = 1,
+    capacity: int | None = None,
+    expert_map: Tensor | None = None,
+) -> Plan:
     """The pure-torch twin of `bitsieve.moe.plan`."""
-    num_experts, align, capacity, rows = _moe_arguments.plan(ids, num_experts, align, capacity)
+    num_experts, align, capacity, rows = _moe_arguments.plan(
+        ids, num_experts, align, capacity, expert_map
+    )
     expert = ids.flatten().long()
+    if expert_map is not None:
+        expert = _look_up(expert_map, expert)
     expert, slot = expert.where((expert >= 0) & (expert < num_experts), num_experts).sort(
         stable=True
     )
@@ -75,6 +86,30 @@ def plan(ids: Tensor, num_experts: int, *, align: int = 1, capacity: int | None 
     slot_to_row = torch.empty_like(slot).scatter(0, slot, row.where(is_kept, -1))
     row_to_slot = slot.new_full((rows + 1,), -1).scatter(0, row.where(is_kept, rows), slot)[:rows]
     return Plan(counts.int(), offsets.int(), row_to_slot.int(), slot_to_row.view(ids.shape).int())
+
+
+def align_block_size(
+    ids: Tensor, block_size: int, num_experts: int, expert_map: Tensor | None = None
+) -> tuple[Tensor, Tensor, Tensor]:
+    """The pure-torch twin of `bitsieve.moe.align_block_size`."""
+    block_size, num_experts, rows = _moe_arguments.align_block_size(
+        ids, block_size, num_experts, expert_map
+    )
+    made = plan(ids, num_experts, align=block_size)
+    slots = _look_up(made.row_to_slot, torch.arange(rows, device=ids.device))
+    first_rows = torch.arange(0, rows, block_size, dtype=torch.int32, device=ids.device)
+    expert = torch.searchsorted(made.offsets, first_rows, right=True)
+    if expert_map is not None:
+        expert = _look_up(expert_map, expert)
+    expert = expert.where((expert >= 0) & (expert < num_experts), -1)
+    return slots.where(slots >= 0, ids.numel()).int(), expert.int(), made.offsets[-1:].clone()
+
+
+def _look_up(table: Tensor, index: Tensor) -> Tensor:
+    """An index outside the table gives -1."""
+    size = table.shape[0]
+    padded = torch.cat([table.long(), index.new_full((1,), -1)])
+    return padded[index.where((index >= 0) & (index < size), size)]
 
 
 def dispatch(x: Tensor, plan: Plan) -> Tensor:

@@ -14,7 +14,7 @@ from ..launch import kernel, tiles
 from ..layout import first_position, layout_of
 from ..payload import movable
 from ..rows import tile_origin
-from .plan import load_experts
+from .plan import load_ids, to_expert
 
 _SLOTS, _TILE, _BINS = map(tl.constexpr, (tuning.FEW_SLOTS, tuning.FEW_TILE, tuning.FEW_EXPERTS))
 
@@ -52,8 +52,8 @@ def _sort_tokens(
     x = tl.load(x_ptr + this // k * x_strides[0] + column.to(tl.int64) * x_strides[1], inside)
 
     slot = tl.arange(0, _SLOTS)
-    expert = load_experts(ids_ptr, ids_layout, slot, n, experts)
-    own = load_experts(ids_ptr, ids_layout, this, n, experts)
+    expert = to_expert(load_ids(ids_ptr, ids_layout, slot, n), experts)
+    own = to_expert(load_ids(ids_ptr, ids_layout, this, n), experts)
     row = tl.sum((expert * _SLOTS + slot < own * _SLOTS + this).to(tl.int32))
     tl.store(out_ptr + row.to(tl.int64) * width + column, x, inside)
     tl.store(slot_to_row_ptr + this, tl.where(own < experts, row, -1), this < n)

@@ -14,28 +14,39 @@ from torch import Tensor
 from .. import tuning
 from ..launch import kernel, power_of_two, tiles
 from ..layout import first_position, layout_of, offsets
+from ..payload import pad
 from .sort import count_below, sort
+
+_CLEAR_TILE = tl.constexpr(tuning.PLAN_CLEAR_TILE)
 
 
 def plan(
-    ids: Tensor, experts: int, align: int, capacity: int, rows: int
+    ids: Tensor,
+    experts: int,
+    align: int,
+    capacity: int,
+    rows: int,
+    expert_map: Tensor | None = None,
+    padding: int = -1,
 ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    """Return a `Plan`'s fields. Rows without a slot hold `padding`."""
     ids, n, bins = ids.resolve_neg(), ids.numel(), max(power_of_two(experts), 32)
     slot_to_row = ids.new_empty(*ids.shape, dtype=torch.int32)
     empty = slot_to_row.new_empty
     counts, ends, row_to_slot = empty(experts), empty(experts), empty(rows)
-    slots = ids, layout_of(ids), n, experts, slot_to_row, row_to_slot
-    placing = counts, ends, align, capacity
+    slots = ids, layout_of(ids), n, *map_arguments(expert_map), experts, slot_to_row, row_to_slot
+    clearing, placing = (rows, padding), (counts, ends, align, capacity)
 
     if n <= tuning.PLAN_ALONE:
         block = power_of_two(max(n, 32))
-        _plan_alone.launch(1, (*slots, rows, *placing), (bins, block), _warps(max(bins, block)))
+        warps = _warps(max(bins, block))
+        _plan_alone.launch(1, (*slots, *clearing, *placing), (bins, block), warps)
         return counts, ends, row_to_slot, slot_to_row
 
     block, warps = tuning.PLAN_SHORT if n <= tuning.PLAN_SHORT_SLOTS else tuning.PLAN
     blocks = tiles(n, block)
     table = empty(blocks, bins)
-    _rank.launch(blocks, (*slots, rows, table), (bins, block), warps)
+    _rank.launch(blocks, (*slots, *clearing, table), (bins, block), warps)
     # Every block can add up a small table for itself sooner than another launch could.
     if is_scanned := blocks * bins > tuning.PLAN_SCAN_ABOVE:
         columns, tile, scan_warps = tuning.PLAN_SCAN
@@ -45,17 +56,38 @@ def plan(
     return counts, ends, row_to_slot, slot_to_row
 
 
+def map_arguments(expert_map: Tensor | None) -> tuple[Tensor | None, int | None]:
+    if expert_map is None:
+        return None, None
+    return expert_map.resolve_neg().contiguous(), expert_map.numel()
+
+
 def _warps(lanes: int) -> int:
     return min(max(lanes // tuning.PLAN_ALONE_LANES_PER_WARP, 1), 16)
 
 
 @triton.jit
-def load_experts(
-    ids_ptr: tl.tensor, ids_layout: tl.tuple, slot: tl.tensor, n: tl.tensor, experts: tl.tensor
+def load_ids(
+    ids_ptr: tl.tensor,
+    ids_layout: tl.tuple,
+    slot: tl.tensor,
+    n: tl.tensor,
+    map_ptr: tl.tensor = None,
+    map_size: tl.tensor = None,
 ) -> tl.tensor:
-    """These slots' experts, with `experts` for a slot that has none."""
+    """These slots' ids, through the map if there is one. A slot past the end has -1."""
     id = tl.load(ids_ptr + offsets(slot, ids_layout), slot < n, 0).to(tl.int64)
-    return tl.where((slot < n) & (id >= 0) & (id < experts), id, experts).to(tl.int32)
+    exists = slot < n
+    if map_ptr is not None:
+        exists &= (id >= 0) & (id < map_size)
+        id = tl.load(map_ptr + id, exists, 0).to(tl.int64)
+    return tl.where(exists, id, -1)
+
+
+@triton.jit
+def to_expert(id: tl.tensor, experts: tl.tensor) -> tl.tensor:
+    """An id that names no expert becomes `experts`, which sorts last."""
+    return tl.where((id >= 0) & (id < experts), id, experts).to(tl.int32)
 
 
 @triton.jit
@@ -76,12 +108,11 @@ def _sort_block(expert: tl.tensor, BINS: tl.constexpr) -> tl.tuple:
 
 
 @triton.jit
-def _clear(row_to_slot_ptr: tl.tensor, rows: tl.tensor, BLOCK: tl.constexpr) -> None:
-    first = first_position(BLOCK)
+def _clear(row_to_slot_ptr: tl.tensor, rows: tl.tensor, padding: tl.tensor) -> None:
+    first = first_position(_CLEAR_TILE)
     while first < rows:
-        row = first + tl.arange(0, BLOCK)
-        tl.store(row_to_slot_ptr + row, -1, row < rows)
-        first += tl.num_programs(0) * BLOCK
+        pad(row_to_slot_ptr, first, 0, rows, padding, _CLEAR_TILE)
+        first += tl.num_programs(0).to(tl.int64) * _CLEAR_TILE
 
 
 @triton.jit
@@ -117,15 +148,18 @@ def _link(
     tl.store(row_to_slot_ptr + row, slot, is_kept)
 
 
-@kernel(unspecialized="n experts rows capacity")
+@kernel(unspecialized="n map_size experts rows padding capacity")
 def _plan_alone(
     ids_ptr: tl.tensor,
     ids_layout: tl.tuple,
     n: tl.tensor,
+    map_ptr: tl.tensor,
+    map_size: tl.tensor,
     experts: tl.tensor,
     slot_to_row_ptr: tl.tensor,
     row_to_slot_ptr: tl.tensor,
     rows: tl.tensor,
+    padding: tl.tensor,
     counts_ptr: tl.tensor,
     ends_ptr: tl.tensor,
     align: tl.tensor,
@@ -133,8 +167,8 @@ def _plan_alone(
     BINS: tl.constexpr,
     BLOCK: tl.constexpr,
 ) -> None:
-    expert = load_experts(ids_ptr, ids_layout, _slots(BLOCK), n, experts)
-    _clear(row_to_slot_ptr, rows, BLOCK)
+    expert = to_expert(load_ids(ids_ptr, ids_layout, _slots(BLOCK), n, map_ptr, map_size), experts)
+    _clear(row_to_slot_ptr, rows, padding)
     slot, expert, rank, totals = _sort_block(expert, BINS)
     first_rows = _first_rows(totals, experts, counts_ptr, ends_ptr, align, capacity)
     row = tl.gather(first_rows, expert % BINS, 0) + rank
@@ -142,21 +176,24 @@ def _plan_alone(
     _link(slot_to_row_ptr, row_to_slot_ptr, slot, row, (expert < experts) & (rank < capacity), n)
 
 
-@kernel(unspecialized="n experts rows")
+@kernel(unspecialized="n map_size experts rows padding")
 def _rank(
     ids_ptr: tl.tensor,
     ids_layout: tl.tuple,
     n: tl.tensor,
+    map_ptr: tl.tensor,
+    map_size: tl.tensor,
     experts: tl.tensor,
     ranks_ptr: tl.tensor,
     row_to_slot_ptr: tl.tensor,
     rows: tl.tensor,
+    padding: tl.tensor,
     table_ptr: tl.tensor,
     BINS: tl.constexpr,
     BLOCK: tl.constexpr,
 ) -> None:
-    expert = load_experts(ids_ptr, ids_layout, _slots(BLOCK), n, experts)
-    _clear(row_to_slot_ptr, rows, BLOCK)
+    expert = to_expert(load_ids(ids_ptr, ids_layout, _slots(BLOCK), n, map_ptr, map_size), experts)
+    _clear(row_to_slot_ptr, rows, padding)
     slot, _, rank, counts = _sort_block(expert, BINS)
     tl.store(ranks_ptr + slot, rank, slot < n)
     tl.store(table_ptr + first_position(BINS) + tl.arange(0, BINS), counts)
@@ -200,11 +237,13 @@ def _read_table(table_ptr: tl.tensor, SUMMED_ROWS: tl.constexpr, BINS: tl.conste
     return earlier, totals
 
 
-@kernel(unspecialized="n experts capacity")
+@kernel(unspecialized="n map_size experts capacity")
 def _place(
     ids_ptr: tl.tensor,
     ids_layout: tl.tuple,
     n: tl.tensor,
+    map_ptr: tl.tensor,
+    map_size: tl.tensor,
     experts: tl.tensor,
     slot_to_row_ptr: tl.tensor,
     row_to_slot_ptr: tl.tensor,
@@ -218,7 +257,7 @@ def _place(
     BLOCK: tl.constexpr,
 ) -> None:
     slot = _slots(BLOCK)
-    expert = load_experts(ids_ptr, ids_layout, slot, n, experts)
+    expert = to_expert(load_ids(ids_ptr, ids_layout, slot, n, map_ptr, map_size), experts)
     rank = tl.load(slot_to_row_ptr + slot, slot < n, 0)
     earlier, totals = _read_table(table_ptr, SUMMED_ROWS, BINS)
     first_rows = _first_rows(totals, experts, counts_ptr, ends_ptr, align, capacity)
