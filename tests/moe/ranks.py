@@ -1,0 +1,114 @@
+"""What each rank runs under torchrun: sharded layers, checked against one process."""
+
+import argparse
+import datetime
+import sys
+
+import torch
+import torch.distributed as dist
+
+from examples.expert_parallel import ShardedLayer, bitsieve, train
+
+from ..helpers import DEVICE, ON_GPU, randint, randn
+
+WIDTH, INNER = 16, 8
+
+
+def in_one_process(x, router, up, down, k):
+    """Every expert on every token, in plain torch."""
+    best, ids = (x @ router.T).topk(k)
+    gates = x.new_zeros(len(x), len(router)).scatter(1, ids, best.softmax(1))
+    return torch.einsum("te,eth->th", gates, torch.nn.functional.silu(x @ up) @ down), ids
+
+
+def check_layer(mode, experts, k, tokens_by_rank, idle_rank=None):
+    torch.manual_seed(0)
+    rank, ranks = dist.get_rank(), dist.get_world_size()
+    x, grad = randn(2, sum(tokens_by_rank), WIDTH)
+    weights = randn(experts, WIDTH), randn(experts, WIDTH, INNER), randn(experts, INNER, WIDTH)
+    shares = torch.arange(experts, device=DEVICE).tensor_split(ranks)
+    if idle_rank is not None:
+        x[:, 0], weights[0][shares[idle_rank], 0] = 1, -400
+    x, *weights = leaves = [x.requires_grad_(), *((w / 4).requires_grad_() for w in weights)]
+    out, ids = in_one_process(*leaves, k)
+    assert idle_rank is None or not torch.isin(ids, shares[idle_rank]).any()
+    x_grad, router_grad, up_grad, down_grad = torch.autograd.grad(out, leaves, grad)
+
+    layer = ShardedLayer(*(w.detach() for w in weights), k)
+    if mode == "sharded":
+        x, out, grad, x_grad = (t.split(tokens_by_rank)[rank] for t in (x, out, grad, x_grad))
+    x = x.detach().requires_grad_()
+    got = getattr(layer, mode)(x)
+    layer.backward((got * grad).sum() / (ranks if mode == "replicated" else 1))
+    if mode == "replicated":
+        dist.all_reduce(x.grad)
+    torch.testing.assert_close(
+        (got, x.grad, layer.router.grad, layer.up.grad, layer.down.grad),
+        (out, x_grad, router_grad, up_grad[shares[rank]], down_grad[shares[rank]]),
+        rtol=1e-4,
+        atol=1e-4,
+    )
+
+
+def check_example():
+    ranks = dist.get_world_size()
+    uneven = [5 + 3 * rank for rank in range(ranks)]
+    for mode in ("replicated", "sharded"):
+        check_layer(mode, 2 * ranks, 2, [6] * ranks)
+        check_layer(mode, ranks + 1, 3, uneven)  # one rank has two experts, the others one
+        check_layer(mode, 11, 3, uneven, idle_rank=1)  # which receives no tokens
+    check_layer("sharded", 11, 3, [0, *uneven[1:]])  # the first sends none
+    check_layer("sharded", 11, 3, [0, *uneven[1:]], idle_rank=0)
+
+    options = argparse.Namespace(experts=7, tokens=40, steps=2)
+    losses = [train(mode, options, torch.device(DEVICE)) for mode in ("replicated", "sharded")]
+    torch.testing.assert_close(*losses, rtol=5e-2 if ON_GPU else 1e-3, atol=0)
+
+
+def check_transformers(folder):
+    import transformers
+    from transformers.distributed import DistributedConfig
+    from transformers.integrations.moe import ALL_EXPERTS_FUNCTIONS
+
+    from .test_transformers import close, config_of, randomized
+
+    def forward(module, x, ids, weights):
+        is_foreign = ids == module.num_experts
+        foreign_slots.append(int(is_foreign.sum()))
+        ids = ids.masked_fill(is_foreign, -1) if marks_with_minus_one else ids
+        return bitsieve.moe.experts_forward(module, x, ids, weights)
+
+    def step(model):
+        model.zero_grad()
+        output = model(tokens, labels=tokens)
+        output.loss.backward()
+        return {"logits": output.logits} | {n: p.grad for n, p in model.named_parameters()}
+
+    ALL_EXPERTS_FUNCTIONS.register("bitsieve", forward)
+    models, rank, ranks = transformers.AutoModelForCausalLM, dist.get_rank(), dist.get_world_size()
+    for family in ("qwen3_moe", "gpt_oss"):
+        torch.manual_seed(0)
+        tokens, path = randint(2, 50, 2, 9), f"{folder}/{family}"
+        whole = randomized(models.from_config(config_of(family), experts_implementation="eager"))
+        whole.save_pretrained(path)
+        dist.barrier()
+        config = DistributedConfig(tp_size=ranks, enable_expert_parallel=True)
+        sharded = models.from_pretrained(
+            path, distributed_config=config, experts_implementation="bitsieve"
+        )
+        want = {n: t.chunk(ranks)[rank] if ".experts." in n else t for n, t in step(whole).items()}
+        for marks_with_minus_one in (False, True):  # noqa: B007
+            foreign_slots = []
+            got = step(sharded)
+            close({n: t.to_local() if ".experts." in n else t for n, t in got.items()}, want)
+            assert foreign_slots[0] > 0
+
+
+if __name__ == "__main__":
+    # Unlike NCCL, gloo lets ranks share a GPU.
+    dist.init_process_group("gloo", timeout=datetime.timedelta(seconds=120))
+    globals()[sys.argv[1]](*sys.argv[2:])
+    dist.barrier()
+    if dist.get_rank() == 0:
+        print("all ranks agree")
+    dist.destroy_process_group()

@@ -1,0 +1,32 @@
+import re
+
+import pytest
+
+from ..helpers import ON_GPU, run_python
+
+
+def torchrun(ranks, *arguments, **options):
+    launcher = "-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1"
+    env = {"GLOO_SOCKET_IFNAME": "lo", "NCCL_SOCKET_IFNAME": "lo", **options.pop("env", {})}
+    done = run_python(*launcher, f"--nproc-per-node={ranks}", *arguments, env=env, **options)
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+@pytest.mark.parametrize("ranks", [2, 4])
+def test_sharded_layers_match_one_process(ranks):
+    assert "all ranks agree" in torchrun(ranks, "-m", "tests.moe.ranks", "check_example")
+
+
+def test_the_example_learns_both_ways():
+    printed = torchrun(1 if ON_GPU else 2, "examples/expert_parallel.py", interpret=False)
+    losses = re.findall(r"loss (\S+) -> (\S+)", printed)
+    assert len(losses) == 2
+    assert all(float(last) < float(first) / 4 for first, last in losses)
+
+
+def test_transformers_own_expert_parallelism(tmp_path):
+    # transformers wants a GPU for each rank, so the kernels run in the interpreter.
+    arguments = "-m", "tests.moe.ranks", "check_transformers", tmp_path
+    printed = torchrun(2, *arguments, interpret=True, env={"CUDA_VISIBLE_DEVICES": ""})
+    assert "all ranks agree" in printed
