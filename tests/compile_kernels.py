@@ -31,7 +31,7 @@ def compile_instead_of_launching(bitsieve, target):
         compiled.setdefault(kernel, []).append(binary)
 
     bitsieve._triton.launch.Kernel.launch = compile_only
-    bitsieve._triton.mailbox.Mailbox.collect = lambda *_: 16
+    bitsieve._triton.selection.mailbox.Mailbox.collect = lambda *_: 16
     bitsieve._dispatch.INTERPRETED = True  # sends CPU tensors to the launchers
     return compiled
 

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from torch import Tensor
 
-from . import _arguments, _checks, _out, _plan, reference
+from . import _arguments, _checks, _out, reference
+from . import _selection_ops as ops
 from ._checks import Scalar
 from ._dispatch import is_plain, runs_kernels
-from ._triton import small
+from ._triton.selection import small
 
 
 def masked_select(input: Tensor, mask: Tensor, *, out: Tensor | None = None) -> Tensor:
@@ -20,8 +21,8 @@ def masked_select(input: Tensor, mask: Tensor, *, out: Tensor | None = None) -> 
     input, mask = _arguments.masked(input, mask, out)
     if is_plain(input, mask) and small.fits(input):
         return _out.deliver(small.select(input, mask), out)
-    plan, width, count = _plan.make_and_wait(mask)
-    return _out.deliver(_plan.take(input, plan, width, count, None), out)
+    plan, width, count = ops.make_and_wait(mask)
+    return _out.deliver(ops.take(input, plan, width, count, None), out)
 
 
 def masked_select_static(
@@ -41,8 +42,8 @@ def masked_select_static(
     fill_value = _checks.fill("fill_value", fill_value, input.dtype)
     if is_plain(input, mask) and small.fits(input, size):
         return small.select_static(input, mask, size, fill_value)
-    plan, width, count = _plan.make(mask)
-    return _plan.take(input, plan, width, size, fill_value), count
+    plan, width, count = ops.make(mask)
+    return ops.take(input, plan, width, size, fill_value), count
 
 
 def masked_scatter(input: Tensor, mask: Tensor, source: Tensor) -> Tensor:
@@ -56,8 +57,8 @@ def masked_scatter(input: Tensor, mask: Tensor, source: Tensor) -> Tensor:
     _arguments.source(source, input)
     if is_plain(input, mask, source) and small.fits(input):
         return small.scatter(input, mask, source)
-    plan, width, _ = _plan.make(mask)
-    return _plan.put(input, source, plan, width, input.shape, True)
+    plan, width, _ = ops.make(mask)
+    return ops.put(input, source, plan, width, input.shape, True)
 
 
 def nonzero(input: Tensor, *, as_tuple: bool = False) -> Tensor | tuple[Tensor, ...]:
@@ -73,8 +74,8 @@ def nonzero(input: Tensor, *, as_tuple: bool = False) -> Tensor | tuple[Tensor, 
     if is_plain(input) and small.fits(input):
         found = small.nonzero(input)
     else:
-        plan, width, count = _plan.make_and_wait(input.detach() if input.requires_grad else input)
-        found = _plan.indices(plan, width, input.shape, count, None)
+        plan, width, count = ops.make_and_wait(input.detach() if input.requires_grad else input)
+        found = ops.indices(plan, width, input.shape, count, None)
     return found.unbind(1) if as_tuple else found
 
 
@@ -86,5 +87,5 @@ def nonzero_static(input: Tensor, *, size: int, fill_value: int = -1) -> Tensor:
     size, fill_value = _checks.size(size), _arguments.index_fill(fill_value)
     if is_plain(input) and small.fits(input, size):
         return small.nonzero_static(input, size, fill_value)
-    plan, width, _ = _plan.make(input.detach() if input.requires_grad else input)
-    return _plan.indices(plan, width, input.shape, size, fill_value)
+    plan, width, _ = ops.make(input.detach() if input.requires_grad else input)
+    return ops.indices(plan, width, input.shape, size, fill_value)

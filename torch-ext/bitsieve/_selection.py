@@ -6,7 +6,8 @@ import math
 
 from torch import Tensor
 
-from . import _arguments, _checks, _plan, reference
+from . import _arguments, _checks, reference
+from . import _selection_ops as ops
 from ._checks import Scalar
 from ._dispatch import runs_kernels
 
@@ -24,7 +25,7 @@ class Selection:
         if self._reference is None:
             _checks.mask(mask)
             self._shape = mask.shape
-            self._plan, self._width, self._count = _plan.make(mask)
+            self._plan, self._width, self._count = ops.make(mask)
             self._fetched_count: int | None = None
 
     @property
@@ -42,7 +43,7 @@ class Selection:
         fill_value = _checks.fill("fill_value", fill_value, x.dtype)
         rows, row_size = self._rows(size), math.prod(row_shape)
         fill = None if size is None else fill_value
-        taken = _plan.take(x, self._plan, self._width * row_size, rows * row_size, fill)
+        taken = ops.take(x, self._plan, self._width * row_size, rows * row_size, fill)
         return taken.view(rows, *row_shape)
 
     def put(self, x: Tensor, source: Tensor) -> Tensor:
@@ -54,7 +55,7 @@ class Selection:
             return self._reference.put(x, source)
         row_shape = _arguments.covered(x, self._shape, self._count)
         _arguments.source_rows(source, x, row_shape)
-        return _plan.put(x, source, self._plan, self._width * math.prod(row_shape), x.shape, True)
+        return ops.put(x, source, self._plan, self._width * math.prod(row_shape), x.shape, True)
 
     def indices(self, *, size: int | None = None, fill_value: int = -1) -> Tensor:
         """Return the int64 positions of the true flags in the flattened mask."""
@@ -63,11 +64,11 @@ class Selection:
         fill_value = _arguments.index_fill(fill_value)
         fill = None if size is None else fill_value
         flat_shape = (math.prod(self._shape),)
-        return _plan.indices(self._plan, self._width, flat_shape, self._rows(size), fill)[:, 0]
+        return ops.indices(self._plan, self._width, flat_shape, self._rows(size), fill)[:, 0]
 
     def _rows(self, size: int | None) -> int:
         if size is not None:
             return _checks.size(size)
         if self._fetched_count is None:
-            self._fetched_count = _plan.fetch(self._count)
+            self._fetched_count = ops.fetch(self._count)
         return self._fetched_count

@@ -35,7 +35,7 @@ class Kernel:
         names = [name for name in inspect.signature(function.fn).parameters if name.islower()]
         self._pointers = [i for i, name in enumerate(names) if name.endswith("_ptr")]
         self._scalars = itemgetter(*(i for i in range(len(names)) if i not in self._pointers))
-        self._compiled: dict[tuple[Any, ...], tuple[Any, Any, Any]] = {}
+        self._compiled: dict[tuple[Any, ...], tuple[Any, ...]] = {}
 
     def launch(
         self,
@@ -60,7 +60,7 @@ class Kernel:
                 key += tensor.dtype, not address & 15
 
         if known := self._compiled.get(tuple(key)):
-            run, function, metadata = known
+            run, function, metadata, _ = known
             stream = torch._C._cuda_getCurrentRawStream(device)
             # The Nones stand for Triton's launch metadata and its two hooks.
             run(programs, 1, 1, stream, function, metadata, None, None, None, *values)
@@ -68,7 +68,8 @@ class Kernel:
             launch = self.function[(programs,)]
             made = launch(*arguments, *constants, num_warps=warps, **self.options)
             if _SHORTCUT:
-                self._compiled[tuple(key)] = made.run, made.function, made.packed_metadata
+                # Triton 3.9 unloads a kernel that nothing holds, as after two threads compile it.
+                self._compiled[tuple(key)] = made.run, made.function, made.packed_metadata, made
 
 
 @functools.lru_cache(maxsize=4096)

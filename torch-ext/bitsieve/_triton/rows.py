@@ -1,4 +1,4 @@
-"""Tiles over `n` elements seen as rows of `width`, with one flag of a plan for each row.
+"""Tiles over `n` elements seen as rows of `width`.
 
 A tile is several narrow rows, or a stretch of one wide row. Single elements are rows of width 1.
 """
@@ -11,15 +11,16 @@ import triton
 import triton.language as tl
 
 from .launch import power_of_two, tiles
-from .layout import narrow
-from .plan import look_up
 
 
 @functools.lru_cache(maxsize=1024)
 def row_tiling(n: int, width: int, tile: int) -> tuple[int, int]:
     """Return the number of tiles, and the columns in each."""
     columns = min(power_of_two(width), tile)
-    return tiles(n // width, tile // columns) * tiles(width, columns), columns
+    programs = tiles(n // width, tile // columns) * tiles(width, columns)
+    if programs >= 2**31:  # only a broadcast or expanded tensor gets this far
+        raise RuntimeError(f"{n} elements are too many: one launch covers at most 2^31 tiles")
+    return programs, columns
 
 
 @triton.jit
@@ -38,23 +39,3 @@ def row_tile(width: tl.tensor, COLUMNS: tl.constexpr, TILE: tl.constexpr) -> tl.
     """This program's rows, in 64 bits, and its columns, shaped to broadcast."""
     row, column = tile_origin(width, COLUMNS, TILE)
     return row + tl.arange(0, TILE // COLUMNS)[:, None], column + tl.arange(0, COLUMNS)[None, :]
-
-
-@triton.jit
-def locate(
-    plan_ptr: tl.tensor,
-    groups: tl.tensor,
-    n: tl.tensor,
-    width: tl.tensor,
-    origin: tl.tuple,
-    COLUMNS: tl.constexpr,
-    TILE: tl.constexpr,
-) -> tl.tuple:
-    """For each element of a tile: its position, whether its column exists, whether it is
-    selected, and its place among the selected. Rows past the end are never selected.
-    """
-    row = narrow(origin[0], n) + tl.arange(0, TILE // COLUMNS)[:, None]
-    column = origin[1] + tl.arange(0, COLUMNS)[None, :]
-    is_true, rank = look_up(plan_ptr, groups, row)
-    in_row = column < width
-    return row * width + column, in_row, is_true & in_row, rank * width + column

@@ -5,7 +5,7 @@ from __future__ import annotations
 import torch
 from torch import Tensor, nn
 
-from .. import _experts, reference
+from .. import _experts_layer, reference
 from .._dispatch import is_plain, runs_kernels
 from .._triton import tuning
 from .._triton.moe import few, move
@@ -30,8 +30,8 @@ def experts_forward(
     if not runs_kernels(hidden_states):
         return reference.moe.experts_forward(*arguments)
     if _is_decoding(*arguments):
-        return _experts.forward(*arguments, few.sort_tokens, move.combine)
-    return _experts.forward(*arguments, _sort_tokens, _combine)
+        return _experts_layer.forward(*arguments, few.sort_tokens, move.combine)
+    return _experts_layer.forward(*arguments, _sort_tokens, _combine)
 
 
 def _is_decoding(module: nn.Module, x: Tensor, ids: Tensor, weights: Tensor) -> bool:

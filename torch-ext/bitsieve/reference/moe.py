@@ -5,7 +5,7 @@ from __future__ import annotations
 import torch
 from torch import Tensor, nn
 
-from .. import _experts, _moe_arguments
+from .. import _experts_layer, _moe_arguments
 from .._moe_arguments import Plan
 from ._dtypes import move_exactly, widen
 
@@ -147,7 +147,7 @@ def experts_forward(
     module: nn.Module, hidden_states: Tensor, top_k_index: Tensor, top_k_weights: Tensor
 ) -> Tensor:
     """The pure-torch twin of `bitsieve.moe.experts_forward`."""
-    return _experts.forward(
+    return _experts_layer.forward(
         module, hidden_states, top_k_index, top_k_weights, _sort_tokens, _weighted_sums
     )
 

@@ -192,7 +192,8 @@ def _dots(
     width = known_multiple(width, FACTOR)
     slot = first_position(TILE // COLUMNS) + tl.arange(0, TILE // COLUMNS)[:, None]
     row, is_kept = _row_of(slot_to_row_ptr, slot, slot < slots, rows)
-    first, total = 0, tl.zeros((TILE // COLUMNS, COLUMNS), out_ptr.dtype.element_ty)
+    first = tl.zeros((), tl.int64)
+    total = tl.zeros((TILE // COLUMNS, COLUMNS), out_ptr.dtype.element_ty)
     while first < width:
         column = tl.multiple_of(first, COLUMNS) + tl.arange(0, COLUMNS)[None, :]
         wanted = is_kept & (column < width)

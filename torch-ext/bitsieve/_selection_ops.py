@@ -15,10 +15,10 @@ from torch.library import custom_op
 
 from ._dispatch import is_plain, operator
 from ._ops import add_op_namespace_prefix
-from ._triton import indices as indices_kernels
-from ._triton import plan as plan_kernels
-from ._triton import put as put_kernels
-from ._triton import take as take_kernels
+from ._triton.selection import indices as indices_kernels
+from ._triton.selection import plan as plan_kernels
+from ._triton.selection import put as put_kernels
+from ._triton.selection import take as take_kernels
 
 
 def make(mask: Tensor) -> tuple[Tensor, int, Tensor]:

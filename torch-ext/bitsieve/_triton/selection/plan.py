@@ -16,10 +16,10 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from . import tuning
-from .flags import bit_and_rank, flag_source, load_flags, popcount, to_words
-from .launch import kernel
-from .layout import CONTIGUOUS, first_position, narrow
+from .. import tuning
+from ..flags import bit_and_rank, flag_source, load_flags, popcount, to_words
+from ..launch import kernel
+from ..layout import CONTIGUOUS, first_position, narrow
 from .mailbox import mailbox_for
 
 GROUP = tl.constexpr(tuning.GROUP)
@@ -188,9 +188,29 @@ def selected_count(plan_ptr: tl.tensor, groups: tl.tensor, width: tl.tensor) -> 
 
 
 @triton.jit
-def look_up(plan_ptr: tl.tensor, groups: tl.tensor, flag: tl.tensor) -> tl.tuple:
+def _look_up(plan_ptr: tl.tensor, groups: tl.tensor, flag: tl.tensor) -> tl.tuple:
     """Whether each flag is true, and its rank."""
     words_ptr, ranks_ptr, starts_ptr = sections(plan_ptr, groups)
     is_true, rank = bit_and_rank(tl.load(words_ptr + flag // 32), (flag % 32).to(tl.int32))
     before = tl.load(starts_ptr + flag // GROUP).to(flag.dtype) + tl.load(ranks_ptr + flag // 32)
     return is_true, before + rank
+
+
+@triton.jit
+def locate(
+    plan_ptr: tl.tensor,
+    groups: tl.tensor,
+    n: tl.tensor,
+    width: tl.tensor,
+    origin: tl.tuple,
+    COLUMNS: tl.constexpr,
+    TILE: tl.constexpr,
+) -> tl.tuple:
+    """For each element of a tile: its position, whether its column exists, whether it is
+    selected, and its place among the selected. Rows past the end are never selected.
+    """
+    row = narrow(origin[0], n) + tl.arange(0, TILE // COLUMNS)[:, None]
+    column = origin[1] + tl.arange(0, COLUMNS)[None, :]
+    is_true, rank = _look_up(plan_ptr, groups, row)
+    in_row = column < width
+    return row * width + column, in_row, is_true & in_row, rank * width + column

@@ -10,12 +10,12 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from . import tuning
-from .launch import INTERPRETED, kernel
-from .layout import CONTIGUOUS, known_multiple, layout_of, offsets
-from .payload import by_parts, movable
-from .plan import groups_in, selected_count
-from .rows import locate, row_tiling, tile_origin
+from .. import tuning
+from ..launch import INTERPRETED, kernel
+from ..layout import CONTIGUOUS, known_multiple, layout_of, offsets
+from ..payload import by_parts, movable
+from ..rows import row_tiling, tile_origin
+from .plan import groups_in, locate, selected_count
 
 SHORT_SOURCE = tl.constexpr("source must have an entry for each true flag in mask, but is shorter")
 

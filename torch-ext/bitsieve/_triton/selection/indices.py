@@ -10,12 +10,12 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from . import tuning
-from .launch import kernel, tiles
-from .layout import first_position
-from .payload import pad
-from .plan import groups_in, selected_count
-from .rows import locate, row_tiling, tile_origin
+from .. import tuning
+from ..launch import kernel, tiles
+from ..layout import first_position
+from ..payload import pad
+from ..rows import row_tiling, tile_origin
+from .plan import groups_in, locate, selected_count
 
 
 def empty_indices(beside: Tensor, ndim: int, size: int, fill: int | None) -> Tensor:

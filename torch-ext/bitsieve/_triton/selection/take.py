@@ -9,14 +9,14 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from .._checks import Scalar
-from . import tuning
-from .flags import bit_and_rank, popcount
-from .launch import kernel, tiles
-from .layout import first_position, known_multiple, layout_of, narrow, offsets
-from .payload import by_parts, fill_bits, movable, pad
-from .plan import GROUP, groups_in, sections, selected_count
-from .rows import locate, row_tiling, tile_origin
+from ..._checks import Scalar
+from .. import tuning
+from ..flags import bit_and_rank, popcount
+from ..launch import kernel, tiles
+from ..layout import first_position, known_multiple, layout_of, narrow, offsets
+from ..payload import by_parts, fill_bits, movable, pad
+from ..rows import row_tiling, tile_origin
+from .plan import GROUP, groups_in, locate, sections, selected_count
 
 
 def take(x: Tensor, plan: Tensor, width: int, size: int, fill: Scalar | None) -> Tensor:

@@ -7,15 +7,15 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from .._checks import Scalar
-from .flags import flag_source, load_flags
+from ..._checks import Scalar
+from ..flags import flag_source, load_flags
+from ..launch import INTERPRETED, kernel
+from ..layout import first_position, layout_of, offsets
+from ..payload import fill_bits, movable, pad
+from ..tuning import SMALL_TILE, SMALL_WARPS
 from .indices import empty_indices, pad_coordinates, store_coordinates
-from .launch import INTERPRETED, kernel
-from .layout import first_position, layout_of, offsets
 from .mailbox import mailbox_for
-from .payload import fill_bits, movable, pad
 from .put import SHORT_SOURCE
-from .tuning import SMALL_TILE, SMALL_WARPS
 
 TILE = tl.constexpr(SMALL_TILE)
 

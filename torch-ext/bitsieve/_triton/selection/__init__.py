@@ -1,0 +1,1 @@
+"""Selection by mask: one plan, and the copies that read it."""
