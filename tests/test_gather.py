@@ -9,14 +9,18 @@ from .helpers import (
     ON_GPU,
     as_bytes,
     assert_same,
+    deterministic,
     far_apart,
     from_bytes,
     gradients,
     randint,
     randn,
     random_bits,
+    slow,
     tensor,
 )
+
+pytestmark = pytest.mark.usefixtures("small_gpu")
 
 # input shape, dim, index shape
 DIRECT, STAGED = ((137, 50), 1, (135, 61)), ((3, 4501), -1, (2, 2503))
@@ -44,22 +48,10 @@ def problem(shape, dim, index_shape):
     return randn(*shape), dim, randint(0, (shape or (1,))[dim], *index_shape)
 
 
-@pytest.fixture(autouse=True)
-def small_gpu(bitsieve, monkeypatch):
-    """Lets inputs that the interpreter can afford take every path."""
-    monkeypatch.setattr(bitsieve._triton.tuning, "L2_BYTES", 30_000)
-    monkeypatch.setattr(bitsieve._triton.tuning, "PANEL_BYTES", 30_000)
-    monkeypatch.setattr(bitsieve._triton.tuning, "STAGED_MIN_LINES", 1)
-    monkeypatch.setattr(bitsieve._triton.tuning, "OWNED_MIN_LINES", 1)
-    yield
-    bitsieve._triton.gather.forward._choose_path.cache_clear()
-
-
 @pytest.fixture(params=[False, True], ids=["atomic", "deterministic"])
 def either_backward(request):
-    torch.use_deterministic_algorithms(request.param)
-    yield
-    torch.use_deterministic_algorithms(False)
+    with deterministic(request.param):
+        yield
 
 
 @pytest.mark.kernels_ci
@@ -202,13 +194,20 @@ def test_half_precision_gradients_accumulate_in_float32(bitsieve, either_backwar
     assert x.grad.item() == 1000
 
 
+@pytest.mark.parametrize("size", [1, 20_000])
+def test_a_bf16_gradient_is_rounded_to_nearest(impl, size, either_backward):
+    x = randn(size).bfloat16().requires_grad_()
+    impl.gather(x, 0, tensor([0] * 259)).sum().backward()
+    assert x.grad[0].item() == 260
+
+
 def gradient_of(bitsieve, x, dim, index, grad):
     x = x.detach().requires_grad_()
     return torch.autograd.grad(bitsieve.gather(x, dim, index), x, grad)[0]
 
 
 @pytest.mark.parametrize(("size", "width"), [(3, 1), (20_000, 1), (3, 48), (3, 300)])
-@pytest.mark.parametrize("layout", [torch.clone, *LAYOUTS])
+@pytest.mark.parametrize("layout", [torch.clone, *map(slow, LAYOUTS)])
 def test_long_runs_of_one_index(bitsieve, size, width, layout, either_backward):
     index = tensor([0] * 70 + [1] * 300 + [2] * 14)[torch.randperm(384), None].expand(-1, width)
     x, grad = randn(size, width), randint(-9, 9, 384, width).float()
@@ -284,6 +283,15 @@ def test_out(impl):
     for out in (x.new_empty(0), x.new_empty(2, 2), x.new_empty(2, 2).t(), index):
         assert impl.gather(x, 1, index, out=out) is out
         assert out.tolist() == [[3, 2], [4, 5]]
+
+
+def test_out_is_never_resized_over_an_operand(impl, launches):
+    x, index = tensor([5, 6, 7]), tensor([2, 1, 0, 9, 9])
+    for out in (x[:0], index[:1], index[2:3]):
+        with pytest.raises(RuntimeError, match="once it is resized"):
+            impl.gather(x, 0, index[1:3], out=out)
+    assert (x.tolist(), index.tolist(), launches) == ([5, 6, 7], [2, 1, 0, 9, 9], [])
+    assert impl.gather(x, 0, index[1:3], out=index[3:3]).tolist() == [6, 5]
 
 
 def test_writing_to_out_is_seen_by_autograd(impl):

@@ -133,6 +133,7 @@ def gather(
     dim %= ndim
     if out is not None:
         _out.check(out, input)
+        _out.check_resize(out, index, input)
     if fill_value is not None:
         fill_value = _checks.fill("fill_value", fill_value, input.dtype)
     if index.numel() == 0:  # torch asks nothing more of an empty index

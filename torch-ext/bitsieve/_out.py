@@ -23,6 +23,19 @@ def check(out: Tensor, input: Tensor, *other_inputs: Tensor) -> None:
         raise RuntimeError("out must not share memory with an input: clone it first")
 
 
+def check_resize(out: Tensor, like: Tensor, input: Tensor) -> None:
+    """Resized in place to the shape of `like`, `out` must not grow over either of the other two."""
+    if out.shape == like.shape or out.is_meta or not like.numel() or torch.compiler.is_compiling():
+        return
+    storage = out.untyped_storage().data_ptr()
+    start = storage + out.storage_offset() * out.itemsize
+    for x in (like, input):
+        stop = x.data_ptr() + (x.nbytes if x.is_contiguous() else x.itemsize)
+        overlaps = start < stop and x.data_ptr() < start + like.numel() * out.itemsize
+        if overlaps and x.untyped_storage().data_ptr() == storage:
+            raise RuntimeError("out must not share memory with an input once it is resized")
+
+
 def is_ready(out: Tensor, like: Tensor, input: Tensor) -> bool:
     """Whether a kernel that reads the other two can write a result shaped `like` into `out`."""
     storage = out.untyped_storage().data_ptr()

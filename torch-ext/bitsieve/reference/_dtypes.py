@@ -17,7 +17,21 @@ _NATIVE = (
 _INTEGER_OF_SIZE = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 
 
-def move_exactly(move: Callable[..., Tensor], *data: Tensor) -> Tensor:
+def summable(x: Tensor) -> Tensor:
+    """Return `x` with floats in at least 32 bits, which autocast also leaves alone."""
+    if x.dtype in (*_NATIVE, torch.bool):
+        return x
+    return x.to(torch.complex64 if x.is_complex() else torch.float32)
+
+
+def computable(x: Tensor) -> Tensor:
+    """Return `x` in a dtype that torch computes with, with the same elements zero."""
+    return x if x.dtype in (torch.float16, torch.bfloat16) else summable(x)
+
+
+def move_exactly(
+    move: Callable[..., Tensor], *data: Tensor, widen: Callable[[Tensor], Tensor] = summable
+) -> Tensor:
     """Return `move(*data)` bit for bit, for a function that only rearranges elements."""
     dtype = data[0].dtype
     if dtype in _NATIVE:
@@ -27,16 +41,9 @@ def move_exactly(move: Callable[..., Tensor], *data: Tensor) -> Tensor:
     if not any(x.requires_grad for x in data) and forward_ad._current_level < 0:
         return bits.view(dtype)
     # An integer view has no gradient, so move the numbers too, and then overwrite their bits.
-    result = move(*(widen(x) for x in data)).to(dtype)
+    result = move(*map(widen, data)).to(dtype)
     result.detach().view(integer).copy_(bits)
     return result
-
-
-def widen(x: Tensor) -> Tensor:
-    """Return `x` in a dtype that torch computes with, with the same elements zero."""
-    if x.dtype in (*_NATIVE, torch.bool, torch.float16, torch.bfloat16):
-        return x
-    return x.to(torch.complex64 if x.is_complex() else torch.float32)
 
 
 def scalar_like(x: Tensor, value: Scalar) -> Tensor:

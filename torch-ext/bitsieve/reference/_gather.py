@@ -1,11 +1,13 @@
 from __future__ import annotations
 
+from functools import partial
+
 import torch
 from torch import Tensor
 
 from .. import _arguments, _out
 from .._checks import Scalar
-from ._dtypes import move_exactly, scalar_like
+from ._dtypes import computable, move_exactly, scalar_like
 
 
 def gather(
@@ -35,6 +37,7 @@ def gather(
         valid = (index >= 0) & (index < size)
         return pick(x, index.where(valid, 0)).where(valid, fill).contiguous()
 
+    move = partial(move_exactly, widen=computable)  # a sparse gradient passes through no cast
     if fill_value is None or index.numel() == 0:
-        return _out.deliver(move_exactly(pick, input), out)
-    return _out.deliver(move_exactly(pick_or_fill, input, scalar_like(input, fill_value)), out)
+        return _out.deliver(move(pick, input), out)
+    return _out.deliver(move(pick_or_fill, input, scalar_like(input, fill_value)), out)

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from .. import _arguments, _checks, _out
 from .._checks import Scalar
-from ._dtypes import move_exactly, scalar_like, widen
+from ._dtypes import computable, move_exactly, scalar_like
 
 
 def masked_select(input: Tensor, mask: Tensor, *, out: Tensor | None = None) -> Tensor:
@@ -37,14 +37,15 @@ def masked_scatter(input: Tensor, mask: Tensor, source: Tensor) -> Tensor:
 def nonzero(input: Tensor, *, as_tuple: bool = False) -> Tensor | tuple[Tensor, ...]:
     """The pure-torch twin of `bitsieve.nonzero`."""
     _checks.tensor("input", input)
-    return widen(input).nonzero(as_tuple=True) if as_tuple else widen(input).nonzero()
+    input = computable(input)
+    return input.nonzero(as_tuple=True) if as_tuple else input.nonzero()
 
 
 def nonzero_static(input: Tensor, *, size: int, fill_value: int = -1) -> Tensor:
     """The pure-torch twin of `bitsieve.nonzero_static`."""
     _checks.tensor("input", input)
     size, fill_value = _checks.size(size), _arguments.index_fill(fill_value)
-    return torch.nonzero_static(widen(input), size=size, fill_value=fill_value).contiguous()
+    return torch.nonzero_static(computable(input), size=size, fill_value=fill_value).contiguous()
 
 
 class Selection:

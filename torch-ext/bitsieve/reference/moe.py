@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from .. import _experts_layer, _moe_arguments
 from .._moe_arguments import Plan
-from ._dtypes import move_exactly, widen
+from ._dtypes import move_exactly, summable
 
 __all__ = ["Plan", "align_block_size", "combine", "dispatch", "experts_forward", "plan", "route"]
 
@@ -116,8 +116,7 @@ def dispatch(x: Tensor, plan: Plan) -> Tensor:
     """The pure-torch twin of `bitsieve.moe.dispatch`."""
     _moe_arguments.dispatch(x, plan)
     token = plan.row_to_slot // max(plan.slot_to_row.shape[1], 1)
-    # Widened, so that a 16-bit gradient is summed in float32.
-    return move_exactly(lambda x: _rows_or_zeros(_summable(x), token).to(x.dtype), x)
+    return move_exactly(lambda x: _rows_or_zeros(x, token), x)
 
 
 def combine(y: Tensor, plan: Plan, weights: Tensor | None = None) -> Tensor:
@@ -127,14 +126,10 @@ def combine(y: Tensor, plan: Plan, weights: Tensor | None = None) -> Tensor:
 
 
 def _weighted_sums(y: Tensor, weights: Tensor | None, slot_to_row: Tensor, *_: Tensor) -> Tensor:
-    rows = _rows_or_zeros(_summable(widen(y)), slot_to_row)
+    rows = _rows_or_zeros(summable(y), slot_to_row)
     if weights is not None:
         rows = rows * weights.where(slot_to_row >= 0, 0).to(rows.real.dtype)[..., None]
     return rows.sum(1).to(y.dtype)
-
-
-def _summable(x: Tensor) -> Tensor:
-    return x.float() if x.dtype in (torch.float16, torch.bfloat16) else x
 
 
 def _rows_or_zeros(x: Tensor, index: Tensor) -> Tensor:

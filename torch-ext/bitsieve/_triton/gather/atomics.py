@@ -19,7 +19,7 @@ from torch import Tensor
 from .. import tuning
 from ..launch import kernel, tiles
 from ..layout import first_position, layout_of, narrow, offsets
-from ..payload import sum_dtype
+from ..payload import rounded, sum_dtype
 from .walk import Geometry, load_index, positions, targets
 
 # This many leave each addend 32 bits below its target's largest, where float32 keeps 24.
@@ -170,7 +170,8 @@ def _to_float(
     exponent, total = cell & 255, cell >> 8
     finite = (total.to(tl.float64) * _two_to(exponent - 126 - bits)).to(tl.float32)
     other = tl.where(total == 1, float("inf"), tl.where(total == 2, float("-inf"), float("nan")))
-    tl.store(out_ptr + position, tl.where(exponent == _NOT_FINITE, other, finite), position < n)
+    value = tl.where(exponent == _NOT_FINITE, other, finite)
+    tl.store(out_ptr + position, rounded(value, out_ptr), position < n)
 
 
 @triton.jit

@@ -14,7 +14,7 @@ from torch import Tensor
 from .. import tuning
 from ..launch import kernel, power_of_two, tiles
 from ..layout import known_multiple, layout_of, offsets
-from ..payload import sum_dtype
+from ..payload import rounded, sum_dtype
 from ..rows import row_tile, row_tiling, tile_origin
 from .walk import Dims, Walk, positions, targets
 
@@ -126,4 +126,5 @@ def _sum_runs(
         total += tl.load(chunk_sums_ptr + at // CHUNK * width + column, leaps & in_row, 0)
         at += tl.where(leaps, CHUNK, 1)
         running &= _target_at(sorted_ptr, at, n) == target
+    total = rounded(total, out_ptr)
     tl.store(out_ptr + known_multiple(target, FACTOR) + column, total, is_head & in_row)
