@@ -2,20 +2,45 @@
 # make test PYTHON=python3
 PYTHON ?= .venv/bin/python
 SETUP := $(if $(filter .venv/bin/python,$(PYTHON)),.venv/installed)
+PYTEST := $(PYTHON) -m pytest -q --numprocesses auto --maxprocesses 12 --dist loadgroup
+PIP := $(PYTHON) -m pip install --quiet --no-compile
 export LOCAL_KERNELS := bitsieve/bitsieve=$(CURDIR)
 
-.PHONY: demo test lint bench sweep variants
+# The two ends of the supported range, each laid over .venv, which has Triton 3.6.
+oldest := kernels==0.16.2 'kernels-data<0.17'
+newest := kernels triton
+
+.PHONY: demo test versions lint fuzz sanitize bench sweep figures variants
 
 demo: variants
 	$(PYTHON) examples/demo.py $(ARGS)
 
 test: variants
-	$(PYTHON) -m pytest -q --numprocesses auto --maxprocesses 12 $(ARGS)
+	$(PYTEST) $(ARGS)
+
+versions: versions-oldest versions-newest
+
+versions-%: variants
+	rm -rf build/$*
+	$(PIP) --no-deps --target build/$* $($*)
+	@ls -d build/$*/*.dist-info
+	PYTHONPATH=$(CURDIR)/build/$* $(PYTHON) -m pytest -q -m "kernels_ci or versions" $(ARGS)
 
 lint: $(SETUP)
 	$(PYTHON) -m ruff check
 	$(PYTHON) -m ruff format --check
 	$(PYTHON) -m mypy
+
+fuzz: CASES ?= 100000
+fuzz: variants
+	CASES=$(CASES) $(PYTEST) tests/test_properties.py $(ARGS)
+
+sanitize: sanitize-memcheck sanitize-racecheck sanitize-initcheck
+
+# Without torch's caching allocator, each tensor has its own bounds and starts uninitialised.
+sanitize-%: variants
+	PYTORCH_NO_CUDA_MEMORY_CACHING=1 compute-sanitizer --tool $* --error-exitcode 1 \
+		$(PYTHON) -m tests.workload
 
 bench: variants
 	$(PYTHON) -m benchmarks.run $(ARGS)
@@ -23,10 +48,13 @@ bench: variants
 sweep: variants
 	$(PYTHON) -m benchmarks.sweep $(ARGS)
 
+figures: $(SETUP)
+	$(PYTHON) -m benchmarks.figures $(ARGS)
+
 variants: $(SETUP)
 	$(PYTHON) scripts/build_variants.py
 
 .venv/installed: requirements-dev.txt
 	python3 -m venv .venv
-	.venv/bin/python -m pip install --quiet -r requirements-dev.txt
+	$(PIP) -r requirements-dev.txt
 	touch $@

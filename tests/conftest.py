@@ -59,3 +59,15 @@ def launches(bitsieve, monkeypatch):
 def impl(request, bitsieve):
     """Holds the kernels and their references to the same expectations."""
     return bitsieve if request.param == "kernels" else bitsieve.reference
+
+
+@pytest.fixture
+def small_gpu(bitsieve, monkeypatch):
+    """Lets inputs that the interpreter can afford take every path of gather."""
+    monkeypatch.setattr(bitsieve._triton.tuning, "L2_BYTES", 30_000)
+    monkeypatch.setattr(bitsieve._triton.tuning, "PANEL_BYTES", 30_000)
+    monkeypatch.setattr(bitsieve._triton.tuning, "STAGED_MIN_LINES", 1)
+    monkeypatch.setattr(bitsieve._triton.tuning, "OWNED_MIN_LINES", 1)
+    bitsieve._triton.gather.forward._choose_path.cache_clear()
+    yield
+    bitsieve._triton.gather.forward._choose_path.cache_clear()

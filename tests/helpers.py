@@ -1,11 +1,13 @@
 """Inputs as users have them, and exact comparison."""
 
+import contextlib
 import math
 import os
 import subprocess
 import sys
 from pathlib import Path
 
+import pytest
 import torch
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -20,6 +22,11 @@ DTYPES = [
     *(torch.float8_e4m3fn, torch.float16, torch.bfloat16, torch.float32, torch.float64),
     *(torch.complex32, torch.complex64, torch.complex128),
 ]
+
+
+def slow(*values):
+    """A test's parameters that only a GPU can afford."""
+    return pytest.param(*values, marks=pytest.mark.gpu)
 
 
 def tensor(values, dtype=None):
@@ -107,6 +114,15 @@ def gradients(function, *inputs):
     result = function(*leaves)
     weights = torch.arange(result.numel(), device=DEVICE) % 7 + 1
     return torch.autograd.grad(result, leaves, weights.view(result.shape).to(result.dtype))
+
+
+@contextlib.contextmanager
+def deterministic(mode=True):
+    torch.use_deterministic_algorithms(mode)
+    try:
+        yield
+    finally:
+        torch.use_deterministic_algorithms(False)
 
 
 def run_python(*arguments, interpret=not ON_GPU, **options):

@@ -1,53 +1,23 @@
 """Every route to the kernels: eager, autograd, torch.func, torch.compile and the dispatcher."""
 
+from functools import partial
+
 import pytest
 import torch
 from torch.autograd import forward_ad
 
+from .calls import CALLS, DIFFERENTIABLE, ROUNDING, operands
 from .helpers import (
     LARGE,
+    ON_GPU,
     SMALL,
     assert_same,
     gradients,
-    randint,
     randn,
     random_mask,
     run_python,
     tensor,
 )
-
-# Each takes the package, data [rows, 4], a mask of that shape and indices below 4.
-DIFFERENTIABLE = {
-    "compaction": lambda b, x, m, i: b.compaction(x, i, m, fill_value=0.5)[0],
-    "gather": lambda b, x, m, i: b.gather(x, 1, i),
-    "gather_fill": lambda b, x, m, i: b.gather(x, 1, i - 1, fill_value=2),
-    "masked_select": lambda b, x, m, i: b.masked_select(x, m),
-    "masked_select_rows": lambda b, x, m, i: b.masked_select(x, m[:, :1]),
-    "masked_select_static": lambda b, x, m, i: b.masked_select_static(x, m, size=3)[0],
-    "masked_scatter": lambda b, x, m, i: b.masked_scatter(x, m, 2 * x),
-    "take": lambda b, x, m, i: b.Selection(m[:, 0]).take(x),
-    "take_static": lambda b, x, m, i: b.Selection(m[:, 0]).take(x, size=5, fill_value=1),
-    "put": lambda b, x, m, i: b.Selection(m[:, 0]).put(x, 2 * x),
-    "dispatch": lambda b, x, m, i: b.moe.dispatch(x, b.moe.plan(i[:, :2], 3, align=2)),
-    "combine": lambda b, x, m, i: b.moe.combine(x, b.moe.plan(i[:, :1], 3), x[:, :1]),
-}
-DISCRETE = {
-    "bits": lambda b, x, m, i: b.unpack_bits(b.pack_bits(m), 3),
-    "count": lambda b, x, m, i: b.masked_select_static(x, m[:, :1])[1] + b.Selection(m).count,
-    "nonzero": lambda b, x, m, i: b.nonzero(x * m),
-    "nonzero_tuple": lambda b, x, m, i: b.nonzero(m, as_tuple=True),
-    "nonzero_static": lambda b, x, m, i: b.nonzero_static(m, size=9),
-    "indices": lambda b, x, m, i: b.Selection(m).indices(),
-    "route": lambda b, x, m, i: b.moe.route(x, 2, num_groups=2)[1],
-    "plan": lambda b, x, m, i: tuple(b.moe.plan(i, 3, align=4, capacity=20)),
-    "plan_mapped": lambda b, x, m, i: tuple(b.moe.plan(i, 2, expert_map=i[0] - 1)),
-    "align_block_size": lambda b, x, m, i: b.moe.align_block_size(i, 8, 4, i[0] - 1),
-}
-CALLS = {**DIFFERENTIABLE, **DISCRETE}
-
-
-def operands(rows, dtype=torch.float32):
-    return randn(rows, 4, dtype=dtype), random_mask(rows, 4, density=0.6), randint(0, 4, rows, 4)
 
 
 @pytest.mark.parametrize("name", CALLS)
@@ -109,6 +79,28 @@ def test_torch_func_grad(bitsieve, name):
     assert_same(gradient(bitsieve), gradient(bitsieve.reference))
 
 
+@pytest.mark.parametrize("score", ["softmax", "sigmoid"])
+@pytest.mark.parametrize("renormalize", [False, True])
+def test_gradcheck_of_route(impl, score, renormalize):
+    # It computes in float32, so the step is large, and the logits too far apart to change places.
+    logits = (randn(3, 6).argsort().double() / 3).requires_grad_()
+    route = partial(impl.moe.route, k=3, score=score, renormalize=renormalize, scale=2)
+    assert torch.autograd.gradcheck(lambda x: route(x)[0], logits, eps=2**-6, atol=1e-4)
+
+
+def test_gradcheck_of_experts_forward(impl):
+    # In float32 too. The tokens are also the weights, and positive, to stay off ReLU's corner.
+    x, *rest = operands(4)
+    with pytest.warns(UserWarning, match="not a double precision"):
+        assert torch.autograd.gradcheck(
+            lambda x: ROUNDING["experts_forward"](impl, x, *rest, torch.float32),
+            (x.sigmoid() + 0.1).requires_grad_(),
+            eps=2**-7,
+            atol=1e-2,
+            fast_mode=True,
+        )
+
+
 def test_forward_mode_is_refused_not_dropped(bitsieve):
     x, mask, _ = operands(5)
     with forward_ad.dual_level(), pytest.raises(NotImplementedError, match="jvp"):
@@ -116,16 +108,18 @@ def test_forward_mode_is_refused_not_dropped(bitsieve):
 
 
 @pytest.mark.parametrize("name", CALLS)
-def test_compiles_without_a_graph_break(impl, name):
+def test_compiles_whole_and_once(bitsieve, impl, name):
     torch.compiler.reset()
 
     def call(*inputs):
         return CALLS[name](impl, *inputs)
 
     compiled = torch.compile(call, fullgraph=True, dynamic=True, backend="aot_eager")
-    for rows in (7, 30):
+    for rows in (7, 30, *[4201, 300_001] * (ON_GPU and impl is bitsieve)):
         x, *rest = operands(rows, torch.bfloat16)
-        assert_same(compiled(x, *rest), call(x, *rest))
+        with torch.compiler.set_stance("default" if rows == 7 else "fail_on_recompile"):
+            assert_same(compiled(x, *rest), call(x, *rest))
+    x, *rest = operands(30, torch.bfloat16)
     if name in DIFFERENTIABLE:
         assert_same(
             gradients(lambda x: compiled(x, *rest), x), gradients(lambda x: call(x, *rest), x)
@@ -148,12 +142,13 @@ def test_inductor_chains_data_dependent_sizes(bitsieve):
 
 
 def test_registered_operators_pass_opcheck(bitsieve):
-    ops = getattr(torch.ops, bitsieve._ops.add_op_namespace_prefix("").rstrip(":"))
+    prefix = bitsieve._ops.add_op_namespace_prefix("")
+    ops = getattr(torch.ops, prefix.rstrip(":"))
     x, mask, index = operands(6)
     plan, count = ops.make_plan(mask, 2, 1)
     links, rows = bitsieve.moe.plan(index, 3)[:1:-1], randn(24, 4).requires_grad_()
     x.requires_grad_()
-    for op, *arguments in [
+    calls = [
         (ops.make_plan, mask, 1, 4),
         (ops.take, x, plan, 1, 30, 0),
         (ops.put, x, x, plan, 1, (6, 4), True),
@@ -174,7 +169,10 @@ def test_registered_operators_pass_opcheck(bitsieve):
         (ops.moe_dots, x, rows, *links),
         (ops.grouped_project, x, randn(2, 8, 4), tensor([2, 6], torch.int32), True),
         (ops.grouped_outer, x, x, tensor([2, 6], torch.int32)),
-    ]:
+    ]
+    registered = {op for op in torch._C._dispatch_get_all_op_names() if op.startswith(prefix)}
+    assert {op.default.name() for op, *_ in calls} == registered
+    for op, *arguments in calls:
         assert set(torch.library.opcheck(op, tuple(arguments)).values()) == {"SUCCESS"}
 
 
@@ -192,7 +190,8 @@ def test_cpu_tensors_run_the_reference_outside_the_interpreter():
     script = """
 import torch
 from kernels import get_kernel
-from tests.test_dispatch import CALLS, assert_same, operands
+from tests.calls import CALLS, operands
+from tests.helpers import assert_same
 bitsieve = get_kernel("bitsieve/bitsieve", version=1)
 inputs = [x.cpu() for x in operands(9)]
 for call in CALLS.values():

@@ -154,6 +154,14 @@ def test_out(impl):
         assert impl.masked_select(x, mask, out=randn(7)).tolist() == [1, 3]
 
 
+def test_a_broadcast_past_the_limits_is_refused(bitsieve):
+    one = randn(1, 1)
+    with pytest.raises(RuntimeError, match=r"fewer than 2\^38 flags"):
+        bitsieve.masked_select(one.expand(2**20, 1), random_mask(1, 2**18))
+    with pytest.raises(RuntimeError, match=r"at most 2\^31 tiles"):
+        bitsieve.masked_select_static(one.expand(4, 2**40), random_mask(4, 1), size=9)
+
+
 def test_bad_arguments(impl, launches):
     x, mask = randn(2, 3), random_mask(2, 3)
     no_inf = x.to(torch.float8_e4m3fn)

@@ -3,7 +3,7 @@ import torch
 from torch import nn
 from torch.utils.checkpoint import checkpoint
 
-from ..helpers import DEVICE, LAYOUTS, assert_same, gradients, randint, randn, tensor
+from ..helpers import DEVICE, LAYOUTS, assert_same, gradients, randint, randn, slow, tensor
 
 EXPERTS = 5
 
@@ -115,7 +115,7 @@ def test_layouts(bitsieve, layout, dtype):
 
 
 @pytest.mark.parametrize("layout", [torch.clone, *LAYOUTS, lambda x: x[:1].expand_as(x)])
-@pytest.mark.parametrize(("tokens", "k", "width"), [(1, 1, 1), (3, 6, 1100), (16, 16, 16)])
+@pytest.mark.parametrize(("tokens", "k", "width"), [(1, 1, 1), (2, 3, 1100), slow(16, 16, 16)])
 def test_decoding_gives_the_same_bits_in_fewer_launches(
     bitsieve, launches, layout, tokens, k, width
 ):

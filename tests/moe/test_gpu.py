@@ -4,7 +4,7 @@ import pytest
 import torch
 from transformers.integrations.moe import grouped_mm_experts_forward
 
-from ..helpers import assert_same, randint, randn, random_bits
+from ..helpers import assert_same, randint, randn
 from .test_experts import EXPERTS, Experts, both_ways, check
 
 pytestmark = pytest.mark.gpu
@@ -12,7 +12,7 @@ pytestmark = pytest.mark.gpu
 
 @pytest.mark.parametrize(
     ("tokens", "experts", "k"),
-    [(70_001, 8, 2), (70_001, 160, 6), (1_000_003, 33, 3), (9001, 4096, 10)],
+    [(70_001, 8, 2), (70_001, 160, 6), (1_000_003, 33, 3), (9001, 4096, 10), (5, 8192, 8192)],
 )
 def test_many_tokens(bitsieve, tokens, experts, k):
     logits = (randn(tokens, experts) + randn(experts)).bfloat16()
@@ -28,22 +28,10 @@ def test_many_tokens(bitsieve, tokens, experts, k):
     torch.testing.assert_close(first[-2:], want[-2:])
 
 
-def test_moving_past_2_to_the_31(bitsieve):
-    tokens, k, width = 40_000, 8, 7168
-    plan = bitsieve.moe.plan(randint(0, 256, tokens, k), 256)
-    x = random_bits(tokens, width, dtype=torch.bfloat16)
-    rows = bitsieve.moe.dispatch(x, plan)
-    for choice in range(k):
-        assert_same(rows[plan.slot_to_row[:, choice]], x)
-    del rows
-
-    x = randint(-4, 5, tokens, width, dtype=torch.int8).bfloat16().requires_grad_()
-    weights = randint(0, 4, tokens, k).float().requires_grad_()
-    out = bitsieve.moe.combine(bitsieve.moe.dispatch(x, plan), plan, weights)
-    assert torch.equal(out, x * weights.sum(1, keepdim=True).bfloat16())
-    x_grad, weights_grad = torch.autograd.grad(out, (x, weights), x)
-    assert torch.equal(x_grad, out)
-    assert torch.equal(weights_grad, x.square().sum(1, True, dtype=torch.float32).expand(-1, k))
+def test_groups_that_pad_to_the_most_lanes(bitsieve):
+    logits, options = randn(300, 63 * 129), {"num_groups": 63, "top_groups": 5}
+    got, want = (b.moe.route(logits, 9, **options) for b in (bitsieve, bitsieve.reference))
+    torch.testing.assert_close(got, want)
 
 
 def test_a_layer_on_more_than_65535_tokens_repeats_its_bits(bitsieve):

@@ -1,0 +1,55 @@
+"""One call of every function, for the tests of what must hold for them all."""
+
+import types
+
+import torch
+
+from .helpers import randint, randn, random_mask
+
+
+def _experts_forward(bitsieve, x, mask, index, dtype=torch.bfloat16):
+    weight = x[:4, :, None].expand(-1, -1, 4).to(dtype)
+    module = types.SimpleNamespace(up_proj=weight, down_proj=weight, act_fn=torch.relu)
+    vars(module).update(has_gate=False, has_bias=False, is_transposed=False, _parameters={})
+    module.named_parameters = list
+    return bitsieve.moe.experts_forward(module, x, index[:, :2], x[:, :2])
+
+
+# Each takes the package, data [rows, 4], a mask of that shape and indices below 4.
+DIFFERENTIABLE = {
+    "compaction": lambda b, x, m, i: b.compaction(x, i, m, fill_value=0.5)[0],
+    "gather": lambda b, x, m, i: b.gather(x, 1, i),
+    "gather_fill": lambda b, x, m, i: b.gather(x, 1, i - 1, fill_value=2),
+    "masked_select": lambda b, x, m, i: b.masked_select(x, m),
+    "masked_select_rows": lambda b, x, m, i: b.masked_select(x, m[:, :1]),
+    "masked_select_static": lambda b, x, m, i: b.masked_select_static(x, m, size=3)[0],
+    "masked_scatter": lambda b, x, m, i: b.masked_scatter(x, m, 2 * x),
+    "take": lambda b, x, m, i: b.Selection(m[:, 0]).take(x),
+    "take_static": lambda b, x, m, i: b.Selection(m[:, 0]).take(x, size=5, fill_value=1),
+    "put": lambda b, x, m, i: b.Selection(m[:, 0]).put(x, 2 * x),
+    "dispatch": lambda b, x, m, i: b.moe.dispatch(x, b.moe.plan(i[:, :2], 3, align=2)),
+    "combine": lambda b, x, m, i: b.moe.combine(x, b.moe.plan(i[:, :1], 3), x[:, :1]),
+}
+DISCRETE = {
+    "bits": lambda b, x, m, i: b.unpack_bits(b.pack_bits(m), 3),
+    "count": lambda b, x, m, i: b.masked_select_static(x, m[:, :1])[1] + b.Selection(m).count,
+    "nonzero": lambda b, x, m, i: b.nonzero(x * m),
+    "nonzero_tuple": lambda b, x, m, i: b.nonzero(m, as_tuple=True),
+    "nonzero_static": lambda b, x, m, i: b.nonzero_static(m, size=9),
+    "indices": lambda b, x, m, i: b.Selection(m).indices(),
+    "route": lambda b, x, m, i: b.moe.route(x, 2, num_groups=2)[1],
+    "plan": lambda b, x, m, i: tuple(b.moe.plan(i, 3, align=4, capacity=20)),
+    "plan_mapped": lambda b, x, m, i: tuple(b.moe.plan(i, 2, expert_map=i[0] - 1)),
+    "align_block_size": lambda b, x, m, i: b.moe.align_block_size(i, 8, 4, i[0] - 1),
+}
+CALLS = {**DIFFERENTIABLE, **DISCRETE}
+# These round otherwise than their references, but always in the same way.
+ROUNDING = {
+    "route_weights": lambda b, x, m, i: b.moe.route(x, 2, score="sigmoid")[0],
+    "experts_forward": _experts_forward,
+}
+WAITING = {"masked_select", "masked_select_rows", "take", "nonzero", "nonzero_tuple", "indices"}
+
+
+def operands(rows, dtype=torch.float32):
+    return randn(rows, 4, dtype=dtype), random_mask(rows, 4, density=0.6), randint(0, 4, rows, 4)

@@ -1,0 +1,115 @@
+"""Runs the launcher and Triton's front end on a stand-in driver: python -m tests.count_variants.
+
+Every launch is made twice, through our table and through Triton, and both must hand the same
+variant the same arguments. Prints how many variants each function needs for 1,000 sizes.
+"""
+
+import json
+import random
+from types import SimpleNamespace
+
+import torch
+import triton
+from kernels import get_kernel
+from triton.backends.compiler import GPUTarget
+
+from . import workload
+
+runs, used = [], set()
+
+
+def compile_nothing(*_, **__):
+    return SimpleNamespace(
+        run=lambda *arguments: runs.append(arguments),
+        function=object(),
+        packed_metadata=object(),
+        launch_metadata=lambda *_: None,
+    )
+
+
+def checked(launch):
+    def both_ways(kernel, programs, arguments, constants=(), warps=4):
+        launch(kernel, programs, arguments, constants, warps)
+        kernel.function[(programs,)](*arguments, *constants, num_warps=warps, **kernel.options)
+        ours, tritons = (
+            [x.data_ptr() if isinstance(x, torch.Tensor) else x for x in (*run[:6], *run[9:])]
+            for run in runs
+        )
+        assert ours == tritons, f"{kernel.function.fn.__name__} ran the wrong variant"
+        used.add(ours[4])
+        runs.clear()
+
+    return both_ways
+
+
+def empty(*shape, dtype=torch.float32):
+    return torch.empty(shape, dtype=dtype)  # never touched, so any size is cheap
+
+
+def sweeps(b):
+    """Each takes a number of elements, rows or tokens."""
+
+    def flags(n):
+        return empty(n, dtype=torch.bool)
+
+    def ids(n):
+        return empty(n, 8, dtype=torch.int32)
+
+    def move(n):
+        plan = b.moe.Plan(None, None, ids(n).view(-1), ids(n))
+        b.moe.combine(b.moe.dispatch(empty(n, 64), plan), plan, empty(n, 8))
+
+    return {
+        "masked_select": lambda n: b.masked_select(empty(n), flags(n)),
+        "masked_select_static": lambda n: b.masked_select_static(empty(n), flags(n)),
+        "masked_scatter": lambda n: b.masked_scatter(empty(n), flags(n), empty(n)),
+        "nonzero": lambda n: b.nonzero(flags(n)),
+        "Selection.take": lambda n: b.Selection(flags(n)).take(empty(n, 64), size=n),
+        "pack_bits, unpack_bits": lambda n: b.unpack_bits(b.pack_bits(flags(n)), n),
+        "compaction": lambda n: b.compaction(empty(n, 8), ids(n), ids(n)),
+        "gather": lambda n: b.gather(empty(n, 64), 1, ids(n)),
+        "moe.route": lambda n: b.moe.route(empty(n, 128), 8),
+        "moe.plan": lambda n: b.moe.plan(ids(n), 128),
+        "moe.align_block_size": lambda n: b.moe.align_block_size(ids(n), 64, 128),
+        "moe.dispatch, moe.combine": move,
+    }
+
+
+def try_what_triton_tells_apart(bitsieve):
+    """Alignments, sizes and strides of 1 and of 16, and integers past 32 bits."""
+    x, mask, index = (empty(140_000, dtype=t) for t in (torch.half, torch.bool, torch.int32))
+    for n in (65_536, 65_537, 4096, 1, 17):
+        for start, step in ((0, 1), (1, 1), (8, 1), (16, 1), (0, 2), (0, 1)):
+            a, m, i = (t[start::step][:n] for t in (x, mask, index))
+            bitsieve.masked_scatter(a, m, a)
+            bitsieve.gather(a, 0, i)
+    for n in (2**31 - 16, 2**31, 2**32, 2**31 - 16):
+        bitsieve.gather(x[:1].expand(n), 0, index)
+    for columns in (2048, 2047):
+        workload.run(bitsieve, columns=columns)
+
+
+if __name__ == "__main__":
+    driver = SimpleNamespace(
+        get_current_device=lambda: 0,
+        get_current_stream=lambda _: 7,
+        get_current_target=lambda: GPUTarget("cuda", 90, 32),
+    )
+    triton.runtime.driver.set_active(driver)
+    triton.compiler.compile, torch._C._cuda_getCurrentRawStream = compile_nothing, lambda _: 7
+    bitsieve = get_kernel("bitsieve/bitsieve", version=1)
+    workload.pretend_the_cpu_is_a_gpu(bitsieve)
+    kernel_class = bitsieve._triton.launch.Kernel
+    kernel_class.launch = checked(kernel_class.launch)
+
+    rng, counts = random.Random(0), {}
+    sizes = {*range(1, 101)}
+    while len(sizes) < 1000:
+        sizes.add(int(2 ** rng.uniform(0, 20)))
+    for name, call in sweeps(bitsieve).items():
+        used.clear()
+        for size in sizes:
+            call(size)
+        counts[name] = len(used)
+    try_what_triton_tells_apart(bitsieve)
+    print(json.dumps(counts))

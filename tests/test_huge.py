@@ -1,0 +1,189 @@
+"""Every function past 2^31 elements. These take turns on one worker, to bound the memory."""
+
+import pytest
+import torch
+
+from .helpers import assert_same, deterministic, randint, random_bits, random_mask
+from .moe.test_experts import EXPERTS, Experts
+
+pytestmark = [pytest.mark.gpu, pytest.mark.xdist_group("huge")]
+
+N = 2**31 + 100_003
+
+
+@pytest.fixture(autouse=True)
+def freeing_memory():
+    yield
+    torch.cuda.empty_cache()
+
+
+def by_chunks(*tensors, rows):
+    return zip(*(x.split(rows) for x in tensors), strict=True)
+
+
+def test_index_width_follows_the_broadcast_size(bitsieve):
+    x, mask = random_bits(65_536, 1, dtype=torch.int8), random_mask(1, 32_769, density=0.01)
+    mask[0, -1] = True
+    assert torch.equal(bitsieve.masked_select(x, mask), x.repeat_interleave(int(mask.sum())))
+
+
+def test_selection(bitsieve):
+    x, mask = random_bits(N, dtype=torch.int8), torch.ones(N, dtype=torch.bool, device="cuda")
+    holes = [5, N - 50_000]
+    mask[holes] = False
+    want = torch.cat([x[:5], x[6 : holes[1]], x[holes[1] + 1 :]])
+    assert torch.equal(bitsieve.masked_select(x, mask), want)
+    assert torch.equal(bitsieve.masked_scatter(x, mask, want), x)
+    assert bitsieve.nonzero(~mask).flatten().tolist() == holes
+
+    rows = x[: N // 48 * 48].view(-1, 48)
+    selection = bitsieve.Selection(mask[: len(rows)])
+    assert torch.equal(selection.take(rows), torch.cat([rows[:5], rows[6:]]))
+
+    values, count = bitsieve.masked_select_static(x[:9], mask[:9], size=N, fill_value=3)
+    assert count == 8 and torch.equal(values[:8], want[:8]) and bool((values[8:] == 3).all())
+
+
+def test_gather_and_compaction(bitsieve):
+    rows, columns = 2**18 + 3, 8192
+    x = random_bits(rows, columns, dtype=torch.int8)
+    order = torch.randperm(columns, device="cuda")
+    gathered = bitsieve.gather(x, 1, order.expand(rows, -1))
+    assert torch.equal(gathered, x[:, order])
+    gathered = bitsieve.gather(x, 0, (order * 0 + rows - 1).expand(rows, -1))
+    assert torch.equal(gathered, x[-1].expand(rows, -1))
+    yi, flags = order.short().expand(rows, -1), random_mask(1, columns)
+    values, indices = bitsieve.compaction(x, yi, flags)
+    keep = flags[0, order]
+    kept = int(keep.sum())
+    assert torch.equal(values[:, :kept], x[:, keep]) and bool((values[:, kept:] == -1).all())
+    assert torch.equal(indices, bitsieve.compaction_torch(x[:1], yi[:1], flags)[1].expand(rows, -1))
+
+
+def test_moving(bitsieve):
+    tokens, k, width = 40_000, 8, 7168
+    plan = bitsieve.moe.plan(randint(0, 256, tokens, k), 256)
+    x = random_bits(tokens, width, dtype=torch.bfloat16)
+    rows = bitsieve.moe.dispatch(x, plan)
+    for choice in range(k):
+        assert_same(rows[plan.slot_to_row[:, choice]], x)
+    del rows
+
+    x = randint(-4, 5, tokens, width, dtype=torch.int8).bfloat16().requires_grad_()
+    weights = randint(0, 4, tokens, k).float().requires_grad_()
+    out = bitsieve.moe.combine(bitsieve.moe.dispatch(x, plan), plan, weights)
+    assert torch.equal(out, x * weights.sum(1, keepdim=True).bfloat16())
+    x_grad, weights_grad = torch.autograd.grad(out, (x, weights), x)
+    assert torch.equal(x_grad, out)
+    assert torch.equal(weights_grad, x.square().sum(1, True, dtype=torch.float32).expand(-1, k))
+
+
+@pytest.mark.parametrize("n", [2**31 - 1, 2**31, N])
+def test_sparse_coordinates_and_transposed_data(bitsieve, n):
+    places = torch.cat([randint(0, n, 5000), n - 1 - randint(0, 9, 9)]).unique()
+    mask = torch.zeros(n, dtype=torch.bool, device="cuda").index_fill_(0, places, True)
+    size = len(places) + 3
+    assert torch.equal(bitsieve.Selection(mask).indices(), places)
+    assert torch.equal(bitsieve.nonzero_static(mask, size=size)[:-3, 0], places)
+
+    rows = n // 1001
+    places, mask = places[places < rows * 1001], mask[: rows * 1001].view(rows, 1001)
+    coordinates = torch.stack([places // 1001, places % 1001], 1)
+    assert torch.equal(bitsieve.nonzero(mask), coordinates)
+    assert torch.equal(bitsieve.nonzero_static(mask, size=len(places)), coordinates)
+    x = random_bits(1001, rows, dtype=torch.int8).t()
+    assert torch.equal(bitsieve.masked_select(x, mask), x[coordinates.unbind(1)])
+
+
+def test_more_than_2_to_the_31_coordinates(bitsieve):
+    found = bitsieve.nonzero(torch.ones((), device="cuda").expand(N))[:, 0]
+    for first, chunk in zip(range(0, N, 2**28), found.split(2**28), strict=True):
+        assert torch.equal(chunk, torch.arange(first, first + len(chunk), device="cuda"))
+
+
+def test_rows_are_put_and_differentiated(bitsieve):
+    rows, width = 2**21 + 5, 1031
+    x, mask = randint(-9, 9, rows, width, dtype=torch.int8), random_mask(rows, density=0.9999)
+    selection = bitsieve.Selection(mask)
+    assert torch.equal(selection.put(x, -selection.take(x)), x.where(~mask[:, None], -x))
+    x = x.half().requires_grad_()
+    taken = selection.take(x)
+    assert torch.equal(torch.autograd.grad(taken, x, taken)[0], x.where(mask[:, None], 0))
+
+
+@pytest.mark.parametrize("shape", [(N,), (2**21 + 5, 1031)])
+def test_bits(bitsieve, shape):
+    mask = random_bits(*shape, dtype=torch.int8) > 0
+    words = bitsieve.pack_bits(mask)
+    assert torch.equal(bitsieve.unpack_bits(words, shape[-1]), mask)
+    tail = mask[-9:] if len(shape) == 2 else mask[2**31 - 64 :]
+    want = bitsieve.reference.pack_bits(tail)
+    assert torch.equal(words[-len(want) :], want)
+
+
+def test_gather_from_one_long_line(bitsieve):
+    x, index = random_bits(N, dtype=torch.int8), N - 1 - randint(0, 300_000, 9001)
+    assert torch.equal(bitsieve.gather(x, 0, index), x[index])
+
+
+@pytest.mark.parametrize("is_deterministic", [False, True])
+@pytest.mark.parametrize("dim", [0, 1])
+def test_gather_gradient(bitsieve, dim, is_deterministic):
+    shape = 2**19 + 3, 4099
+    grad = randint(-9, 9, *shape, dtype=torch.int8).half()
+    x, order = (
+        grad[:1, :1].expand(shape).requires_grad_(),
+        torch.randperm(shape[dim], device="cuda"),
+    )
+    gathered = bitsieve.gather(x, dim, order.unsqueeze(1 - dim).expand(shape))
+    with deterministic(is_deterministic):
+        (result,) = torch.autograd.grad(gathered, x, grad)
+    assert torch.equal(result[:, order] if dim else result[order], grad)
+
+
+def test_compaction_gradient(bitsieve):
+    rows, k = 2**28 + 3, 9
+    yv = randint(-9, 9, rows, k, dtype=torch.int8).half().requires_grad_()
+    yi, flags = torch.arange(k, device="cuda").short(), random_mask(1, k)
+    values, _ = bitsieve.compaction(yv, yi.expand(rows, k), flags)
+    assert torch.equal(torch.autograd.grad(values, yv, values)[0], yv.where(flags, 0))
+
+
+def test_route_and_its_gradient(bitsieve):
+    logits = torch.randn(2**23 + 5, 257, dtype=torch.bfloat16, device="cuda").requires_grad_()
+    weights, ids = bitsieve.moe.route(logits, 6)
+    (grad,) = torch.autograd.grad(weights, logits, weights)
+    for part, *results in by_chunks(logits.detach(), weights, ids, grad, rows=2**21):
+        own_weights, own_ids = bitsieve.moe.route(part.requires_grad_(), 6)
+        own_grad = torch.autograd.grad(own_weights, part, own_weights)[0]
+        # The last part is small, and so has its own tiles and order of summation.
+        torch.testing.assert_close(results, [own_weights, own_ids, own_grad])
+    torch.testing.assert_close((weights[-5:], ids[-5:]), bitsieve.reference.moe.route(part, 6))
+
+
+def test_the_largest_plan(bitsieve):
+    tokens = (2**31 - 2**16) // 2
+    ids = torch.tensor([[1, 0]], dtype=torch.int8, device="cuda").expand(tokens, 2)
+    token = torch.arange(tokens, dtype=torch.int32, device="cuda")
+    plan = bitsieve.moe.plan(ids, 2)
+    assert plan.offsets.tolist() == [tokens, 2 * tokens]
+    for choice, first in enumerate((tokens, 0)):
+        assert torch.equal(plan.slot_to_row[:, choice], token + first)
+        assert torch.equal(plan.row_to_slot[first : first + tokens], 2 * token + choice)
+    del plan
+
+    used = tokens - 64
+    slots, labels, total = bitsieve.moe.align_block_size(ids[:used], 64, 2)
+    assert total == 2 * used and torch.equal(slots[used : 2 * used], 2 * token[:used])
+    assert (labels + 1).bincount().tolist() == [2, used // 64, used // 64]
+
+
+def test_a_layer(bitsieve):
+    tokens, module = 2**19 + 3, Experts(2048, 8).bfloat16()
+    x = torch.randn(tokens, 2048, dtype=torch.bfloat16, device="cuda")
+    ids, weights = randint(0, EXPERTS, tokens, 2), x[:, :2]
+    with torch.no_grad():
+        out = bitsieve.moe.experts_forward(module, x, ids, weights)
+        for part, *inputs in by_chunks(out, x, ids, weights, rows=2**17):
+            want = bitsieve.moe.experts_forward(module, *inputs)
+            assert (part - want).float().norm() < 1e-2 * want.float().norm()

@@ -1,0 +1,50 @@
+"""torch's own sample and error inputs. None exceeds a tile: test_properties.py covers those."""
+
+import pytest
+import torch
+
+from .helpers import DEVICE, assert_same
+
+NAMES = ["masked_select", "gather", "nonzero", "nonzero_static", "masked_scatter"]
+
+pytestmark = pytest.mark.xdist_group("opinfo")  # one worker pays for the import
+
+
+@pytest.fixture(params=NAMES)
+def info(request):
+    from torch.testing._internal.common_methods_invocations import op_db
+
+    return next(info for info in op_db if info.name == request.param)
+
+
+def call(package, info, sample):
+    return getattr(package, info.name)(sample.input, *sample.args, **sample.kwargs)
+
+
+def on_cpu(value):
+    if isinstance(value, tuple):
+        return tuple(map(on_cpu, value))
+    return value.cpu() if isinstance(value, torch.Tensor) else value
+
+
+@pytest.mark.parametrize("contiguous", [True, False])
+def test_samples_in_every_dtype(impl, info, contiguous):
+    dtypes = info.supported_dtypes("cpu") | info.supported_dtypes("cuda")
+    assert len(dtypes) >= 12
+    for dtype in sorted(dtypes, key=str):
+        samples = list(info.sample_inputs(DEVICE, dtype))
+        assert samples
+        for sample in samples:
+            got = call(impl, info, sample if contiguous else sample.noncontiguous())
+            assert_same(on_cpu(got), call(torch, info, sample.transform(on_cpu)))
+
+
+def test_errors(impl, info, launches):
+    if info.error_inputs_func is None:
+        pytest.skip("torch has no error inputs for this")
+    errors = list(info.error_inputs(DEVICE))
+    assert errors
+    for error in errors:  # the types are torch's, and the messages our own
+        with pytest.raises(error.error_type):
+            call(impl, info, error.sample_input)
+    assert not launches

@@ -1,0 +1,290 @@
+"""Random shapes, strides, offsets, dtypes and densities across tile edges, compared with torch.
+
+Each property draws a problem, and returns the check of one case of it. Compiling takes far longer
+than a case, so a long run checks many sizes and densities of each problem. `make fuzz` sets CASES.
+"""
+
+import math
+import os
+
+import pytest
+import torch
+from hypothesis import HealthCheck, Phase, given, seed, settings
+from hypothesis import strategies as st
+
+from .helpers import (
+    DTYPES,
+    ON_GPU,
+    as_bytes,
+    assert_same,
+    deterministic,
+    from_bytes,
+    gradients,
+    padded,
+)
+from .strategies import layouts, rounds, shapes
+
+FLOATS = [torch.bfloat16, torch.float32, torch.float16, torch.float64]
+
+
+def one_of(draw, *choices):
+    return draw(st.sampled_from(choices))
+
+
+def problem(draw, operands, *dims):
+    family = draw(shapes(*dims))
+    ndim = len(family.near(0))
+    return family, *(draw(layouts(ndim)) for _ in range(operands))
+
+
+def masked_select(bitsieve, draw):
+    (family, data, flags), dtype = problem(draw, 2), one_of(draw, *DTYPES)
+    share = one_of(draw, None, 0.3, None, 1.2)  # of the elements, for a static size
+
+    def check(case):
+        shape = family.near(case.elements)
+        x, mask = data.bits(shape, dtype), flags.mask(shape, case.density, case.run)
+        want = as_bytes(x)[mask.view(torch.uint8) != 0]
+        if share is None:
+            assert_same(bitsieve.masked_select(x, mask), from_bytes(want, dtype))
+        else:
+            size = int(x.numel() * share)
+            values, count = bitsieve.masked_select_static(x, mask, size=size)
+            assert_same(values, from_bytes(padded(want, size, 0), dtype))
+            assert count == len(want)
+
+    return check
+
+
+def masked_scatter(bitsieve, draw):
+    (family, data, flags, other), dtype = problem(draw, 3), one_of(draw, *DTYPES)
+
+    def check(case):
+        shape = family.near(case.elements)
+        x, source = data.bits(shape, dtype), other.bits(shape, dtype)
+        mask = flags.mask(shape, case.density, case.run)
+        byte_mask = mask.view(torch.uint8)[..., None] != 0
+        want = as_bytes(x).masked_scatter(byte_mask, as_bytes(source))
+        assert_same(bitsieve.masked_scatter(x, mask, source), from_bytes(want, dtype))
+
+    return check
+
+
+def nonzero(bitsieve, draw):
+    (family, data), share = problem(draw, 1), one_of(draw, None, 0.3, None, 1.2)
+    dtype = one_of(draw, torch.bool, torch.int8, torch.int64, torch.complex128, *FLOATS)
+
+    def check(case):
+        def sparse(n):  # the product leaves some zeros negative
+            flat = data._replace(order=(0,), step=1, gap=0, offset=0, expanded=())
+            flags = flat.mask((n,), case.density, case.run).view(torch.uint8) != 0
+            return flat.integers((n,), -9, 9, dtype) * flags
+
+        x = data.of(family.near(case.elements), sparse)
+        if share is None:
+            assert_same(bitsieve.nonzero(x), x.nonzero())
+        else:
+            size = int(x.numel() * share)
+            assert_same(bitsieve.nonzero_static(x, size=size), padded(x.nonzero(), size, -1))
+
+    return check
+
+
+def selection_both_ways(bitsieve, draw):
+    (family, data, other), dtype = problem(draw, 2), one_of(draw, *FLOATS)
+    covered = draw(st.integers(1, len(data.order)))
+    flags, puts = draw(layouts(covered)), draw(st.booleans())
+
+    def check(case):
+        shape = family.near(case.elements)
+        x, y = (layout.integers(shape, -9, 9, dtype) for layout in (data, other))
+        mask = flags.mask(shape[:covered], case.density, case.run)
+        selection, mask = bitsieve.Selection(mask), mask.view(torch.uint8) != 0
+        assert_same(selection.indices(), mask.flatten().nonzero()[:, 0])
+        if puts:
+            inputs, ours = (x, y.flatten(0, covered - 1)), selection.put
+            wide = mask.view(*mask.shape, *[1] * (x.ndim - covered))
+            twin = lambda x, source: x.masked_scatter(wide, source)  # noqa: E731
+        else:
+            inputs, ours, twin = (x,), selection.take, lambda x: x[mask]
+        assert_same(*((f(*inputs), gradients(f, *inputs)) for f in (ours, twin)))
+
+    return check
+
+
+def _gather_problem(draw):
+    family, data, at = problem(draw, 2)
+    dim, dtype = draw(st.integers(0, len(data.order) - 1)), one_of(draw, torch.int64, torch.int32)
+    more, narrower = one_of(draw, 0, -16, 16, 33), draw(st.booleans())
+
+    def operands(case, spill):
+        shape = [max(size, 1) for size in family.near(case.elements)]
+        index_shape = [size - (narrower and size > 2) for size in shape]
+        index_shape[dim] = abs(shape[dim] + more)
+        reach = max(int(shape[dim] * case.density), 1)  # a short reach makes long runs
+        index = at.integers(index_shape, shape[dim] - reach - spill, shape[dim] + spill, dtype)
+        return shape, index, (index >= 0) & (index < shape[dim])
+
+    return data, dim, operands
+
+
+def gather(bitsieve, draw):
+    (data, dim, operands), dtype = _gather_problem(draw), one_of(draw, *DTYPES)
+    fill = one_of(draw, None, 0)
+
+    def check(case):
+        shape, index, valid = operands(case, spill=0 if fill is None else 2)
+        x, safe = data.bits(shape, dtype), index.long() * valid
+        want = as_bytes(x).gather(dim, safe[..., None].expand(*index.shape, dtype.itemsize))
+        got = bitsieve.gather(x, dim, index, fill_value=fill)
+        assert_same(got, from_bytes(want * valid[..., None], dtype))
+
+    return check
+
+
+def gather_gradient(bitsieve, draw):
+    (data, dim, operands), dtype = _gather_problem(draw), one_of(draw, *FLOATS)
+    is_deterministic = draw(st.booleans())
+
+    def check(case):
+        shape, index, valid = operands(case, spill=2)
+        grad = data.integers(index.shape, -2, 3, dtype)  # whose sums are exact in float32
+        x = grad.new_zeros(shape, requires_grad=True)
+        gathered = bitsieve.gather(x, dim, index, fill_value=0)
+        with deterministic(is_deterministic):
+            (got,) = torch.autograd.grad(gathered, x, grad)
+        want = x.detach().double().scatter_add(dim, index.long() * valid, grad.double() * valid)
+        assert_same(got, want.float().to(dtype))
+
+    return check
+
+
+def compaction(bitsieve, draw):
+    (family, data, at, flags), dtype = problem(draw, 3, 2, 2), one_of(draw, *DTYPES)
+    index_dtype = one_of(draw, torch.int32, torch.int64, torch.int16)
+    n, is_packed = one_of(draw, 33, 1, 128), draw(st.booleans())
+
+    def check(case):
+        shape = family.near(min(case.elements, 2**17))
+        yv, yi = data.bits(shape, dtype), at.integers(shape, -2, n + 40, index_dtype)
+        mask = flags.mask((shape[0], n), case.density, case.run)
+        if is_packed:
+            mask = bitsieve.pack_bits(mask)
+        assert_same(*(b.compaction(yv, yi, mask) for b in (bitsieve, bitsieve.reference)))
+
+    return check
+
+
+def bits(bitsieve, draw):
+    family, flags = problem(draw, 1)
+
+    def check(case):
+        mask = flags.mask(family.near(case.elements), case.density, case.run)
+        words = bitsieve.pack_bits(mask)
+        got = words, bitsieve.unpack_bits(words, mask.shape[-1])
+        assert_same(got, (bitsieve.reference.pack_bits(mask), mask.view(torch.uint8) != 0))
+
+    return check
+
+
+def _tokens(case, residue, per_token):
+    return abs(round(case.elements / per_token / 16) * 16 + residue)
+
+
+def route(bitsieve, draw):
+    data, dtype, residue = draw(layouts(2)), one_of(draw, *FLOATS), one_of(draw, 1, 0, -1)
+    groups, members = one_of(draw, 1, 1, 3, 8), one_of(draw, 8, 1, 20, 33, 128)
+    top_groups = draw(st.integers(1, groups))
+    k = draw(st.integers(1, min(top_groups * members, 10)))
+    options = {"score": one_of(draw, "softmax", "sigmoid"), "renormalize": draw(st.booleans())}
+    options |= {"num_groups": groups, "top_groups": top_groups}
+
+    def check(case):
+        shape = _tokens(case, residue, 2 * groups * members), groups * members
+        logits = data.integers(shape, -9, 2 + int(20 * case.density), dtype)  # with many ties
+        got, want = (b.moe.route(logits, k, **options) for b in (bitsieve, bitsieve.reference))
+        torch.testing.assert_close(got, want, rtol=2e-5, atol=1e-7)
+
+    return check
+
+
+def plan(bitsieve, draw):
+    data, dtype = draw(layouts(2)), one_of(draw, torch.int32, torch.int64, torch.int16)
+    k, experts, residue = one_of(draw, 3, 1, 8), one_of(draw, 33, 1, 8, 256), one_of(draw, 1, 0, -1)
+    align, as_blocks, entries = one_of(draw, 1, 5, 64), draw(st.booleans()), draw(layouts(1))
+    is_mapped, is_capped = draw(st.booleans()), draw(st.booleans())
+
+    def check(case):
+        tokens = _tokens(case, residue, 4 * k)
+        ids = data.integers((tokens, k), -1, int(experts * case.density) + 2, dtype)
+        expert_map = entries.integers((experts,), -1, experts, dtype) if is_mapped else None
+        capacity = tokens // 4 if is_capped else None
+        got, want = (
+            moe.align_block_size(ids, align, experts, expert_map)
+            if as_blocks
+            else moe.plan(ids, experts, align=align, capacity=capacity, expert_map=expert_map)
+            for moe in (bitsieve.moe, bitsieve.reference.moe)
+        )
+        assert_same(got, want)
+
+    return check
+
+
+def moving_both_ways(bitsieve, draw):
+    (family, data, factors), dtype = problem(draw, 2, 2, 2), one_of(draw, *FLOATS)
+    k, align, combines = one_of(draw, 3, 1, 8), one_of(draw, 1, 4), draw(st.booleans())
+
+    def check(case):
+        tokens, width = family.near(case.elements // 4)
+        ids = factors._replace(expanded=()).integers((tokens, k), 0, 40, torch.int32)
+        made = bitsieve.reference.moe.plan(ids, int(39 * case.density) + 1, align=align)
+        x = data.integers((len(made.row_to_slot) if combines else tokens, width), -3, 4, dtype)
+        inputs = (x, factors.integers((tokens, k), 0, 4, torch.float32)) if combines else (x,)
+
+        def results(moe):
+            def move(x, *weights):
+                return (moe.combine if combines else moe.dispatch)(x, made, *weights)
+
+            return move(*inputs), *gradients(move, *inputs)
+
+        got, want = results(bitsieve.moe), results(bitsieve.reference.moe)
+        torch.testing.assert_close(got, want, rtol=0, atol=0)
+
+    return check
+
+
+PROPERTIES = [
+    *(masked_select, masked_scatter, nonzero, selection_both_ways, gather, gather_gradient),
+    *(compaction, bits, route, plan, moving_both_ways),
+]
+CASES = int(os.environ.get("CASES", 0))
+SHARDS, ROUNDS = (6, 64) if CASES else (1, 1)
+PROBLEMS = math.ceil(CASES / (len(PROPERTIES) * SHARDS * ROUNDS)) or (20 if ON_GPU else 12)
+
+
+@pytest.mark.parametrize("draw_problem", PROPERTIES, ids=lambda function: function.__name__)
+@pytest.mark.parametrize("shard", range(SHARDS))
+def test_matches_torch(bitsieve, request, draw_problem, shard):
+    if shard % 2 == 0:
+        request.getfixturevalue("small_gpu")
+    checked = []
+
+    @seed(f"{os.environ.get('SEED', 0)} {shard}")
+    @settings(
+        max_examples=PROBLEMS,
+        deadline=None,
+        database=None,
+        suppress_health_check=list(HealthCheck),
+        phases=[Phase.generate],  # each step of shrinking would compile more kernels
+    )
+    @given(st.data())
+    def run(data):
+        check = draw_problem(bitsieve, data.draw)
+        for _ in range(ROUNDS):
+            case = data.draw(rounds)
+            torch.manual_seed(case.seed + len(checked))
+            check(case)
+            checked.append(case)
+
+    run()
+    assert len(checked) >= PROBLEMS * ROUNDS

@@ -1,0 +1,108 @@
+"""Calls that reach every kernel. `make sanitize` runs them on a GPU, at even and odd sizes."""
+
+import importlib
+import pkgutil
+from unittest import mock
+
+import torch
+from kernels import get_kernel
+
+from .helpers import deterministic
+
+
+def select(bitsieve, x, index):
+    mask = x > 0
+    for flags in (mask, x > 2):  # dense and sparse
+        bitsieve.masked_select(x, flags)
+    bitsieve.masked_select_static(x, mask)
+    bitsieve.masked_select(x, mask[:, :1])
+    bitsieve.masked_select_static(x.t(), mask[0, :, None])
+    bitsieve.nonzero_static(x, size=9)
+    bitsieve.masked_select(x[0], mask[0])
+    bitsieve.masked_scatter(x[0], mask[0], x)
+    bitsieve.nonzero(x[:2])
+    bitsieve.masked_scatter(x, mask, x)
+    bitsieve.unpack_bits(bitsieve.pack_bits(mask), 50)
+    bitsieve.compaction(x[:, :6], index[:, :6], index)
+    bitsieve._triton.compaction.spread(x, index, mask)
+
+
+def gather(bitsieve, x, index):
+    scatter_add = bitsieve._triton.gather.backward.scatter_add
+    bitsieve.gather(x.float().repeat(4, 1), 1, index.repeat(4, 1))
+    bitsieve.gather(x, 0, index - 1, fill_value=0)
+    bitsieve.gather(x[:1].expand(9000, -1), 0, index.repeat(20, 1))
+    rows = index[:, :1].expand(-1, 1000)
+    bitsieve.gather(x, 0, rows)
+    bitsieve.gather(x.repeat(300, 1), 0, rows[:1].expand(9000, -1))
+    for single in (index[:1, :1] * 0, (rows[:1, :1] * 0).expand(1, 1000)):  # each 1 is a constant
+        bitsieve.gather(x[:1], 0, single)
+    for mode in (True, False):
+        for at in (index, index[:1], index[:2, :1], rows):
+            with deterministic(mode):
+                scatter_add(x[: len(at), : at.shape[1]].contiguous(), 0, at, x.shape)
+    many = x[:1].expand(1024, -1)
+    scatter_add(many, 1, index[:1].expand_as(many), many.shape)
+
+
+def route(bitsieve, x, index):
+    moe, kernels = bitsieve.moe, bitsieve._triton.moe
+    logits, wide, x = x[:, :96].clone(), x, x[:, : x.shape[1] - 1048].clone()
+    weights, ids = moe.route(logits, 6)
+    moe.route(logits[:1, :1], 1, renormalize=False)
+    moe.route(logits, 6, num_groups=3, top_groups=2)
+    moe.route(logits.float(), 6, score="sigmoid", bias=logits[0], num_groups=8, top_groups=4)
+    for softmax in (False, True):
+        kernels.route.route_gradient(weights, logits, ids, softmax, softmax, 1.0)
+    moe.plan(ids[:1, :1], 1)
+    moe.plan(ids.repeat(10, 1).long(), 96, align=16, capacity=9)
+    moe.plan(ids.repeat(1000, 1), 256)
+    moe.plan(ids.repeat(10, 1), 8, expert_map=ids[0])
+    moe.align_block_size(ids, 16, 96)
+    moe.align_block_size(ids[:1, :1], 1, 1, ids[0, :1])
+    plan = moe.plan(ids, 80)
+    y, links = moe.dispatch(x, plan), (plan.slot_to_row, plan.row_to_slot)
+    moe.combine(y, plan, weights)
+    kernels.move.dispatch(x, weights, *links)
+    kernels.move.dots(x, y, *links)
+    kernels.few.sort_tokens(wide, ids, 96)
+    column, one = x[:1, :1].double().clone(), moe.plan(ids[:1, :1], 1)
+    moe.combine(moe.dispatch(column, one), one)
+    kernels.few.sort_tokens(column, ids[:1, :1], 1)
+    kernels.move.dots(column, column, one.slot_to_row, one.row_to_slot)
+
+
+def run(bitsieve, rows=40, columns=2048, device="cpu"):
+    """Launch every kernel of the package, or fail."""
+    kernel_class = bitsieve._triton.launch.Kernel
+    x = torch.randn(rows, columns, dtype=torch.bfloat16, device=device)
+    index = torch.randint(rows, x.shape, device=device)
+    with mock.patch.object(
+        kernel_class, "launch", autospec=True, side_effect=kernel_class.launch
+    ) as launch:
+        for family in (select, gather, route):
+            family(bitsieve, x, index)
+    kernels = set(_all_kernels(bitsieve._triton))
+    missed = kernels - {call.args[0] for call in launch.call_args_list}
+    assert not missed, f"never launched: {[kernel.function.fn.__name__ for kernel in missed]}"
+    return kernels
+
+
+def _all_kernels(package):
+    for module in pkgutil.walk_packages(package.__path__, f"{package.__name__}."):
+        members = vars(importlib.import_module(module.name)).values()
+        yield from (x for x in members if isinstance(x, package.launch.Kernel))
+
+
+def pretend_the_cpu_is_a_gpu(bitsieve):
+    """Send CPU tensors to the launchers, for a caller that keeps the kernels from running."""
+    bitsieve._dispatch.INTERPRETED = True
+    bitsieve._triton.selection.mailbox.Mailbox.collect = lambda _: 1
+
+
+if __name__ == "__main__":
+    package = get_kernel("bitsieve/bitsieve", version=1)
+    for shape in ((40, 2048), (41, 2047)):
+        reached = run(package, *shape, device="cuda")
+    torch.cuda.synchronize()
+    print(f"ran {len(reached)} kernels")
