@@ -26,8 +26,8 @@ def compiled(function: Callable[..., Any], *arguments: Any) -> Call:
     return lambda: optimized(*arguments)
 
 
-def flag_gems(name: str, *arguments: Any) -> Call | None:
-    return _imported("flag_gems", "ops", name, arguments)
+def flag_gems(name: str, *arguments: Any, module: str = "ops") -> Call | None:
+    return _imported("flag_gems", module, name, arguments)
 
 
 def triton_kernels(name: str, *arguments: Any) -> Call | None:

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from kernels import get_kernel
 
-from . import report, timing
+from . import first_call, report, timing
 from .cases import all_cases
 from .cases.contest import Contest, agree
 from .timing import Call
@@ -45,7 +45,7 @@ def measure(contest: Contest, copy_rate: float, without: list[str]) -> dict[str,
         "graph": {n: timing.graph_time(c) for n, c in calls.items() if n in contest.capturable},
     }
     return {
-        "floor": round(contest.fewest_bytes / copy_rate, 1),
+        "floor": round(contest.fewest_bytes / copy_rate, 4),
         **{clock: {n: round(t, 2) for n, t in times.items()} for clock, times in clocks.items()},
         "bytes": {name: timing.memory(calls[name]) for name in ("ours", "torch")},
         "excluded": excluded,
@@ -53,7 +53,7 @@ def measure(contest: Contest, copy_rate: float, without: list[str]) -> dict[str,
 
 
 def show(row: dict[str, Any]) -> None:
-    print(f"floor {row['floor']} us", *(f"({n}: {why})" for n, why in row["excluded"].items()))
+    print(f"floor {row['floor']:.1f} us", *(f"({n}: {why})" for n, why in row["excluded"].items()))
     for clock in ("device", "graph", "wall"):
         if row[clock]:
             print(f"    {clock:7}", *(f"{name} {t:.1f} " for name, t in row[clock].items()))
@@ -90,6 +90,8 @@ def main() -> None:
         rows[name] = measure(case(bitsieve), copy_rate, options.without)
         show(rows[name])
         report.write(output, figures)
+    if not options.filter:
+        report.write(output, {**figures, "first_call_seconds": first_call.measure()})
     print(f"wrote {output}")
 
 

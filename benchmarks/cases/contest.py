@@ -22,7 +22,7 @@ class Contest:
     capturable: tuple[str, ...] = ()  # the contenders that never wait for the GPU
     tolerance: float = 0  # for sums, the error's norm over the result's
     compared: Callable[[Any], Any] = lambda result: result
-    bounds: dict[str, Call] = field(default_factory=dict)  # parts of the work: timed, not checked
+    bounds: dict[str, Call] = field(default_factory=dict)  # other work: timed, not checked
 
 
 Case = Callable[[Any], Contest]

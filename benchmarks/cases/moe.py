@@ -19,7 +19,7 @@ Logits = Callable[[], Tensor]
 _BF16_TOLERANCE = 2e-2
 
 
-def _random(tokens: int, experts: int) -> Logits:
+def random_logits(tokens: int, experts: int) -> Logits:
     return partial(data, tokens, experts, dtype=BF16)
 
 
@@ -57,6 +57,47 @@ def routing(bitsieve: Any, make_logits: Logits, k: int) -> Contest:
 
     fewest_bytes = logits.nbytes + 16 * len(logits) * k
     return Contest(fewest_bytes, calls, tuple(calls), _BF16_TOLERANCE, sorted_weights)
+
+
+def blocks(bitsieve: Any, tokens: int, experts: int, k: int, size: int = 64) -> Contest:
+    _, ids = bitsieve.moe.route(data(tokens, experts, dtype=BF16), k)
+    ours = partial(bitsieve.moe.align_block_size, ids, size, experts)
+    twin = partial(bitsieve.reference.moe.align_block_size, ids, size, experts)
+    expected = twin()
+    if not all(agree(ours(), expected) for _ in range(100)):
+        raise SystemExit("bitsieve disagrees with its reference")
+    calls = {
+        "ours": ours,
+        "torch": twin,
+        "FlagGems": peers.flag_gems("moe_align_block_size", ids, size, experts, module="fused"),
+    }
+
+    def slots_by_expert(result: Any) -> Tensor:  # FlagGems keeps no order within an expert
+        slots, labels, total = result
+        rows = int(total)
+        return (labels.long().repeat_interleave(size)[:rows] << 32 | slots[:rows]).sort().values
+
+    return Contest(2 * ids.nbytes, calls, tuple(calls), compared=slots_by_expert)
+
+
+def combining_a_share(bitsieve: Any, tokens: int, k: int, width: int, ranks: int = 8) -> Contest:
+    """One rank's `combine`, beside the same with every expert local."""
+    moe, experts = bitsieve.moe, 128
+    weights, ids = moe.route(data(tokens, experts, dtype=BF16), k)
+    expert_map, local = torch.arange(experts, device="cuda"), experts // ranks
+    share = moe.plan(ids, local, expert_map=expert_map.where(expert_map < local, -1))
+    y = data(tokens * k, width, dtype=BF16)
+    calls: dict[str, Call | None] = {
+        "ours": partial(moe.combine, y, share, weights),
+        "torch": partial(bitsieve.reference.moe.combine, y, share, weights),
+    }
+    return Contest(
+        (tokens + int(share.offsets[-1])) * y[0].nbytes,
+        calls,
+        ("ours", "all local"),
+        _BF16_TOLERANCE,
+        bounds={"all local": partial(moe.combine, y, moe.plan(ids, experts), weights)},
+    )
 
 
 def moving(
@@ -150,12 +191,19 @@ def cases() -> Iterator[tuple[str, Case]]:
     sizes = [(t, e, k) for e, k in ((128, 4), (256, 8), (512, 10)) for t in (16, 8192, 65536)]
     for tokens, experts, k in (*sizes, (1, 128, 8), (1000, 64, 8), (30011, 160, 6)):
         name = f"moe routing T={tokens} E={experts} k={k}"
-        yield name, partial(routing, make_logits=_random(tokens, experts), k=k)
+        yield name, partial(routing, make_logits=random_logits(tokens, experts), k=k)
     yield "moe routing granite", partial(routing, make_logits=_granite, k=8)
 
+    for tokens, experts, k in (*sizes[3:6], (1000, 64, 8), (30011, 160, 6)):
+        name = f"moe blocks T={tokens} E={experts} k={k}"
+        yield name, partial(blocks, tokens=tokens, experts=experts, k=k)
+    for tokens, k, width in ((8192, 8, 2048), (10007, 6, 2880)):
+        name = f"moe share T={tokens} k={k} H={width}"
+        yield name, partial(combining_a_share, tokens=tokens, k=k, width=width)
+
     for tag, logits, k, width in (
-        ("T=8192 k=8 H=2048", _random(8192, 128), 8, 2048),
-        ("T=10007 k=6 H=2880", _random(10007, 160), 6, 2880),
+        ("T=8192 k=8 H=2048", random_logits(8192, 128), 8, 2048),
+        ("T=10007 k=6 H=2880", random_logits(10007, 160), 6, 2880),
         ("granite", _granite, 8, 1024),
     ):
         case = partial(moving, make_logits=logits, k=k, width=width)
@@ -165,9 +213,9 @@ def cases() -> Iterator[tuple[str, Case]]:
 
     qwen = partial(layer, k=8, width=2048, inner=768)
     for tag, case in (
-        ("T=8192", partial(qwen, make_logits=_random(8192, 128))),
+        ("T=8192", partial(qwen, make_logits=random_logits(8192, 128))),
         ("granite", partial(layer, make_logits=_granite, k=8, width=1024, inner=512)),
     ):
         yield f"moe layer {tag}", case
         yield f"moe layer training {tag}", partial(case, trains=True)
-    yield "moe layer T=1", partial(qwen, make_logits=_random(1, 128))
+    yield "moe layer T=1", partial(qwen, make_logits=random_logits(1, 128))

@@ -92,6 +92,19 @@ def nonzero_static(bitsieve: Any, shape: tuple[int, ...]) -> Contest:
     return Contest(mask.nbytes + 8 * len(shape) * size, calls, ("ours", "torch"))
 
 
+def bits(bitsieve: Any, n: int) -> Contest:
+    mask = _mask(n)
+
+    def round_trip(package: Any) -> Tensor:
+        return package.unpack_bits(package.pack_bits(mask), n)
+
+    calls: dict[str, Call | None] = {
+        "ours": partial(round_trip, bitsieve),
+        "torch": partial(round_trip, bitsieve.reference),
+    }
+    return Contest(2 * (n + n // 8), calls)
+
+
 def compaction(bitsieve: Any, rows: int, k: int) -> Contest:
     yv = data(rows, k, dtype=BF16)
     yi = torch.randint(128, (rows, k), dtype=torch.int32, device="cuda")
@@ -115,8 +128,6 @@ def cases() -> Iterator[tuple[str, Case]]:
             yield name, partial(select, n=odd, dtype=dtype, kept=kept, run=run, rivals=False)
         for n in (2**28, 2**24, 5_000_011):
             yield f"static {label(n)} {tag}", partial(select_static, n=n, dtype=dtype)
-    for n in (2**10, 4099, 2**14, 2**16, 2**18, 2**20, 2**22, 2**24, 2**26):
-        yield f"eager {label(n)} f32", partial(select, n=n, dtype=F32, kept=0.5, rivals=False)
     yield "view misaligned", partial(select_view, view=lambda x: x.view(-1)[1:])
     yield "view sliced", partial(select_view, view=lambda x: x[:, :8000])
     yield "view transposed", partial(select_view, view=lambda x: x.t())

@@ -1,0 +1,62 @@
+"""The same work at many sizes: the series that are plotted, and each function at 1x and 10x."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
+from typing import Any, Callable
+
+from . import gather, moe, selection
+from .contest import F32, Case, Contest, label
+
+
+def _against_torch(bitsieve: Any, case: Case) -> Contest:
+    contest = case(bitsieve)
+    calls = {name: contest.calls[name] for name in ("ours", "torch")}
+    return replace(contest, calls=calls, capturable=(), bounds={})
+
+
+def _lines(count: int, dim: int) -> gather.Problem:
+    """Lines of 4096 along `dim`, so that only their number grows."""
+    return partial(gather.elements, (count, 4096) if dim else (4096, count), dim, F32)
+
+
+def _scaled() -> dict[str, tuple[int, Callable[[int], Case]]]:
+    """A usual size, and the case at any size."""
+
+    def tokens(case: Callable[..., Contest], **sizes: Any) -> Callable[[int], Case]:
+        return lambda n: partial(case, make_logits=moe.random_logits(n, 128), k=8, **sizes)
+
+    n, lines, moving = 30_000_001, 5003, partial(tokens, moe.moving, width=2048, backward=False)
+    return {
+        "masked_select": (n, lambda n: partial(selection.select, n=n, dtype=F32, kept=0.5)),
+        "masked_select backward": (n, lambda n: partial(selection.select_backward, n=n, dtype=F32)),
+        "masked_select_static": (n, lambda n: partial(selection.select_static, n=n, dtype=F32)),
+        "masked_scatter": (n, lambda n: partial(selection.scatter, rows=n, width=1, dtype=F32)),
+        "nonzero": (n, lambda n: partial(selection.nonzero, shape=(n,))),
+        "nonzero_static": (n, lambda n: partial(selection.nonzero_static, shape=(n,))),
+        "pack_bits and unpack_bits": (n // 3, lambda n: partial(selection.bits, n=n)),
+        "compaction": (500_009, lambda n: partial(selection.compaction, rows=n, k=8)),
+        "gather dim 1": (lines, lambda n: partial(gather.forward, problem=_lines(n, 1))),
+        "gather dim 0": (lines, lambda n: partial(gather.forward, problem=_lines(n, 0))),
+        "gather backward": (lines, lambda n: partial(gather.backward, problem=_lines(n, 1))),
+        "route and plan": (65_537, tokens(moe.routing)),
+        "align_block_size": (65_537, lambda n: partial(moe.blocks, tokens=n, experts=256, k=8)),
+        "dispatch": (8191, moving(combines=False)),
+        "combine": (8191, moving(combines=True)),
+        "experts_forward": (4099, tokens(moe.layer, width=2048, inner=768)),
+    }
+
+
+def cases() -> Iterator[tuple[str, Case]]:
+    for n in (2**10, 4099, *(2**power for power in range(14, 29, 2))):
+        yield f"size select {label(n)}", partial(selection.select, n=n, dtype=F32, kept=0.5)
+    for n in (2**power for power in range(14, 27, 2)):
+        yield f"size compaction {label(n)}", partial(selection.compaction, rows=n // 8, k=8)
+    for n in (2**power for power in range(14, 29, 2)):
+        yield f"size gather {label(n)}", partial(gather.forward, problem=_lines(n // 4096, 1))
+    for name, (size, case_at) in _scaled().items():
+        for factor in (1, 10):
+            case = partial(_against_torch, case=case_at(size * factor))
+            yield f"scale {name} {size * factor}", case
