@@ -4,11 +4,15 @@ PYTHON ?= .venv/bin/python
 SETUP := $(if $(filter .venv/bin/python,$(PYTHON)),.venv/installed)
 PYTEST := $(PYTHON) -m pytest -q --numprocesses auto --maxprocesses 12 --dist loadgroup
 PIP := $(PYTHON) -m pip install --quiet --no-compile
+# pip compiles nothing, so Python must keep the bytecode of what it does import.
+unexport PYTHONDONTWRITEBYTECODE
 export LOCAL_KERNELS := bitsieve/bitsieve=$(CURDIR)
 
 # The two ends of the supported range, each laid over .venv, which has Triton 3.6.
 oldest := kernels==0.16.2 'kernels-data<0.17'
+oldest-tests := loader
 newest := kernels triton
+newest-tests := loader or compiler
 
 .PHONY: demo test versions lint fuzz sanitize bench sweep figures variants
 
@@ -24,7 +28,7 @@ versions-%: variants
 	rm -rf build/$*
 	$(PIP) --no-deps --target build/$* $($*)
 	@ls -d build/$*/*.dist-info
-	PYTHONPATH=$(CURDIR)/build/$* $(PYTHON) -m pytest -q -m "kernels_ci or versions" $(ARGS)
+	PYTHONPATH=$(CURDIR)/build/$* $(PYTEST) -m "$($*-tests)" $(ARGS)
 
 lint: $(SETUP)
 	$(PYTHON) -m ruff check

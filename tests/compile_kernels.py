@@ -1,4 +1,7 @@
-"""Compiles every kernel for one target, with no GPU: python -m tests.compile_kernels cuda 90."""
+"""Compiles every kernel for one target, with no GPU: python -m tests.compile_kernels cuda 90 all.
+
+The last word is `all` for every variant in the workload, or `one` for each kernel's first.
+"""
 
 import re
 import sys
@@ -17,11 +20,13 @@ VECTORISED = {
 }
 
 
-def compile_instead_of_launching(bitsieve, target):
+def compile_instead_of_launching(bitsieve, target, every_variant):
     """Return the dict that will collect the compiled kernels, by their launchers."""
     backend, compiled = make_backend(target), {}
 
     def compile_only(kernel, programs, arguments, constants=(), warps=4):
+        if kernel in compiled and not every_variant:
+            return
         function, keywords = kernel.function, {"num_warps": warps, **kernel.options}
         bind = create_function_from_signature(function.signature, function.params, backend)
         bound = bind(*arguments, *constants, **keywords)
@@ -30,15 +35,15 @@ def compile_instead_of_launching(bitsieve, target):
         compiled.setdefault(kernel, []).append(binary)
 
     bitsieve._triton.launch.Kernel.launch = compile_only
-    workload.pretend_the_cpu_is_a_gpu(bitsieve)
+    workload.pretend_the_cpu_is_a_gpu(bitsieve, count=16)
     return compiled
 
 
 if __name__ == "__main__":
-    vendor, arch = sys.argv[1:]
+    vendor, arch, extent = sys.argv[1:]
     target = GPUTarget(vendor, int(arch), 32) if vendor == "cuda" else GPUTarget(vendor, arch, 64)
     bitsieve = get_kernel("bitsieve/bitsieve", version=1)
-    compiled = compile_instead_of_launching(bitsieve, target)
+    compiled = compile_instead_of_launching(bitsieve, target, every_variant=extent == "all")
     workload.run(bitsieve)
     if vendor == "cuda":
         # A misplaced compiler hint costs these a factor of three, with every result still right.

@@ -132,6 +132,13 @@ def test_gradient(impl, rows, k, dtype):
     )
 
 
+@pytest.mark.parametrize("k", [4, 257])
+def test_all_true_bytes_are_equal(impl, k):
+    yi, flags = tensor([range(k)]) % 4, tensor([[1, 0, 255, 2]], torch.uint8).view(torch.bool)
+    kept = [i for i in range(k) if i % 4 != 1]
+    assert impl.compaction(tensor([range(k)]), yi, flags)[0][0, : len(kept)].tolist() == kept
+
+
 def test_bad_arguments(impl, launches):
     yv, yi, bitmask = problem(5, 4)
     for error, message, arguments in [

@@ -20,6 +20,7 @@ from .helpers import (
 )
 
 
+@pytest.mark.loader
 @pytest.mark.parametrize("name", CALLS)
 def test_a_kernel_runs_and_inputs_stay_unchanged(bitsieve, launches, name):
     inputs = operands(40)
@@ -69,6 +70,7 @@ def test_first_and_second_gradients(impl, name):
     assert torch.autograd.gradgradcheck(function, x, **options)
 
 
+@pytest.mark.compiler
 @pytest.mark.parametrize("name", DIFFERENTIABLE)
 def test_torch_func_grad(bitsieve, name):
     x, *rest = operands(5)
@@ -126,6 +128,7 @@ def test_compiles_whole_and_once(bitsieve, impl, name):
         )
 
 
+@pytest.mark.xdist_group("inductor")  # one worker pays for its start
 def test_inductor_chains_data_dependent_sizes(bitsieve):
     def chain(package, x, mask, index):
         picked = package.masked_select(package.gather(x, 1, index), mask)
@@ -141,6 +144,7 @@ def test_inductor_chains_data_dependent_sizes(bitsieve):
     )
 
 
+@pytest.mark.loader
 def test_registered_operators_pass_opcheck(bitsieve):
     prefix = bitsieve._ops.add_op_namespace_prefix("")
     ops = getattr(torch.ops, prefix.rstrip(":"))

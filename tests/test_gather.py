@@ -55,6 +55,7 @@ def either_backward(request):
 
 
 @pytest.mark.kernels_ci
+@pytest.mark.compiler
 @pytest.mark.parametrize("case", CASES)
 @pytest.mark.parametrize("dtype", [torch.int32, torch.int64])
 def test_shapes(impl, case, dtype):
@@ -137,6 +138,15 @@ def test_an_expanded_index_moves_whole_rows(bitsieve, launches, case, either_bac
         )
         assert_same(ours(x), twin(x))
         assert_same(gradients(ours, x), gradients(twin, x))
+
+
+@pytest.mark.compiler
+def test_the_deterministic_gradient_of_wide_rows(bitsieve, launches):
+    x, index = randn(3, 300), randint(0, 3, 9, 1).expand(9, 300)
+    with deterministic():
+        got = gradients(lambda x: bitsieve.gather(x, 0, index), x)
+    assert_same(got, gradients(lambda x: x[index[:, 0]], x))
+    assert launches[-1] == "_sum_runs"
 
 
 def test_gradient_of_an_expanded_index_narrower_than_the_input(impl):
@@ -227,6 +237,7 @@ def test_a_program_owns_each_long_line(bitsieve, launches, layout, dtype):
     assert launches[-1] == "_add_by_lines"
 
 
+@pytest.mark.compiler
 @pytest.mark.parametrize("size", [10, 1000])
 def test_gradients_of_any_magnitude(bitsieve, size, either_backward):
     inf, nan = torch.inf, torch.nan

@@ -39,6 +39,7 @@ BROADCASTS = [
 
 
 @pytest.mark.kernels_ci
+@pytest.mark.compiler
 @pytest.mark.parametrize("n", [1, SMALL, 4096, 4097, 16_384, 35_011])
 @pytest.mark.parametrize("density", [0, 0.01, 0.5, 1])
 def test_sizes_and_densities(impl, n, density):

@@ -94,10 +94,10 @@ def _all_kernels(package):
         yield from (x for x in members if isinstance(x, package.launch.Kernel))
 
 
-def pretend_the_cpu_is_a_gpu(bitsieve):
+def pretend_the_cpu_is_a_gpu(bitsieve, count):
     """Send CPU tensors to the launchers, for a caller that keeps the kernels from running."""
     bitsieve._dispatch.INTERPRETED = True
-    bitsieve._triton.selection.mailbox.Mailbox.collect = lambda _: 1
+    bitsieve._triton.selection.mailbox.Mailbox.collect = lambda _: count
 
 
 if __name__ == "__main__":

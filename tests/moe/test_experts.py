@@ -128,6 +128,7 @@ def test_decoding_gives_the_same_bits_in_fewer_launches(
     assert launches[2:] == ["_plan_alone", "_dispatch", "_combine"]
 
 
+@pytest.mark.compiler
 def test_decoding_with_more_experts_than_slots(bitsieve):
     x, ids = randn(2, 3), tensor([[1024, 2**32, 7], [7, 1025, 0]])
     rows, offsets, slot_to_row, _ = bitsieve._triton.moe.few.sort_tokens(x, ids, 1025)
@@ -199,6 +200,7 @@ def test_second_gradients(impl):
     torch.testing.assert_close(got, want, rtol=1e-3, atol=1e-2)
 
 
+@pytest.mark.xdist_group("inductor")
 @pytest.mark.parametrize(("dtype", "backend"), [("float32", "aot_eager"), ("bfloat16", "inductor")])
 def test_compiles_whole_and_once(bitsieve, dtype, backend):
     torch.compiler.reset()

@@ -45,6 +45,7 @@ def test_a_stable_sort_that_drops_foreign_ids(impl, tokens, k, experts, options)
     assert options or len(plan.row_to_slot) == tokens * k
 
 
+@pytest.mark.compiler
 @pytest.mark.parametrize(
     ("tokens", "experts", "kernels"),
     [

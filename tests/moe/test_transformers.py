@@ -106,6 +106,7 @@ def test_generate(bitsieve, launches, family):
     assert launches.count("_combine") == 4
 
 
+@pytest.mark.loader
 @pytest.mark.parametrize("family", ["qwen3_moe", "gpt_oss"])
 def test_kernelize(bitsieve, launches, family):
     _, model = model_pair(bitsieve, family)
@@ -113,7 +114,7 @@ def test_kernelize(bitsieve, launches, family):
     want = model(tokens).logits
     experts = model.model.layers[0].mlp.experts
     kernels.replace_kernel_forward_from_hub(type(experts), "Experts")
-    repository = kernels.LayerRepository("bitsieve/bitsieve", layer_name="Experts", version=1)
+    repository = kernels.LayerRepository("bitsieve/bitsieve", layer_name="Experts", revision="v1")
     with kernels.use_kernel_mapping({"Experts": {DEVICE: repository}}, inherit_mapping=False):
         kernels.kernelize(model, mode=kernels.Mode.TRAINING | kernels.Mode.TORCH_COMPILE)
     close(model(tokens).logits, want)

@@ -7,8 +7,11 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
+from .launch import INTERPRETED
 from .layout import Layout, fold, layout_of, offsets
 from .payload import as_integers
+
+_INTERPRETED = tl.constexpr(INTERPRETED)
 
 # The bits that make a number non-zero, where that is not all of them: -0.0 is zero. Testing bits
 # instead of comparing floats keeps subnormals, which hardware may flush.
@@ -56,6 +59,12 @@ def load_flags(
     if MAGNITUDE != -1:
         bits &= MAGNITUDE
     return bits != 0
+
+
+@triton.jit
+def as_mask(flags: tl.tensor) -> tl.tensor:
+    """The interpreter spreads a scalar comparison as integers, which 3.9 refuses as a mask."""
+    return flags != 0 if _INTERPRETED else flags
 
 
 @triton.jit

@@ -22,7 +22,8 @@ def compaction(
     # Indices outside the mask all read one extra flag, which is false.
     index = index.where((index >= 0) & (index < n), n)
     keep = pad(flags, (0, 1)).expand(len(yi), -1).gather(1, index)
-    kept, order = keep.sort(dim=1, descending=True, stable=True)
+    # On a GPU, the sort would tell one true byte from another.
+    kept, order = torch.where(keep, True, False).sort(dim=1, descending=True, stable=True)
 
     def compact(x: Tensor, fill: Tensor) -> Tensor:
         return x.gather(1, order).where(kept, fill).contiguous()

@@ -12,6 +12,7 @@ import triton.language as tl
 from torch import Tensor
 
 from .. import tuning
+from ..flags import as_mask
 from ..launch import kernel, power_of_two, tiles
 from ..layout import known_multiple, layout_of, offsets
 from ..payload import rounded, sum_dtype
@@ -121,10 +122,10 @@ def _sum_runs(
     while _any(running):
         leaps = running & (at % CHUNK == 0) & (_target_at(sorted_ptr, at + CHUNK - 1, n) == target)
         position = tl.load(order_ptr + at, running, 0) * width + column
-        value = tl.load(values_ptr + offsets(position, values_layout), running & ~leaps & in_row, 0)
-        total += value.to(total.dtype)
-        total += tl.load(chunk_sums_ptr + at // CHUNK * width + column, leaps & in_row, 0)
+        steps = as_mask(running & ~leaps & in_row)
+        total += tl.load(values_ptr + offsets(position, values_layout), steps, 0).to(total.dtype)
+        total += tl.load(chunk_sums_ptr + at // CHUNK * width + column, as_mask(leaps & in_row), 0)
         at += tl.where(leaps, CHUNK, 1)
         running &= _target_at(sorted_ptr, at, n) == target
     total = rounded(total, out_ptr)
-    tl.store(out_ptr + known_multiple(target, FACTOR) + column, total, is_head & in_row)
+    tl.store(out_ptr + known_multiple(target, FACTOR) + column, total, as_mask(is_head & in_row))

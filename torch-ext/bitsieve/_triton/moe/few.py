@@ -10,6 +10,7 @@ import triton.language as tl
 from torch import Tensor
 
 from .. import tuning
+from ..flags import as_mask
 from ..launch import kernel, tiles
 from ..layout import first_position, layout_of
 from ..payload import movable
@@ -48,7 +49,7 @@ def _sort_tokens(
 ) -> None:
     this, first_column = tile_origin(width, _TILE, _TILE)
     column = first_column + tl.arange(0, _TILE)
-    inside = (this < n) & (column < width)
+    inside = as_mask((this < n) & (column < width))
     x = tl.load(x_ptr + this // k * x_strides[0] + column.to(tl.int64) * x_strides[1], inside)
 
     slot = tl.arange(0, _SLOTS)

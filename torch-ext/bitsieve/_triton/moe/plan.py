@@ -12,6 +12,7 @@ import triton.language as tl
 from torch import Tensor
 
 from .. import tuning
+from ..flags import as_mask
 from ..launch import kernel, power_of_two, tiles
 from ..layout import first_position, layout_of, offsets
 from ..payload import pad
@@ -129,7 +130,7 @@ def _first_rows(
     counts = tl.where(bin < experts, tl.minimum(totals, capacity), 0)
     padded = tl.where(counts > 0, (counts - 1) // align + 1, 0) * align
     ends = tl.cumsum(padded, 0)
-    is_stored = (bin < experts) & (tl.program_id(0) == 0)
+    is_stored = as_mask((bin < experts) & (tl.program_id(0) == 0))
     tl.store(counts_ptr + bin, counts, is_stored)
     tl.store(ends_ptr + bin, ends, is_stored)
     return ends - padded
@@ -223,7 +224,8 @@ def _read_table(table_ptr: tl.tensor, SUMMED_ROWS: tl.constexpr, BINS: tl.conste
     this, blocks = tl.program_id(0), tl.num_programs(0)
     table_ptr += tl.arange(0, BINS)
     if SUMMED_ROWS == 0:
-        earlier = tl.load(table_ptr + first_position(BINS) - BINS, this > 0, 0)
+        has_earlier = as_mask(tl.broadcast_to(this > 0, BINS))
+        earlier = tl.load(table_ptr + first_position(BINS) - BINS, has_earlier, 0)
         totals = tl.load(table_ptr + (blocks - 1).to(tl.int64) * BINS)
     else:
         first = 0

@@ -1,0 +1,76 @@
+"""Plants real bugs in copies of the source, and fails unless the tests catch each of them.
+
+python -m tests.plant_bugs
+"""
+
+import shutil
+import tempfile
+from pathlib import Path
+
+from .helpers import ROOT, run_python
+
+# The file under _triton, the right code, the wrong code, and the tests that must notice.
+BUGS = {
+    "a dropped tail mask on a store": (
+        "selection/small.py",
+        "tl.where(keep, new, old), position < n)",
+        "tl.where(keep, new, old))",
+        "test_masked_scatter.py",
+    ),
+    "a dropped tail mask on a load": (
+        "selection/plan.py",
+        "position, position < n, MAGNITUDE",
+        "position, position >= 0, MAGNITUDE",
+        "test_properties.py",
+    ),
+    "a 32-bit offset": (
+        "layout.py",
+        "position.to(tl.int64) * layout[len(layout) - 1]",
+        "position * layout[len(layout) - 1]",
+        "test_masked_select.py",
+    ),
+    "a launcher cache that ignores alignment": (
+        "launch.py",
+        "tensor.dtype, not address & 15",
+        "tensor.dtype, True",
+        "test_targets.py::test_the_launcher_agrees_with_triton_on_few_variants",
+    ),
+    "a launcher cache that ignores sizes": (
+        "launch.py",
+        ", _specialization(self._scalars(arguments))]",
+        "]",
+        "test_targets.py::test_the_launcher_agrees_with_triton_on_few_variants",
+    ),
+    "a sort that is not stable": (
+        "moe/plan.py",
+        "rank += tl.gather(earlier, expert % BINS, 0)",
+        "rank = tl.gather(totals - earlier, expert % BINS, 0) - 1 - rank",
+        "test_properties.py",
+    ),
+}
+
+
+def is_caught(file, right, wrong, tests):
+    with tempfile.TemporaryDirectory() as folder:
+        copy = Path(folder) / "copy"
+        shutil.copytree(ROOT, copy, ignore=shutil.ignore_patterns(".*", "build", "__pycache__"))
+        path = copy / "torch-ext" / "bitsieve" / "_triton" / file
+        assert path.read_text().count(right) == 1, f"{file} no longer holds {right!r}"
+        path.write_text(path.read_text().replace(right, wrong))
+        done = run_python(
+            "-m", "pytest", "-qx", f"tests/{tests}", cwd=copy, env={"LOCAL_KERNELS": ""}
+        )
+    failures = [line for line in done.stdout.splitlines() if line.startswith("FAILED")]
+    print("   ", *failures or ["MISSED"])
+    return bool(failures)
+
+
+if __name__ == "__main__":
+    healthy = run_python("-m", "pytest", "-qx", *{f"tests/{bug[-1]}" for bug in BUGS.values()})
+    assert healthy.returncode == 0, f"the tests fail with no bug planted:\n{healthy.stdout}"
+    missed = []
+    for name, bug in BUGS.items():
+        print(name)
+        if not is_caught(*bug):
+            missed.append(name)
+    assert not missed, f"the tests missed {missed}"
