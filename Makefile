@@ -42,9 +42,11 @@ fuzz: variants
 sanitize: sanitize-memcheck sanitize-racecheck sanitize-initcheck
 
 # Without torch's caching allocator, each tensor has its own bounds and starts uninitialised.
+sanitize-%: SANITIZED = PYTORCH_NO_CUDA_MEMORY_CACHING=1 compute-sanitizer --tool $* \
+	--error-exitcode 1 --print-limit 5 $(PYTHON)
 sanitize-%: variants
-	PYTORCH_NO_CUDA_MEMORY_CACHING=1 compute-sanitizer --tool $* --error-exitcode 1 \
-		$(PYTHON) -m tests.workload
+	$(SANITIZED) -m tests.workload
+	$(SANITIZED) -m pytest -q tests/test_properties.py
 
 bench: variants
 	$(PYTHON) -m benchmarks.run $(ARGS)

@@ -1,6 +1,6 @@
 import pytest
 
-from .helpers import ROOT, run_python
+from .helpers import run_python
 
 
 @pytest.mark.parametrize(
@@ -28,11 +28,3 @@ def test_granite_generates_the_same_text():
     done = run_python("examples/granite.py", "--tokens", 8, interpret=False)
     assert done.returncode == 0, done.stderr
     assert "the texts match" in done.stdout
-
-
-@pytest.mark.parametrize("page", ["README.md", "docs/api.md", "docs/moe.md"])
-def test_python_blocks_in_the_docs(page):
-    blocks = (ROOT / page).read_text().split("```python\n")[1:]
-    assert blocks
-    done = run_python("-c", "\n".join(block.split("```")[0] for block in blocks))
-    assert done.returncode == 0, done.stderr

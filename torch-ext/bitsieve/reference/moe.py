@@ -83,7 +83,7 @@ def plan(
     rank = torch.arange(slot.shape[0], device=ids.device) - starts[expert]
     is_kept = (expert < num_experts) & (rank < capacity)
     row = (offsets - padded)[expert.where(is_kept, 0)] + rank
-    slot_to_row = torch.empty_like(slot).scatter(0, slot, row.where(is_kept, -1))
+    slot_to_row = torch.empty_like(slot).scatter_(0, slot, row.where(is_kept, -1))
     row_to_slot = slot.new_full((rows + 1,), -1).scatter(0, row.where(is_kept, rows), slot)[:rows]
     return Plan(counts.int(), offsets.int(), row_to_slot.int(), slot_to_row.view(ids.shape).int())
 

@@ -1,0 +1,39 @@
+"""Rewrite the tables and plots of the README and docs/ from the results of a full run."""
+
+from __future__ import annotations
+
+import argparse
+import json
+from pathlib import Path
+
+from . import plots, tables
+
+ROOT = Path(__file__).resolve().parent.parent
+PUBLISHED = ROOT / "benchmarks" / "results" / "nvidia-h100-80gb-hbm3.json"
+
+
+def load(results: Path) -> tables.Run:
+    sweep = json.loads(results.with_suffix(".sweep.json").read_text())
+    return {**json.loads(results.read_text()), "sweep": sweep}
+
+
+def pages(run: tables.Run) -> dict[Path, str]:
+    paths = ROOT / "README.md", ROOT / "docs" / "benchmarks.md"
+    return {path: tables.filled(path.read_text(), run) for path in paths}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("results", nargs="?", type=Path, default=PUBLISHED, help="from make bench")
+    try:
+        run = load(parser.parse_args().results)
+    except FileNotFoundError as error:
+        parser.error(f"{error.filename} is missing: run make bench sweep first")
+    for path, text in pages(run).items():
+        path.write_text(text)
+    for draw in (plots.bandwidth, plots.layer):
+        draw(run, ROOT / "docs" / f"{draw.__name__}.png")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,126 @@
+"""Markdown tables from a run. A comment before each table in a page says what it holds.
+
+    <!-- table: ^select (.*) | floor, ours, torch, ours@wall -->
+
+takes the cases that match, named by the group, and a column for each contender, on the device
+clock unless `@` names another, or `peak` or `scratch` memory. `<!-- table: scale -->` and the like
+call a function of this module.
+"""
+
+from __future__ import annotations
+
+import re
+from typing import Any
+
+Run = dict[str, Any]
+Rows = list[list[str]]
+
+_TABLE = re.compile(r"(<!-- table: (.+?) -->\n)(?:\|.*\n)*")
+_MEMORY = ("peak", "scratch")
+
+# A case, its clock, and its label.
+_HEADLINES = [
+    ("select 2^28 f32 50%", "device", "`masked_select`, 2^28 float32"),
+    ("rows select 32768x4096 bf16", "device", "`masked_select`, rows of 32768 x 4096 bf16"),
+    ("scatter 2^26 f32", "device", "`masked_scatter`, 2^26 float32"),
+    ("nonzero 8192x8192", "device", "`nonzero`, 8192 x 8192"),
+    ("compaction 2^20x8", "device", "`compaction`, 2^20 x 8"),
+    ("gather 16384x4096 dim 1 f32", "device", "`gather`, last dim of 16384 x 4096 float32"),
+    ("gather 16384x4096 dim 0 f32", "device", "`gather`, dim 0 of the same"),
+    ("moe routing T=8192 E=256 k=8", "graph", "`moe.route` and `plan`, 8192 tokens, in a graph"),
+    ("moe blocks T=8192 E=256 k=8", "graph", "`moe.align_block_size`, the same"),
+    ("moe layer T=8192", "device", "a Qwen3-30B-A3B experts layer, against transformers"),
+    ("moe layer training T=8192", "device", "the same, with its backward"),
+]
+
+
+def filled(page: str, run: Run) -> str:
+    return _TABLE.sub(lambda found: found[1] + _markdown(_rows(found[2], run)), page)
+
+
+def _rows(request: str, run: Run) -> Rows:
+    if " | " not in request:
+        return {f.__name__: f for f in (headline, setup, scale, sweep, first_call)}[request](run)
+    pattern, listed = request.split(" | ")
+    columns = [column.partition("@")[::2] for column in listed.split(", ")]
+    rows = [
+        [found[1], *(_cell(case, name, clock or "device") for name, clock in columns)]
+        for title, case in run["cases"].items()
+        if (found := re.search(pattern, title))
+    ]
+    if not rows:
+        raise ValueError(f"no case matches {pattern!r}")
+    return [["case", *(_heading(*column) for column in columns)], *rows]
+
+
+def _heading(name: str, clock: str) -> str:
+    unit = " MiB" if clock in _MEMORY else ""
+    return name.replace("ours", "bitsieve") + (f", {clock}{unit}" if clock else "")
+
+
+def _cell(case: dict[str, Any], name: str, clock: str) -> str:
+    if name == "floor":
+        return _number(case["floor"]) if case["floor"] else ""
+    if clock in _MEMORY:
+        return _number(case["bytes"][name][clock] / 2**20)
+    if name in case[clock]:
+        return _number(case[clock][name])
+    return "fails" if name in case["excluded"] else ""
+
+
+def _number(value: float) -> str:
+    return f"{value:.0f}" if value >= 100 else f"{value:.1f}"
+
+
+def _markdown(rows: Rows) -> str:
+    lines = [f"| {' | '.join(row)} |\n" for row in rows]
+    return lines[0] + "|---" + "|--:" * (len(rows[0]) - 1) + "|\n" + "".join(lines[1:])
+
+
+def headline(run: Run) -> Rows:
+    rows = [["Case", "Floor", "bitsieve", "torch", "Best other peer"]]
+    for title, clock, label in _HEADLINES:
+        case = run["cases"][title]
+        others = case[clock].keys() - {"ours", "ours compiled", "torch", "products"}
+        best = min(sorted(others), key=case[clock].get)
+        cells = [_cell(case, name, clock) for name in ("floor", "ours", "torch", best)]
+        peer = {"compiled": "`torch.compile`", "x[mask]": "`x[mask]`"}.get(best, best)
+        rows.append([label, *cells[:3], f"{peer} {cells[3]}"])
+    return rows
+
+
+def setup(run: Run) -> Rows:
+    versions = [run["versions"][name] for name in ("torch", "triton", "cuda")]
+    return [
+        ["GPU", "date", "torch", "Triton", "CUDA", "a large copy"],
+        [run["gpu"], run["date"], *versions, f"{run['copy_terabytes_per_second']:.2f} TB/s"],
+    ]
+
+
+def scale(run: Run) -> Rows:
+    cases = [item for item in run["cases"].items() if item[0].startswith("scale ")]
+    rows = [["case", "size", "time", "at 10x", "ratio", "peak MiB", "at 10x", "ratio"]]
+    for (title, usual), (_, tenfold) in zip(cases[::2], cases[1::2]):
+        row = title.removeprefix("scale ").rsplit(" ", 1)
+        times = [case["device"]["ours"] for case in (usual, tenfold)]
+        peaks = [case["bytes"]["ours"]["peak"] / 2**20 for case in (usual, tenfold)]
+        for small, large in (times, peaks):
+            row += map(_number, (small, large, large / small))
+        rows.append(row)
+    return rows
+
+
+def sweep(run: Run) -> Rows:
+    speedups = [case["torch"] / case["ours"] for case in run["sweep"]["cases"].values()]
+    figures = min(speedups), run["sweep"]["geometric_mean"], max(speedups)
+    slower = sum(speedup < 1 for speedup in speedups)
+    return [
+        ["problems", "slower than torch", "worst", "geometric mean", "best"],
+        [str(len(speedups)), str(slower), *(f"{speedup:.2f}x" for speedup in figures)],
+    ]
+
+
+def first_call(run: Run) -> Rows:
+    empty, full = (run["first_call_seconds"][state] for state in ("empty", "full"))
+    rows = ([name, f"{empty[name]:.2f}", f"{full[name]:.3f}"] for name in empty)
+    return [["in this order", "empty cache, s", "full cache, s"], *rows]

@@ -1,0 +1,42 @@
+import re
+
+import pytest
+
+from benchmarks import figures, plots
+
+from .helpers import ROOT, run_python
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def python_in(page):
+    return "\n".join(re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL))
+
+
+@pytest.mark.parametrize("page", list(filter(python_in, PAGES)), ids=lambda page: page.name)
+def test_python_blocks_run(page, tmp_path):
+    script = tmp_path / "blocks.py"  # Triton reads a kernel's source from its file
+    script.write_text(python_in(page))
+    done = run_python(script)
+    assert done.returncode == 0, done.stderr
+
+
+def test_every_function_has_a_worked_example(bitsieve):
+    code = "".join(map(python_in, PAGES[1:]))
+    names = {*bitsieve.__all__, *bitsieve.moe.__all__} - {"moe", "layers", "reference", "Plan"}
+    assert not [name for name in names if not re.search(rf"\.{name}\b", code)]
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    targets = re.findall(r"\]\((?!https:)([^)#]+)", page.read_text())
+    assert not [target for target in targets if not (page.parent / target).exists()]
+
+
+def test_the_tables_are_those_of_the_published_run(tmp_path):
+    run = figures.load(figures.PUBLISHED)
+    for path, text in figures.pages(run).items():
+        assert path.read_text() == text, "run make figures"
+    for draw in (plots.bandwidth, plots.layer):
+        draw(run, tmp_path / "plot.png")
+        assert (tmp_path / "plot.png").stat().st_size > 10_000
