@@ -7,7 +7,7 @@ from torch import Tensor
 
 from .. import _arguments, _out
 from .._checks import Scalar
-from ._dtypes import computable, move_exactly, scalar_like
+from ._dtypes import computable, move_exactly, scalar_like, summable
 
 
 def gather(
@@ -37,7 +37,8 @@ def gather(
         valid = (index >= 0) & (index < size)
         return pick(x, index.where(valid, 0)).where(valid, fill).contiguous()
 
-    move = partial(move_exactly, widen=computable)  # a sparse gradient passes through no cast
+    # A sparse gradient is not summed, and cannot pass through a cast.
+    move = partial(move_exactly, widen=computable if sparse_grad else summable)
     if fill_value is None or index.numel() == 0:
         return _out.deliver(move(pick, input), out)
     return _out.deliver(move(pick_or_fill, input, scalar_like(input, fill_value)), out)
