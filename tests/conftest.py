@@ -12,6 +12,8 @@ from .helpers import ON_GPU, ROOT
 
 if not ON_GPU:
     os.environ["TRITON_INTERPRET"] = "1"  # before anything imports Triton
+    os.environ["TORCHINDUCTOR_VEC_ISA_OK"] = "0"  # or it compiles a probe for each instruction set
+    torch.set_num_threads(1)  # each core has a worker
 
 
 def pytest_configure(config):
@@ -43,14 +45,16 @@ def bitsieve(tmp_path_factory):
 @pytest.fixture(autouse=True)
 def launches(bitsieve, monkeypatch):
     """The names of the kernels launched so far. The interpreter also checks their addresses."""
-    from .memcheck import confined_to
+    from .interpreter import confined_to, without_idle_work
 
     kernel_class = importlib.import_module(f"{bitsieve.__name__}._triton.launch").Kernel
     launch, names = kernel_class.launch, []
 
     def recording(kernel, programs, arguments, *args, **kwargs):
         names.append(kernel.function.fn.__name__)
-        with confined_to(arguments):
+        if ON_GPU:
+            return launch(kernel, programs, arguments, *args, **kwargs)
+        with confined_to(arguments), without_idle_work():
             launch(kernel, programs, arguments, *args, **kwargs)
 
     monkeypatch.setattr(kernel_class, "launch", recording)

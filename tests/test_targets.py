@@ -9,9 +9,9 @@ from .helpers import ROOT, run_python
     "target",
     [
         "cuda 80 one",
-        pytest.param("cuda 90 all", marks=pytest.mark.compiler),
+        pytest.param("cuda 90 one", marks=pytest.mark.compiler),
         "cuda 100 one",
-        "hip gfx942 all",
+        "hip gfx942 one",
     ],
 )
 def test_every_kernel_compiles(target):

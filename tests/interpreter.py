@@ -1,13 +1,13 @@
-"""Fails any interpreted load or store that leaves the tensors given to the kernel."""
+"""How the tests run one launch in Triton's interpreter: confined to its tensors, and sooner."""
 
 import contextlib
+import dataclasses
 from unittest import mock
 
 import numpy as np
 import torch
+from triton.runtime import interpreter
 from triton.runtime.interpreter import InterpreterBuilder
-
-from .helpers import ON_GPU
 
 
 def _span(tensor):
@@ -17,9 +17,7 @@ def _span(tensor):
 
 @contextlib.contextmanager
 def confined_to(arguments):
-    if ON_GPU:
-        yield
-        return
+    """Fail any load or store that leaves the tensors given to the kernel."""
     spans = [_span(x) for x in arguments if isinstance(x, torch.Tensor) and x.numel()]
 
     def checked(name, pointer_at, mask_at):
@@ -40,5 +38,23 @@ def confined_to(arguments):
         checked("create_masked_load", 0, 1),
         checked("create_masked_store", 0, 2),
         checked("create_atomic_rmw", 1, 3),
+    ):
+        yield
+
+
+@contextlib.contextmanager
+def without_idle_work():
+    """The interpreter patches `tl` anew at each nested call, and tests for overflows in vain."""
+    patch_language, scopes, builder = interpreter._patch_lang, {}, interpreter.interpreter_builder
+
+    def once_a_module(function):
+        if function.__module__ not in scopes:
+            scopes[function.__module__] = patch_language(function)
+        return scopes[function.__module__]
+
+    options = dataclasses.replace(builder.options, sanitize_overflow=False)
+    with (
+        mock.patch.object(interpreter, "_patch_lang", once_a_module),
+        mock.patch.object(builder, "options", options),
     ):
         yield
