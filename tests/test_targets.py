@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from .helpers import ROOT, run_python
+from .helpers import ROOT, run_python, slow
 
 
 @pytest.mark.parametrize(
@@ -12,6 +12,8 @@ from .helpers import ROOT, run_python
         pytest.param("cuda 90 one", marks=pytest.mark.compiler),
         "cuda 100 one",
         "hip gfx942 one",
+        slow("cuda 90 all"),
+        slow("hip gfx942 all"),
     ],
 )
 def test_every_kernel_compiles(target):
