@@ -1,5 +1,6 @@
 """Loads the package through get_kernel: on the GPU if there is one, else in the interpreter."""
 
+import gc
 import importlib
 import os
 import subprocess
@@ -14,6 +15,7 @@ if not ON_GPU:
     os.environ["TRITON_INTERPRET"] = "1"  # before anything imports Triton
     os.environ["TORCHINDUCTOR_VEC_ISA_OK"] = "0"  # or it compiles a probe for each instruction set
     torch.set_num_threads(1)  # each core has a worker
+    gc.set_threshold(100_000)  # the interpreter makes many small objects
 
 
 def pytest_configure(config):

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+from operator import attrgetter
 from unittest import mock
 
 import numpy as np
@@ -42,19 +43,27 @@ def confined_to(arguments):
         yield
 
 
+def _remembering(function, key):
+    results = {}
+
+    def remembered(argument):
+        if (name := key(argument)) not in results:
+            results[name] = function(argument)
+        return results[name]
+
+    return remembered
+
+
 @contextlib.contextmanager
 def without_idle_work():
-    """The interpreter patches `tl` anew at each nested call, and tests for overflows in vain."""
-    patch_language, scopes, builder = interpreter._patch_lang, {}, interpreter.interpreter_builder
-
-    def once_a_module(function):
-        if function.__module__ not in scopes:
-            scopes[function.__module__] = patch_language(function)
-        return scopes[function.__module__]
-
+    """Spare it repatching `tl`, rebuilding its table of dtypes, and overflow tests it ignores."""
+    patch_language = _remembering(interpreter._patch_lang, attrgetter("__module__"))
+    numpy_dtype = _remembering(interpreter._get_np_dtype, attrgetter("name"))
+    builder = interpreter.interpreter_builder
     options = dataclasses.replace(builder.options, sanitize_overflow=False)
     with (
-        mock.patch.object(interpreter, "_patch_lang", once_a_module),
+        mock.patch.object(interpreter, "_patch_lang", patch_language),
+        mock.patch.object(interpreter, "_get_np_dtype", numpy_dtype),
         mock.patch.object(builder, "options", options),
     ):
         yield

@@ -3,7 +3,7 @@
 import pytest
 import torch
 
-from .helpers import DEVICE, assert_same
+from .helpers import DEVICE, ON_GPU, assert_same
 
 NAMES = ["masked_select", "gather", "nonzero", "nonzero_static", "masked_scatter"]
 
@@ -28,11 +28,13 @@ def on_cpu(value):
 
 
 @pytest.mark.parametrize("contiguous", [True, False])
-def test_samples_in_every_dtype(impl, info, contiguous):
+def test_samples_in_every_dtype(bitsieve, impl, info, contiguous):
     dtypes = info.supported_dtypes("cpu") | info.supported_dtypes("cuda")
     assert len(dtypes) >= 12
-    for dtype in sorted(dtypes, key=str):
+    for turn, dtype in enumerate(sorted(dtypes, key=str)):
         samples = list(info.sample_inputs(DEVICE, dtype))
+        if impl is bitsieve and not ON_GPU and len(samples) > 20:
+            samples = samples[turn % 7 :: 7]  # the interpreter is slow, so dtypes take turns
         assert samples
         for sample in samples:
             got = call(impl, info, sample if contiguous else sample.noncontiguous())

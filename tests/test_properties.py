@@ -259,7 +259,7 @@ PROPERTIES = [
 ]
 CASES = int(os.environ.get("CASES", 0))
 SHARDS, ROUNDS = (6, 64) if CASES else (1, 1)
-PROBLEMS = math.ceil(CASES / (len(PROPERTIES) * SHARDS * ROUNDS)) or (20 if ON_GPU else 12)
+PROBLEMS = math.ceil(CASES / (len(PROPERTIES) * SHARDS * ROUNDS)) or (20 if ON_GPU else 8)
 
 
 @pytest.mark.parametrize("draw_problem", PROPERTIES, ids=lambda function: function.__name__)

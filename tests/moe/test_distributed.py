@@ -15,7 +15,9 @@ def torchrun(ranks, *arguments, **options):
 
 @pytest.mark.parametrize("ranks", [2, 4])
 def test_sharded_layers_match_one_process(ranks):
-    assert "all ranks agree" in torchrun(ranks, "-m", "tests.moe.ranks", "check_example")
+    interpret = not ON_GPU and ranks == 2  # four interpreters are too slow: the references run
+    printed = torchrun(ranks, "-m", "tests.moe.ranks", "check_example", interpret=interpret)
+    assert "all ranks agree" in printed
 
 
 def test_the_example_learns_both_ways():
