@@ -22,7 +22,7 @@ from .helpers import (
     gradients,
     padded,
 )
-from .strategies import layouts, rounds, shapes
+from .strategies import Shapes, layouts, rounds, shapes
 
 FLOATS = [torch.bfloat16, torch.float32, torch.float16, torch.float64]
 
@@ -187,10 +187,6 @@ def bits(bitsieve, draw):
     return check
 
 
-def _tokens(case, residue, per_token):
-    return abs(round(case.elements / per_token / 16) * 16 + residue)
-
-
 def route(bitsieve, draw):
     data, dtype, residue = draw(layouts(2)), one_of(draw, *FLOATS), one_of(draw, 1, 0, -1)
     groups, members = one_of(draw, 1, 1, 3, 8), one_of(draw, 8, 1, 20, 33, 128)
@@ -200,7 +196,7 @@ def route(bitsieve, draw):
     options |= {"num_groups": groups, "top_groups": top_groups}
 
     def check(case):
-        shape = _tokens(case, residue, 2 * groups * members), groups * members
+        shape = Shapes((), residue, (groups * members,)).near(case.elements / 2)
         logits = data.integers(shape, -9, 2 + int(20 * case.density), dtype)  # with many ties
         got, want = (b.moe.route(logits, k, **options) for b in (bitsieve, bitsieve.reference))
         torch.testing.assert_close(got, want, rtol=2e-5, atol=1e-7)
@@ -215,7 +211,7 @@ def plan(bitsieve, draw):
     is_mapped, is_capped = draw(st.booleans()), draw(st.booleans())
 
     def check(case):
-        tokens = _tokens(case, residue, 4 * k)
+        tokens, _ = Shapes((), residue, (k,)).near(case.elements / 4)
         ids = data.integers((tokens, k), -1, int(experts * case.density) + 2, dtype)
         expert_map = entries.integers((experts,), -1, experts, dtype) if is_mapped else None
         capacity = tokens // 4 if is_capped else None
