@@ -12,8 +12,7 @@ from .helpers import ROOT, run_python, slow
         pytest.param("cuda 90 one", marks=pytest.mark.compiler),
         "cuda 100 one",
         "hip gfx942 one",
-        slow("cuda 90 all"),
-        slow("hip gfx942 all"),
+        *(slow(f"{target} all") for target in ("cuda 80", "cuda 90", "cuda 100", "hip gfx942")),
     ],
 )
 def test_every_kernel_compiles(target):

@@ -115,7 +115,9 @@ def test_layouts(bitsieve, layout, dtype):
 
 
 @pytest.mark.parametrize("layout", [torch.clone, *LAYOUTS, lambda x: x[:1].expand_as(x)])
-@pytest.mark.parametrize(("tokens", "k", "width"), [(1, 1, 1), (2, 3, 1100), slow(16, 16, 16)])
+@pytest.mark.parametrize(
+    ("tokens", "k", "width"), [(1, 1, 1), (2, 3, 1100), slow(3, 6, 1100), slow(16, 16, 16)]
+)
 def test_decoding_gives_the_same_bits_in_fewer_launches(
     bitsieve, launches, layout, tokens, k, width
 ):

@@ -25,7 +25,8 @@ def test_many_tokens(bitsieve, tokens, experts, k):
     first, second, want = results
     assert_same(first, second)
     assert_same(first[:-2], want[:-2])
-    torch.testing.assert_close(first[-2:], want[-2:], rtol=1e-5, atol=1e-5 + k * 1e-8)
+    long_sums = {"rtol": 1e-5, "atol": 1e-5 + k * 1e-8} if k == 8192 else {}
+    torch.testing.assert_close(first[-2:], want[-2:], **long_sums)
 
 
 def test_groups_that_pad_to_the_most_lanes(bitsieve):

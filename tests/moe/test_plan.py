@@ -35,7 +35,10 @@ def check(impl, ids, experts, **options):
 @pytest.mark.kernels_ci
 @pytest.mark.parametrize(
     ("tokens", "k", "experts"),
-    [(1, 1, 1), (16, 8, 128), (101, 6, 160), (700, 3, 8), (131, 10, 1025), slow(400, 7, 8192)],
+    [
+        *((1, 1, 1), (16, 8, 128), (101, 6, 160), (700, 3, 8), (131, 10, 1025)),
+        *(slow(431, 10, 1025), slow(400, 7, 8192)),
+    ],
 )
 @pytest.mark.parametrize(
     "options", [{}, {"align": 24}, {"capacity": 2}, {"align": 16, "capacity": 200}], ids=str
@@ -52,6 +55,7 @@ def test_a_stable_sort_that_drops_foreign_ids(impl, tokens, k, experts, options)
         (16, 256, ["_plan_alone"]),
         (200, 256, ["_rank", "_place"]),
         (70, 8192, ["_rank", "_scan_table", "_place"]),
+        slow(600, 8192, ["_rank", "_scan_table", "_place"]),
     ],
 )
 def test_launches_follow_the_size(bitsieve, launches, tokens, experts, kernels):
