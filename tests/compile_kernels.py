@@ -34,7 +34,7 @@ def compile_instead_of_launching(bitsieve, target, every_variant):
         binary = triton.compile(ASTSource(function, *source), target, options.__dict__)
         compiled.setdefault(kernel, []).append(binary)
 
-    bitsieve._triton.launch.Kernel.launch = compile_only
+    bitsieve._runtime.launch.Kernel.launch = compile_only
     workload.pretend_the_cpu_is_a_gpu(bitsieve, count=16)
     return compiled
 

@@ -49,7 +49,7 @@ def launches(bitsieve, monkeypatch):
     """The names of the kernels launched so far. The interpreter also checks their addresses."""
     from .interpreter import confined_to, without_idle_work
 
-    kernel_class = importlib.import_module(f"{bitsieve.__name__}._triton.launch").Kernel
+    kernel_class = importlib.import_module(f"{bitsieve.__name__}._runtime.launch").Kernel
     launch, names = kernel_class.launch, []
 
     def recording(kernel, programs, arguments, *args, **kwargs):
@@ -76,6 +76,6 @@ def small_gpu(bitsieve, monkeypatch):
     monkeypatch.setattr(bitsieve._triton.tuning, "PANEL_BYTES", 30_000)
     monkeypatch.setattr(bitsieve._triton.tuning, "STAGED_MIN_LINES", 1)
     monkeypatch.setattr(bitsieve._triton.tuning, "OWNED_MIN_LINES", 1)
-    bitsieve._triton.gather.forward._choose_path.cache_clear()
+    bitsieve._triton.indexing.gather._choose_path.cache_clear()
     yield
-    bitsieve._triton.gather.forward._choose_path.cache_clear()
+    bitsieve._triton.indexing.gather._choose_path.cache_clear()

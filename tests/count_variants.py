@@ -99,7 +99,7 @@ if __name__ == "__main__":
     triton.compiler.compile, torch._C._cuda_getCurrentRawStream = compile_nothing, lambda _: 7
     bitsieve = get_kernel("bitsieve/bitsieve", version=1)
     workload.pretend_the_cpu_is_a_gpu(bitsieve, count=1)
-    kernel_class = bitsieve._triton.launch.Kernel
+    kernel_class = bitsieve._runtime.launch.Kernel
     kernel_class.launch = checked(kernel_class.launch)
 
     rng, counts = random.Random(0), {}

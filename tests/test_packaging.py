@@ -17,7 +17,7 @@ def test_source_keeps_the_hubs_rules():
     assert not (package / "_ops.py").exists()
     for path in package.rglob("*.py"):
         allowed = {"torch", *sys.stdlib_module_names}
-        if "_triton" in path.relative_to(package).parts:
+        if path.relative_to(package).parts[0] in ("_triton", "_runtime"):
             allowed.add("triton")
         for node in ast.walk(ast.parse(path.read_text(), feature_version=(3, 9))):
             if isinstance(node, ast.Import):

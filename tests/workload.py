@@ -24,11 +24,11 @@ def select(bitsieve, x, index):
     bitsieve.masked_scatter(x, mask, x)
     bitsieve.unpack_bits(bitsieve.pack_bits(mask), 50)
     bitsieve.compaction(x[:, :6], index[:, :6], index)
-    bitsieve._triton.compaction.spread(x, index, mask)
+    bitsieve._triton.compaction.compact.spread(x, index, mask)
 
 
 def gather(bitsieve, x, index):
-    scatter_add = bitsieve._triton.gather.backward.scatter_add
+    scatter_add = bitsieve._triton.indexing.scatter_add.scatter_add
     bitsieve.gather(x.float().repeat(4, 1), 1, index.repeat(4, 1))
     bitsieve.gather(x, 0, index - 1, fill_value=0)
     bitsieve.gather(x[:1].expand(9000, -1), 0, index.repeat(20, 1))
@@ -74,7 +74,7 @@ def route(bitsieve, x, index):
 
 def run(bitsieve, rows=40, columns=2048, device="cpu"):
     """Launch every kernel of the package, or fail."""
-    kernel_class = bitsieve._triton.launch.Kernel
+    kernel_class = bitsieve._runtime.launch.Kernel
     x = torch.randn(rows, columns, dtype=torch.bfloat16, device=device)
     index = torch.randint(rows, x.shape, device=device)
     with mock.patch.object(
@@ -82,22 +82,22 @@ def run(bitsieve, rows=40, columns=2048, device="cpu"):
     ) as launch:
         for family in (select, gather, route):
             family(bitsieve, x, index)
-    kernels = set(_all_kernels(bitsieve._triton))
+    kernels = set(_all_kernels(bitsieve._triton, kernel_class))
     missed = kernels - {call.args[0] for call in launch.call_args_list}
     assert not missed, f"never launched: {[kernel.function.fn.__name__ for kernel in missed]}"
     return kernels
 
 
-def _all_kernels(package):
+def _all_kernels(package, kernel_class):
     for module in pkgutil.walk_packages(package.__path__, f"{package.__name__}."):
         members = vars(importlib.import_module(module.name)).values()
-        yield from (x for x in members if isinstance(x, package.launch.Kernel))
+        yield from (x for x in members if isinstance(x, kernel_class))
 
 
 def pretend_the_cpu_is_a_gpu(bitsieve, count):
     """Send CPU tensors to the launchers, for a caller that keeps the kernels from running."""
-    bitsieve._dispatch.INTERPRETED = True
-    bitsieve._triton.selection.mailbox.Mailbox.collect = lambda _: count
+    bitsieve._runtime.operator.INTERPRETED = True
+    bitsieve._runtime.mailbox.Mailbox.collect = lambda _: count
 
 
 if __name__ == "__main__":

@@ -1,11 +1,17 @@
 """Triton kernels that select and move tensor data."""
 
 from . import layers, moe, reference
-from ._bits import pack_bits, unpack_bits
-from ._compaction import compaction
-from ._gather import gather
-from ._masked import masked_scatter, masked_select, masked_select_static, nonzero, nonzero_static
-from ._selection import Selection
+from ._compaction.bits import pack_bits, unpack_bits
+from ._compaction.compact import compaction
+from ._indexing.gather import gather
+from ._selection.masked import (
+    masked_scatter,
+    masked_select,
+    masked_select_static,
+    nonzero,
+    nonzero_static,
+)
+from ._selection.selection import Selection
 from .reference import compaction as compaction_torch
 
 __all__ = [

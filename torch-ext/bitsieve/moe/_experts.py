@@ -5,8 +5,9 @@ from __future__ import annotations
 import torch
 from torch import Tensor, nn
 
-from .. import _experts_layer, reference
-from .._dispatch import is_plain, runs_kernels
+from .. import reference
+from .._experts import layer as _experts_layer
+from .._runtime.operator import is_plain, runs_kernels
 from .._triton import tuning
 from .._triton.moe import few, move
 from ._move import _combine, _dispatch

@@ -7,12 +7,13 @@ from typing import Any
 from torch import Tensor
 from torch.library import custom_op
 
-from .. import _moe_arguments, reference
-from .._dispatch import operator, runs_kernels
-from .._moe_arguments import Plan
+from .. import reference
+from .._checks import moe as _moe_arguments
+from .._checks.moe import Plan
 from .._ops import add_op_namespace_prefix
+from .._runtime.operator import operator, runs_kernels
 from .._triton.moe import move as kernels
-from .._triton.payload import sum_dtype
+from .._triton.primitives.payload import sum_dtype
 
 
 def dispatch(x: Tensor, plan: Plan) -> Tensor:

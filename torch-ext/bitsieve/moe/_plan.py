@@ -8,10 +8,11 @@ import torch
 from torch import Tensor
 from torch.library import custom_op
 
-from .. import _moe_arguments, reference
-from .._dispatch import operator, runs_kernels
-from .._moe_arguments import Plan
+from .. import reference
+from .._checks import moe as _moe_arguments
+from .._checks.moe import Plan
 from .._ops import add_op_namespace_prefix
+from .._runtime.operator import operator, runs_kernels
 from .._triton.moe import blocks
 from .._triton.moe import plan as kernels
 

@@ -8,9 +8,10 @@ import torch
 from torch import Tensor
 from torch.library import custom_op
 
-from .. import _moe_arguments, reference
-from .._dispatch import operator, runs_kernels
+from .. import reference
+from .._checks import moe as _moe_arguments
 from .._ops import add_op_namespace_prefix
+from .._runtime.operator import operator, runs_kernels
 from .._triton.moe import route as kernels
 
 

@@ -2,7 +2,7 @@
 
 from . import moe
 from ._compaction import compaction, pack_bits, unpack_bits
-from ._gather import gather
+from ._indexing import gather
 from ._selection import (
     Selection,
     masked_scatter,

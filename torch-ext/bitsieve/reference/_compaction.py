@@ -6,8 +6,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from .. import _arguments
-from .._checks import Scalar
+from .._checks import arguments as _arguments
+from .._checks.values import Scalar
 from ._dtypes import move_exactly, scalar_like
 
 

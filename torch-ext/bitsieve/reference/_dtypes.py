@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.autograd import forward_ad
 
-from .._checks import Scalar
+from .._checks.values import Scalar
 
 _NATIVE = (
     *(torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64),

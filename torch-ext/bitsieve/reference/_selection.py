@@ -5,8 +5,10 @@ import math
 import torch
 from torch import Tensor
 
-from .. import _arguments, _checks, _out
-from .._checks import Scalar
+from .._checks import arguments as _arguments
+from .._checks import out as _out
+from .._checks import values as _checks
+from .._checks.values import Scalar
 from ._dtypes import computable, move_exactly, scalar_like
 
 

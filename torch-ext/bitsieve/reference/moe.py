@@ -5,8 +5,9 @@ from __future__ import annotations
 import torch
 from torch import Tensor, nn
 
-from .. import _experts_layer, _moe_arguments
-from .._moe_arguments import Plan
+from .._checks import moe as _moe_arguments
+from .._checks.moe import Plan
+from .._experts import layer as _experts_layer
 from ._dtypes import move_exactly, summable
 
 __all__ = ["Plan", "align_block_size", "combine", "dispatch", "experts_forward", "plan", "route"]

@@ -8,9 +8,9 @@ from __future__ import annotations
 import triton.language as tl
 from torch import Tensor
 
+from ..._runtime.launch import kernel, tiles
 from .. import tuning
-from ..launch import kernel, tiles
-from ..layout import first_position, layout_of
+from ..primitives.layout import first_position, layout_of
 from .plan import load_ids, map_arguments, plan
 
 _TILE = tl.constexpr(tuning.LABEL_TILE)

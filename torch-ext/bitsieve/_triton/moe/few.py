@@ -9,12 +9,12 @@ import torch
 import triton.language as tl
 from torch import Tensor
 
+from ..._runtime.launch import kernel, tiles
 from .. import tuning
-from ..flags import as_mask
-from ..launch import kernel, tiles
-from ..layout import first_position, layout_of
-from ..payload import movable
-from ..rows import tile_origin
+from ..primitives.flags import as_mask
+from ..primitives.layout import first_position, layout_of
+from ..primitives.payload import movable
+from ..primitives.rows import tile_origin
 from .plan import load_ids, to_expert
 
 _SLOTS, _TILE, _BINS = map(tl.constexpr, (tuning.FEW_SLOTS, tuning.FEW_TILE, tuning.FEW_EXPERTS))

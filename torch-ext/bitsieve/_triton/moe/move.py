@@ -14,11 +14,11 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
+from ..._runtime.launch import kernel, power_of_two, tiles
 from .. import tuning
-from ..launch import kernel, power_of_two, tiles
-from ..layout import first_position, known_multiple
-from ..payload import by_parts, movable, rounded, sum_dtype, widened
-from ..rows import row_tile, row_tiling
+from ..primitives.layout import first_position, known_multiple
+from ..primitives.payload import by_parts, movable, rounded, sum_dtype, widened
+from ..primitives.rows import row_tile, row_tiling
 
 
 def dispatch(x: Tensor, weights: Tensor | None, slot_to_row: Tensor, row_to_slot: Tensor) -> Tensor:

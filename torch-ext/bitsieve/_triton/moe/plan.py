@@ -11,12 +11,12 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
+from ..._runtime.launch import kernel, power_of_two, tiles
 from .. import tuning
-from ..flags import as_mask
-from ..launch import kernel, power_of_two, tiles
-from ..layout import first_position, layout_of, offsets
-from ..payload import pad
-from .sort import count_below, sort
+from ..primitives.flags import as_mask
+from ..primitives.layout import first_position, layout_of, offsets
+from ..primitives.payload import pad
+from ..primitives.sort import count_below, sort
 
 _CLEAR_TILE = tl.constexpr(tuning.PLAN_CLEAR_TILE)
 

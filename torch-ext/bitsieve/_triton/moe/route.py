@@ -11,11 +11,11 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from ..._moe_arguments import MAX_EXPERTS
+from ..._checks.moe import MAX_EXPERTS
+from ..._runtime.launch import kernel, power_of_two, tiles
 from .. import tuning
-from ..launch import kernel, power_of_two, tiles
-from ..layout import first_position
-from ..payload import fill_bits, movable, rounded
+from ..primitives.layout import first_position
+from ..primitives.payload import fill_bits, movable, rounded
 
 # A 16-bit float leaves these bits of a float32 zero, so its key needs no more than 32.
 _ID_BITS = tl.constexpr(MAX_EXPERTS - 1)

@@ -10,12 +10,12 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
+from ..._runtime.launch import kernel, tiles
 from .. import tuning
-from ..launch import kernel, tiles
-from ..layout import first_position
-from ..payload import pad
-from ..rows import row_tiling, tile_origin
-from .plan import groups_in, locate, selected_count
+from ..primitives.layout import first_position
+from ..primitives.payload import pad
+from ..primitives.rows import row_tiling, tile_origin
+from .ranked import groups_in, locate, selected_count
 
 
 def empty_indices(beside: Tensor, ndim: int, size: int, fill: int | None) -> Tensor:

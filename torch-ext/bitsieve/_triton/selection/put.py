@@ -10,12 +10,12 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
+from ..._runtime.launch import INTERPRETED, kernel
 from .. import tuning
-from ..launch import INTERPRETED, kernel
-from ..layout import CONTIGUOUS, known_multiple, layout_of, offsets
-from ..payload import by_parts, movable
-from ..rows import row_tiling, tile_origin
-from .plan import groups_in, locate, selected_count
+from ..primitives.layout import CONTIGUOUS, known_multiple, layout_of, offsets
+from ..primitives.payload import by_parts, movable
+from ..primitives.rows import row_tiling, tile_origin
+from .ranked import groups_in, locate, selected_count
 
 SHORT_SOURCE = tl.constexpr("source must have an entry for each true flag in mask, but is shorter")
 

@@ -7,14 +7,14 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from ..._checks import Scalar
-from ..flags import flag_source, load_flags
-from ..launch import INTERPRETED, kernel
-from ..layout import first_position, layout_of, offsets
-from ..payload import fill_bits, movable, pad
+from ..._checks.values import Scalar
+from ..._runtime.launch import INTERPRETED, kernel
+from ..._runtime.mailbox import mailbox_for
+from ..primitives.flags import flag_source, load_flags
+from ..primitives.layout import first_position, layout_of, offsets
+from ..primitives.payload import fill_bits, movable, pad
 from ..tuning import SMALL_TILE, SMALL_WARPS
 from .indices import empty_indices, pad_coordinates, store_coordinates
-from .mailbox import mailbox_for
 from .put import SHORT_SOURCE
 
 TILE = tl.constexpr(SMALL_TILE)

@@ -9,14 +9,14 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from ..._checks import Scalar
+from ..._checks.values import Scalar
+from ..._runtime.launch import kernel, tiles
 from .. import tuning
-from ..flags import bit_and_rank, popcount
-from ..launch import kernel, tiles
-from ..layout import first_position, known_multiple, layout_of, narrow, offsets
-from ..payload import by_parts, fill_bits, movable, pad
-from ..rows import row_tiling, tile_origin
-from .plan import GROUP, groups_in, locate, sections, selected_count
+from ..primitives.flags import bit_and_rank, popcount
+from ..primitives.layout import first_position, known_multiple, layout_of, narrow, offsets
+from ..primitives.payload import by_parts, fill_bits, movable, pad
+from ..primitives.rows import row_tiling, tile_origin
+from .ranked import GROUP, groups_in, locate, sections, selected_count
 
 
 def take(x: Tensor, plan: Tensor, width: int, size: int, fill: Scalar | None) -> Tensor:

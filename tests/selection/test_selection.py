@@ -1,0 +1,93 @@
+import pytest
+import torch
+
+from ..helpers import LARGE, LAYOUTS, ON_GPU, assert_same, gradients, padded, randn, random_mask
+
+MASK_AND_ROW_SHAPES = [
+    ((), (3,)),
+    ((LARGE,), ()),
+    ((9, 31), ()),
+    ((9, 31), (3,)),
+    ((9, 31), (2, 24)),
+    ((0,), (3,)),
+    ((5,), (0,)),
+]
+
+
+@pytest.mark.kernels_ci
+@pytest.mark.parametrize(("mask_shape", "row_shape"), MASK_AND_ROW_SHAPES)
+def test_matches_indexing(impl, mask_shape, row_shape):
+    mask, x = random_mask(*mask_shape), randn(*mask_shape, *row_shape)
+    selection, positions = impl.Selection(mask), mask.flatten().nonzero()[:, 0]
+    source = randn(len(positions) + 2, *row_shape)
+
+    def put_with_torch(x, source):
+        rows = x.reshape(mask.numel(), *row_shape)
+        return rows.index_copy(0, positions, source[:-2]).view(x.shape)
+
+    assert_same(selection.count, mask.sum())
+    assert_same(selection.indices(), positions)
+    assert_same(selection.take(x), x[mask])
+    assert_same(selection.put(x, source), put_with_torch(x, source))
+    assert_same(gradients(selection.take, x), gradients(lambda x: x[mask], x))
+    assert_same(gradients(selection.put, x, source), gradients(put_with_torch, x, source))
+    for size in (0, 3, 301):
+        assert_same(selection.take(x, size=size, fill_value=7), padded(x[mask], size, 7))
+        assert_same(selection.indices(size=size), padded(positions, size, -1))
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_layouts(impl, layout):
+    mask, x, source = random_mask(9, 31), randn(9, 31, 2, 16), randn(279, 2, 16)
+    selection = impl.Selection(layout(mask))
+    assert_same(selection.take(layout(x)), x[mask])
+    want = x.index_put((mask,), source[: int(mask.sum())])
+    assert_same(selection.put(layout(x), layout(source)), want)
+
+
+def test_expanded_mask(impl):
+    mask, x = random_mask(90, 1).expand(90, 31), randn(90, 31, 3)
+    selection, positions = impl.Selection(mask), mask.flatten().nonzero()[:, 0]
+    assert_same(selection.count, mask.sum())
+    assert_same(selection.take(x), x[mask])
+    assert_same(selection.take(x, size=40), x[mask][:40])
+    assert_same(selection.indices(), positions)
+    assert_same(selection.indices(size=2000), padded(positions, 2000, -1))
+
+
+def test_later_changes_to_mask_and_count_have_no_effect(impl):
+    mask, x = random_mask(100), randn(100)
+    selection, want = impl.Selection(mask), x[mask]
+    mask.logical_not_()
+    selection.count.add_(5)
+    assert_same(selection.take(x), want)
+
+
+def test_mask_is_read_and_count_is_fetched_once(bitsieve, launches, monkeypatch):
+    fetches, item = [], torch.Tensor.item
+    monkeypatch.setattr(torch.Tensor, "item", lambda x: fetches.append(x) or item(x))
+    selection = bitsieve.Selection(random_mask(100))
+    selection.take(randn(100), size=5)
+    assert not fetches
+    selection.take(randn(100)), selection.take(randn(100, 2)), selection.indices()
+    assert len(fetches) == launches.count("_pack") == 1
+
+
+@pytest.mark.skipif(ON_GPU, reason="a device-side assertion; see test_gpu.py")
+def test_short_source(impl):
+    with pytest.raises(RuntimeError, match="source must have an entry"):
+        impl.Selection(random_mask(4, density=1)).put(randn(4, 3), randn(3, 3))
+
+
+def test_bad_arguments(impl):
+    with pytest.raises(RuntimeError, match="mask must have dtype"):
+        impl.Selection(randn(4))
+    selection = impl.Selection(random_mask(4))
+    with pytest.raises(IndexError, match=r"x must start with the mask's shape \[4\]"):
+        selection.take(randn(5, 4))
+    with pytest.raises(RuntimeError, match="same device"):
+        selection.take(randn(4).to("meta"))
+    with pytest.raises(RuntimeError, match=r"rows of shape \[3\]"):
+        selection.put(randn(4, 3), randn(4, 2))
+    with pytest.raises(RuntimeError, match="size must be a non-negative"):
+        selection.indices(size=-1)

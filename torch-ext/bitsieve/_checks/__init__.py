@@ -1,0 +1,1 @@
+"""Argument rules, which the families and their references share."""

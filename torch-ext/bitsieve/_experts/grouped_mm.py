@@ -1,0 +1,111 @@
+"""torch's `grouped_mm` for any strides. As an operator it also compiles in dtypes besides bf16."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.library import custom_op
+from torch.nn import functional
+
+from .._ops import add_op_namespace_prefix
+from .._runtime.operator import operator
+
+# torch's kernel takes no more. Further calls each begin with a group of all earlier rows.
+_MOST_GROUPS = 1023
+_HEAD, _TAIL = slice(_MOST_GROUPS), slice(_MOST_GROUPS - 1, None)
+
+
+def _row_major(x: Tensor) -> Tensor:
+    """With every row on 16 bytes, so that a group may start at any of them."""
+    strides, columns, step = x.stride(), x.shape[-1], 16 // x.itemsize
+    is_aligned = x.data_ptr() % 16 == 0 and (strides[0] | strides[-2]) % step == 0
+    if is_aligned and strides[-1] == 1 and strides[-2] >= columns:
+        return x
+    return x.new_empty(*x.shape[:-1], columns + -columns % step)[..., :columns].copy_(x)
+
+
+def _launch_project(rows: Tensor, weight: Tensor, offsets: Tensor, transpose: bool) -> Tensor:
+    if not (rows.numel() and weight.numel()):
+        return _fake_project(rows, weight, offsets, transpose).zero_()
+    if offsets.numel() > _MOST_GROUPS:
+        head, tail = (
+            _launch_project(rows, weight[part], offsets[part], transpose) for part in (_HEAD, _TAIL)
+        )
+        row = torch.arange(len(rows), device=rows.device)
+        return head.where(row[:, None] < offsets[_TAIL.start], tail)
+    if weight.stride(1) == 1:
+        weight, transpose = weight.mT, not transpose
+    rows, weight = _row_major(rows), _row_major(weight)
+    return functional.grouped_mm(
+        rows, weight.mT if transpose else weight, offs=offsets
+    ).contiguous()
+
+
+def _launch_outer(left: Tensor, right: Tensor, offsets: Tensor) -> Tensor:
+    if not (left.numel() and right.numel()):
+        return _fake_outer(left, right, offsets).zero_()
+    if offsets.numel() > _MOST_GROUPS:
+        head, tail = (_launch_outer(left, right, offsets[part]) for part in (_HEAD, _TAIL))
+        return torch.cat([head, tail[1:]])
+    return functional.grouped_mm(_row_major(left).mT, _row_major(right), offs=offsets).contiguous()
+
+
+def _fake_project(rows: Tensor, weight: Tensor, offsets: Tensor, transpose: bool) -> Tensor:
+    return rows.new_empty(rows.shape[0], weight.shape[1 if transpose else 2])
+
+
+def _fake_outer(left: Tensor, right: Tensor, offsets: Tensor) -> Tensor:
+    return left.new_empty(offsets.shape[0], left.shape[1], right.shape[1])
+
+
+def _save(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
+    ctx.save_for_backward(*inputs[:3])
+    ctx.transpose = inputs[3:] == (True,)
+
+
+def _project_backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+    (rows, weight, offsets), needed = ctx.saved_tensors, ctx.needs_input_grad
+    weight_grad = None
+    if needed[1]:
+        weight_grad = _outer(grad, rows, offsets) if ctx.transpose else _outer(rows, grad, offsets)
+    # The rows go before their gradient comes: this is a layer's peak of memory.
+    del rows
+    ctx.maybe_clear_saved_tensors()
+    rows_grad = project(grad, weight, offsets, not ctx.transpose) if needed[0] else None
+    return rows_grad, weight_grad, None, None
+
+
+def _outer_backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+    left, right, offsets = ctx.saved_tensors
+    return project(right, grad, offsets, True), project(left, grad, offsets, False), None
+
+
+# Each group of rows times its own matrix. Rows past the last offset are neither read nor written.
+project = operator(
+    custom_op(
+        add_op_namespace_prefix("grouped_project"),
+        _launch_project,
+        mutates_args=(),
+        schema="(Tensor rows, Tensor weight, Tensor offsets, bool transpose) -> Tensor",
+    ),
+    _launch_project,
+    _fake_project,
+    _save,
+    _project_backward,
+)
+
+# For each group, the sum of its rows' outer products.
+_outer = operator(
+    custom_op(
+        add_op_namespace_prefix("grouped_outer"),
+        _launch_outer,
+        mutates_args=(),
+        schema="(Tensor left, Tensor right, Tensor offsets) -> Tensor",
+    ),
+    _launch_outer,
+    _fake_outer,
+    _save,
+    _outer_backward,
+)

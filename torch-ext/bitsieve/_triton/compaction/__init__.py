@@ -1,0 +1,1 @@
+"""Bitmask compaction, and the packing of its masks."""

@@ -1,0 +1,1 @@
+"""What the kernels of several families are built from."""

@@ -1,0 +1,41 @@
+"""Tiles over `n` elements seen as rows of `width`.
+
+A tile is several narrow rows, or a stretch of one wide row. Single elements are rows of width 1.
+"""
+
+from __future__ import annotations
+
+import functools
+
+import triton
+import triton.language as tl
+
+from ..._runtime.launch import power_of_two, tiles
+
+
+@functools.lru_cache(maxsize=1024)
+def row_tiling(n: int, width: int, tile: int) -> tuple[int, int]:
+    """Return the number of tiles, and the columns in each."""
+    columns = min(power_of_two(width), tile)
+    programs = tiles(n // width, tile // columns) * tiles(width, columns)
+    if programs >= 2**31:  # only a broadcast or expanded tensor gets this far
+        raise RuntimeError(f"{n} elements are too many: one launch covers at most 2^31 tiles")
+    return programs, columns
+
+
+@triton.jit
+def tile_origin(width: tl.tensor, COLUMNS: tl.constexpr, TILE: tl.constexpr) -> tl.tuple:
+    """The first row and column of this program's tile."""
+    if COLUMNS == TILE:
+        stretches = (width - 1) // TILE + 1
+        row, column = tl.program_id(0) // stretches, tl.program_id(0) % stretches * TILE
+    else:
+        row, column = tl.program_id(0).to(tl.int64) * (TILE // COLUMNS), 0
+    return row.to(tl.int64), column
+
+
+@triton.jit
+def row_tile(width: tl.tensor, COLUMNS: tl.constexpr, TILE: tl.constexpr) -> tl.tuple:
+    """This program's rows, in 64 bits, and its columns, shaped to broadcast."""
+    row, column = tile_origin(width, COLUMNS, TILE)
+    return row + tl.arange(0, TILE // COLUMNS)[:, None], column + tl.arange(0, COLUMNS)[None, :]

@@ -1,0 +1,216 @@
+"""The plan: a mask packed so that any flag's rank, the number of true flags before it, is O(1).
+
+Flags come in groups of GROUP. One int64 buffer holds three arrays:
+
+    words   int32, 32 flags each; false past the end of the mask, up to a whole group
+    ranks   int16, for each word, the true flags before it in its group
+    starts  int64, for each group, the true flags before it; then the count
+
+That is 0.19 byte a flag. No program waits on another, so nothing can hang.
+"""
+
+from __future__ import annotations
+
+import torch
+import triton
+import triton.language as tl
+from torch import Tensor
+
+from ..._runtime.launch import kernel
+from ..._runtime.mailbox import mailbox_for
+from .. import tuning
+from ..primitives.flags import bit_and_rank, flag_source, load_flags, popcount, to_words
+from ..primitives.layout import CONTIGUOUS, first_position, narrow
+
+GROUP = tl.constexpr(tuning.GROUP)
+WORDS = tl.constexpr(tuning.GROUP // 32)
+_MAX_FLAGS = 1 << 38  # leaves the rest of an int64 tally to count programs
+_ONE_PROGRAM = tl.constexpr(_MAX_FLAGS)
+_LENGTH_PER_GROUP = tuning.GROUP // 32 * (4 + 2) // 8 + 1
+
+
+def plan_length(flags: int) -> int:
+    return (abs(flags - 1) // tuning.GROUP + 1) * _LENGTH_PER_GROUP + 1  # an empty mask has a group
+
+
+def groups_in(plan: Tensor) -> int:
+    return plan.numel() // _LENGTH_PER_GROUP
+
+
+def make_plan(mask: Tensor, row_dims: int, width: int) -> tuple[Tensor, Tensor]:
+    """Plan the first `row_dims` dims of `mask`, and count `width` elements for each true flag."""
+    count = mask.new_empty((), dtype=torch.int64)
+    return _build(mask, row_dims, width, count, None), count
+
+
+def make_plan_and_wait(mask: Tensor, row_dims: int, width: int) -> tuple[Tensor, int]:
+    mailbox = mailbox_for(mask)
+    return _build(mask, row_dims, width, mailbox.count, mailbox.tally), mailbox.collect()
+
+
+def _build(mask: Tensor, row_dims: int, width: int, count: Tensor, tally: Tensor | None) -> Tensor:
+    n = mask.numel() // width
+    if n >= _MAX_FLAGS:
+        raise RuntimeError(f"mask must have fewer than 2^38 flags after broadcasting, got {n}")
+    plan = mask.new_empty(plan_length(n), dtype=torch.int64)
+    groups = groups_in(plan)
+    mask, layout, magnitude, parts = flag_source(mask, row_dims)
+    as_quads = mask.dtype is torch.bool and layout == CONTIGUOUS and mask.data_ptr() % 4 == 0
+    warps = tuning.PACK_QUADS_WARPS if as_quads else tuning.PACK_WARPS
+    # The scan needs a launch of its own unless a program can tell that it packed the last group.
+    scans = tally is not None or groups == 1
+    _pack.launch(
+        groups,
+        (mask, layout, n, plan, groups, width, count if scans else None, tally),
+        (magnitude, parts, as_quads, warps * tuning.SCAN_TILE_PER_WARP),
+        warps,
+    )
+    if not scans:
+        is_long = groups > tuning.SCAN_WARPS * tuning.SCAN_TILE_PER_WARP
+        warps = tuning.LONG_SCAN_WARPS if is_long else tuning.SCAN_WARPS
+        _scan.launch(1, (plan, groups, width, count), (warps * tuning.SCAN_TILE_PER_WARP,), warps)
+    return plan
+
+
+@kernel(unspecialized="groups width")
+def _pack(
+    mask_ptr: tl.tensor,
+    layout: tl.tuple,
+    n: tl.tensor,
+    plan_ptr: tl.tensor,
+    groups: tl.tensor,
+    width: tl.tensor,
+    count_ptr: tl.tensor,
+    tally_ptr: tl.tensor,
+    MAGNITUDE: tl.constexpr,
+    PARTS: tl.constexpr,
+    AS_QUADS: tl.constexpr,
+    SCAN_TILE: tl.constexpr,
+) -> None:
+    """Pack one group, and leave its count in `starts`. With a `count_ptr`, the last one scans."""
+    first = first_position(GROUP)
+    if AS_QUADS:
+        word = _pack_quads(mask_ptr + first, tl.minimum(n - first, GROUP).to(tl.int32))
+    else:
+        position = narrow(first, n) + tl.arange(0, GROUP)
+        word = to_words(load_flags(mask_ptr, layout, position, position < n, MAGNITUDE, PARTS))
+
+    words_ptr, ranks_ptr, starts_ptr = sections(plan_ptr, groups)
+    at = first // 32 + tl.arange(0, WORDS)
+    ones = popcount(word)
+    count = tl.sum(ones, 0).to(tl.int64)
+    tl.store(starts_ptr + tl.program_id(0), count)
+    if count_ptr is not None:
+        # Before the bulk of the stores, which the atomic's fence would otherwise wait for.
+        is_last, count = _add_up(tally_ptr, groups, count)
+        tl.store(count_ptr, count * width, is_last)
+    tl.store(words_ptr + at, word)
+    tl.store(ranks_ptr + at, tl.cumsum(ones, 0) - ones)
+    if count_ptr is not None and is_last:
+        _counts_to_starts(plan_ptr, groups, SCAN_TILE)
+
+
+@triton.jit
+def _add_up(tally_ptr: tl.tensor, programs: tl.tensor, count: tl.tensor) -> tl.tuple:
+    """Return whether this program is the last to get here, and if so the sum of all counts.
+
+    The last one sees what the others stored before this call.
+    """
+    tl.debug_barrier()
+    if tally_ptr is None:
+        is_last = programs == 1
+    else:
+        before = tl.atomic_add(tally_ptr, count + _ONE_PROGRAM, sem="acq_rel")
+        is_last = before // _ONE_PROGRAM == programs - 1
+        if is_last:
+            # An exchange, so that the tally is zero before the host can hear of the count.
+            count = tl.atomic_xchg(tally_ptr, 0, sem="relaxed") % _ONE_PROGRAM
+    return is_last, count
+
+
+@triton.jit
+def _pack_quads(mask_ptr: tl.tensor, n: tl.tensor) -> tl.tensor:
+    """Pack `n` contiguous bools, four to an operation."""
+    word = tl.arange(0, WORDS)
+    slot = tl.arange(0, 8)[None, :]
+    quad_ptr = mask_ptr.to(tl.pointer_type(tl.uint32)) + word[:, None] * 8 + slot
+    quad = tl.load(quad_ptr, word[:, None] < n // 32, 0, eviction_policy="evict_first")
+    # Set the top bit of each non-zero byte; the product then lines the four up in the top nibble.
+    tops = (((quad & 0x7F7F7F7F) + 0x7F7F7F7F) | quad) & 0x80808080
+    nibble = ((tops * 0x00204081) >> 28).to(tl.int32)
+    whole = tl.sum(nibble << slot * 4, 1)
+
+    last = n // 32 * 32 + tl.arange(0, 32)
+    partial = tl.sum(to_words(tl.load(mask_ptr + last, last < n, 0) != 0), 0)
+    return tl.where(word == n // 32, partial, whole)
+
+
+@kernel(unspecialized="groups width")
+def _scan(
+    plan_ptr: tl.tensor,
+    groups: tl.tensor,
+    width: tl.tensor,
+    count_ptr: tl.tensor,
+    TILE: tl.constexpr,
+) -> None:
+    tl.store(count_ptr, _counts_to_starts(plan_ptr, groups, TILE) * width)
+
+
+@triton.jit
+def _counts_to_starts(plan_ptr: tl.tensor, groups: tl.tensor, TILE: tl.constexpr) -> tl.tensor:
+    _, _, starts_ptr = sections(plan_ptr, groups)
+    total = tl.zeros((), tl.int64)
+    done = 0
+    while done < groups:
+        group = done + tl.arange(0, TILE)
+        count = tl.load(starts_ptr + group, group < groups, 0, cache_modifier=".cg").to(tl.int32)
+        start = total + (tl.cumsum(count, 0) - count)
+        # Programs wait for their start before they read any data, so it should stay in L2.
+        tl.store(starts_ptr + group, start, group < groups, eviction_policy="evict_last")
+        total += tl.sum(count, 0)
+        done += TILE
+    tl.store(starts_ptr + groups, total)
+    return total
+
+
+@triton.jit
+def sections(plan_ptr: tl.tensor, groups: tl.tensor) -> tl.tuple:
+    words = groups.to(tl.int64) * WORDS
+    words_ptr = plan_ptr.to(tl.pointer_type(tl.int32))
+    ranks_ptr = (words_ptr + words).to(tl.pointer_type(tl.int16))
+    return words_ptr, ranks_ptr, (ranks_ptr + words).to(tl.pointer_type(tl.int64))
+
+
+@triton.jit
+def selected_count(plan_ptr: tl.tensor, groups: tl.tensor, width: tl.tensor) -> tl.tensor:
+    _, _, starts_ptr = sections(plan_ptr, groups)
+    return tl.load(starts_ptr + groups) * width
+
+
+@triton.jit
+def _look_up(plan_ptr: tl.tensor, groups: tl.tensor, flag: tl.tensor) -> tl.tuple:
+    """Whether each flag is true, and its rank."""
+    words_ptr, ranks_ptr, starts_ptr = sections(plan_ptr, groups)
+    is_true, rank = bit_and_rank(tl.load(words_ptr + flag // 32), (flag % 32).to(tl.int32))
+    before = tl.load(starts_ptr + flag // GROUP).to(flag.dtype) + tl.load(ranks_ptr + flag // 32)
+    return is_true, before + rank
+
+
+@triton.jit
+def locate(
+    plan_ptr: tl.tensor,
+    groups: tl.tensor,
+    n: tl.tensor,
+    width: tl.tensor,
+    origin: tl.tuple,
+    COLUMNS: tl.constexpr,
+    TILE: tl.constexpr,
+) -> tl.tuple:
+    """For each element of a tile: its position, whether its column exists, whether it is
+    selected, and its place among the selected. Rows past the end are never selected.
+    """
+    row = narrow(origin[0], n) + tl.arange(0, TILE // COLUMNS)[:, None]
+    column = origin[1] + tl.arange(0, COLUMNS)[None, :]
+    is_true, rank = _look_up(plan_ptr, groups, row)
+    in_row = column < width
+    return row * width + column, in_row, is_true & in_row, rank * width + column

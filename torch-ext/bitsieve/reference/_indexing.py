@@ -1,0 +1,45 @@
+from __future__ import annotations
+
+from functools import partial
+
+import torch
+from torch import Tensor
+
+from .._checks import arguments as _arguments
+from .._checks import out as _out
+from .._checks.values import Scalar
+from ._dtypes import computable, move_exactly, scalar_like, summable
+
+
+def gather(
+    input: Tensor,
+    dim: int,
+    index: Tensor,
+    *,
+    sparse_grad: bool = False,
+    out: Tensor | None = None,
+    fill_value: Scalar | None = None,
+) -> Tensor:
+    """The pure-torch twin of `bitsieve.gather`."""
+    dim, fill_value = _arguments.gather(input, dim, index, out, fill_value)
+    # torch's CPU backward misplaces the rows of an expanded index that is narrower than the input.
+    is_narrower = index.shape[dim + 1 :] != input.shape[dim + 1 :]
+    index = index.long().contiguous() if is_narrower else index.long()
+
+    def pick(x: Tensor, index: Tensor = index) -> Tensor:
+        if x.ndim == 0 and not sparse_grad:  # torch's deterministic GPU backward needs a dim
+            x = x[None]
+        return torch.gather(x, dim, index, sparse_grad=sparse_grad)
+
+    def pick_or_fill(x: Tensor, fill: Tensor) -> Tensor:
+        size = (x.shape or (1,))[dim]
+        if size == 0:  # gives the redirected indices something to read
+            x = x.sum(dim, keepdim=True, dtype=x.dtype)
+        valid = (index >= 0) & (index < size)
+        return pick(x, index.where(valid, 0)).where(valid, fill).contiguous()
+
+    # A sparse gradient is not summed, and cannot pass through a cast.
+    move = partial(move_exactly, widen=computable if sparse_grad else summable)
+    if fill_value is None or index.numel() == 0:
+        return _out.deliver(move(pick, input), out)
+    return _out.deliver(move(pick_or_fill, input, scalar_like(input, fill_value)), out)
