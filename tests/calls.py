@@ -1,17 +1,20 @@
 """One call of every function, for the tests of what must hold for them all."""
 
-import types
-
 import torch
 
 from .helpers import randint, randn, random_mask
 
 
+class _Experts:
+    has_gate = has_bias = is_transposed = False
+    act_fn, named_parameters = staticmethod(torch.relu), staticmethod(list)
+
+    def __init__(self, weight):
+        self.up_proj = self.down_proj = weight
+
+
 def _experts_forward(bitsieve, x, mask, index, dtype=torch.bfloat16):
-    weight = x[:4, :, None].expand(-1, -1, 4).to(dtype)
-    module = types.SimpleNamespace(up_proj=weight, down_proj=weight, act_fn=torch.relu)
-    vars(module).update(has_gate=False, has_bias=False, is_transposed=False, _parameters={})
-    module.named_parameters = list
+    module = _Experts(x[:4, :, None].expand(-1, -1, 4).to(dtype))
     return bitsieve.moe.experts_forward(module, x, index[:, :2], x[:, :2])
 
 

@@ -20,35 +20,35 @@ VECTORISED = {
 }
 
 
-def compile_instead_of_launching(bitsieve, target, every_variant):
-    """Return the dict that will collect the compiled kernels, by their launchers."""
-    backend, compiled = make_backend(target), {}
+def compiling_instead_of_launching(bitsieve, target, compiled, every_variant):
+    """Collect the compiled forms of each kernel in `compiled`."""
+    backend = make_backend(target)
 
-    def compile_only(kernel, programs, arguments, constants=(), warps=4):
-        if kernel in compiled and not every_variant:
+    def compile_only(launch, tensors, proceed):
+        if (kernel := launch.kernel) in compiled and not every_variant:
             return
-        function, keywords = kernel.function, {"num_warps": warps, **kernel.options}
+        function, keywords = kernel.function, {"num_warps": launch.warps, **kernel.options}
         bind = create_function_from_signature(function.signature, function.params, backend)
-        bound = bind(*arguments, *constants, **keywords)
+        bound = bind(*launch.arguments(tensors), **keywords)
         options, *source = function._pack_args(backend, keywords, *bound)
         binary = triton.compile(ASTSource(function, *source), target, options.__dict__)
         compiled.setdefault(kernel, []).append(binary)
 
-    bitsieve._runtime.launch.Kernel.launch = compile_only
     workload.pretend_the_cpu_is_a_gpu(bitsieve, count=16)
-    return compiled
+    return bitsieve._runtime.launch.watching(compile_only)
 
 
 if __name__ == "__main__":
     vendor, arch, extent = sys.argv[1:]
     target = GPUTarget(vendor, int(arch), 32) if vendor == "cuda" else GPUTarget(vendor, arch, 64)
     bitsieve = get_kernel("bitsieve/bitsieve", version=1)
-    compiled = compile_instead_of_launching(bitsieve, target, every_variant=extent == "all")
-    workload.run(bitsieve)
+    compiled = {}
+    with compiling_instead_of_launching(bitsieve, target, compiled, every_variant=extent == "all"):
+        workload.run(bitsieve)
     if vendor == "cuda":
         # A misplaced compiler hint costs these a factor of three, with every result still right.
         for kernel, binaries in compiled.items():
-            name = kernel.function.fn.__name__
+            name = kernel.name
             if name in VECTORISED:
                 assert re.search(r"ld\.global\S*\.v4", binaries[0].asm["ptx"]), f"{name} is scalar"
     print(f"compiled {len(compiled)} kernels")

@@ -1,7 +1,6 @@
 """Loads the package through get_kernel: on the GPU if there is one, else in the interpreter."""
 
 import gc
-import importlib
 import os
 import subprocess
 import sys
@@ -16,6 +15,9 @@ if not ON_GPU:
     os.environ["TORCHINDUCTOR_VEC_ISA_OK"] = "0"  # or it compiles a probe for each instruction set
     torch.set_num_threads(1)  # each core has a worker
     gc.set_threshold(100_000)  # the interpreter makes many small objects
+
+
+_VARIANTS = {}
 
 
 def pytest_configure(config):
@@ -45,22 +47,24 @@ def bitsieve(tmp_path_factory):
 
 
 @pytest.fixture(autouse=True)
-def launches(bitsieve, monkeypatch):
+def launches(bitsieve):
     """The names of the kernels launched so far. The interpreter also checks their addresses."""
     from .interpreter import confined_to, without_idle_work
 
-    kernel_class = importlib.import_module(f"{bitsieve.__name__}._runtime.launch").Kernel
-    launch, names = kernel_class.launch, []
+    names = []
 
-    def recording(kernel, programs, arguments, *args, **kwargs):
-        names.append(kernel.function.fn.__name__)
+    def record(launch, tensors, proceed):
+        names.append(launch.kernel.name)
         if ON_GPU:
-            return launch(kernel, programs, arguments, *args, **kwargs)
-        with confined_to(arguments), without_idle_work():
-            launch(kernel, programs, arguments, *args, **kwargs)
+            return proceed()
+        # On a GPU, a launch keeps the variant that its first tensors chose.
+        variant = [x if x is None else (x.dtype, x.data_ptr() % 16 == 0) for x in tensors]
+        assert _VARIANTS.setdefault(launch, variant) == variant, "a launch changed its variant"
+        with confined_to(tensors), without_idle_work():
+            proceed()
 
-    monkeypatch.setattr(kernel_class, "launch", recording)
-    return names
+    with bitsieve._runtime.launch.watching(record):
+        yield names
 
 
 @pytest.fixture(params=["kernels", "reference"])
@@ -72,10 +76,11 @@ def impl(request, bitsieve):
 @pytest.fixture
 def small_gpu(bitsieve, monkeypatch):
     """Lets inputs that the interpreter can afford take every path of gather."""
-    monkeypatch.setattr(bitsieve._triton.tuning, "L2_BYTES", 30_000)
-    monkeypatch.setattr(bitsieve._triton.tuning, "PANEL_BYTES", 30_000)
-    monkeypatch.setattr(bitsieve._triton.tuning, "STAGED_MIN_LINES", 1)
-    monkeypatch.setattr(bitsieve._triton.tuning, "OWNED_MIN_LINES", 1)
-    bitsieve._triton.indexing.gather._choose_path.cache_clear()
+    tuning = bitsieve._triton.tuning
+    monkeypatch.setattr(tuning.Panels, "L2_BYTES", 30_000)
+    monkeypatch.setattr(tuning.Panels, "BYTES", 30_000)
+    monkeypatch.setattr(tuning.StagedGather, "MIN_LINES", 1)
+    monkeypatch.setattr(tuning.Atomics, "OWNED_MIN_LINES", 1)
+    bitsieve._runtime.cache.clear()
     yield
-    bitsieve._triton.indexing.gather._choose_path.cache_clear()
+    bitsieve._runtime.cache.clear()

@@ -18,28 +18,40 @@ from . import workload
 runs, used = [], set()
 
 
+class StandInLauncher:
+    """Has both ways in of Triton 3.6's launcher, and records what they would launch."""
+
+    global_scratch_size = profile_scratch_size = 0
+    launch_cooperative_grid = launch_pdl = False
+
+    def __call__(self, *arguments):
+        runs.append(arguments)
+
+    def launch(self, *arguments):
+        assert arguments[5:9] == (False, False, None, None)
+        self(*arguments[:5], *arguments[9:])
+
+
 def compile_nothing(*_, **__):
     return SimpleNamespace(
-        run=lambda *arguments: runs.append(arguments),
+        run=StandInLauncher(),
         function=object(),
         packed_metadata=object(),
         launch_metadata=lambda *_: None,
     )
 
 
-def checked(launch):
-    def both_ways(kernel, programs, arguments, constants=(), warps=4):
-        launch(kernel, programs, arguments, constants, warps)
-        kernel.function[(programs,)](*arguments, *constants, num_warps=warps, **kernel.options)
-        ours, tritons = (
-            [x.data_ptr() if isinstance(x, torch.Tensor) else x for x in (*run[:6], *run[9:])]
-            for run in runs
-        )
-        assert ours == tritons, f"{kernel.function.fn.__name__} ran the wrong variant"
-        used.add(ours[4])
-        runs.clear()
-
-    return both_ways
+def both_ways(launch, tensors, proceed):
+    proceed()
+    kernel, arguments = launch.kernel, launch.arguments(tensors)
+    kernel.function[(launch.programs,)](*arguments, num_warps=launch.warps, **kernel.options)
+    ours, tritons = (
+        [x.data_ptr() if isinstance(x, torch.Tensor) else x for x in (*run[:6], *run[9:])]
+        for run in runs
+    )
+    assert ours == tritons, f"{kernel.name} ran the wrong variant"
+    used.add(ours[4])
+    runs.clear()
 
 
 def empty(*shape, dtype=torch.float32):
@@ -99,17 +111,16 @@ if __name__ == "__main__":
     triton.compiler.compile, torch._C._cuda_getCurrentRawStream = compile_nothing, lambda _: 7
     bitsieve = get_kernel("bitsieve/bitsieve", version=1)
     workload.pretend_the_cpu_is_a_gpu(bitsieve, count=1)
-    kernel_class = bitsieve._runtime.launch.Kernel
-    kernel_class.launch = checked(kernel_class.launch)
 
     rng, counts = random.Random(0), {}
     sizes = {*range(1, 101)}
     while len(sizes) < 1000:
         sizes.add(int(2 ** rng.uniform(0, 20)))
-    for name, call in sweeps(bitsieve).items():
-        used.clear()
-        for size in sizes:
-            call(size)
-        counts[name] = len(used)
-    try_what_triton_tells_apart(bitsieve)
+    with bitsieve._runtime.launch.watching(both_ways):
+        for name, call in sweeps(bitsieve).items():
+            used.clear()
+            for size in sizes:
+                call(size)
+            counts[name] = len(used)
+        try_what_triton_tells_apart(bitsieve)
     print(json.dumps(counts))

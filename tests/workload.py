@@ -2,12 +2,15 @@
 
 import importlib
 import pkgutil
-from unittest import mock
 
 import torch
 from kernels import get_kernel
 
 from .helpers import deterministic
+
+
+def operators(bitsieve):
+    return getattr(torch.ops, bitsieve._ops.add_op_namespace_prefix("").rstrip(":"))
 
 
 def select(bitsieve, x, index):
@@ -22,13 +25,15 @@ def select(bitsieve, x, index):
     bitsieve.masked_scatter(x[0], mask[0], x)
     bitsieve.nonzero(x[:2])
     bitsieve.masked_scatter(x, mask, x)
+    bitsieve.Selection(mask).indices()
+    bitsieve.nonzero(x)
     bitsieve.unpack_bits(bitsieve.pack_bits(mask), 50)
     bitsieve.compaction(x[:, :6], index[:, :6], index)
-    bitsieve._triton.compaction.compact.spread(x, index, mask)
+    operators(bitsieve).spread(x, index, mask)
 
 
 def gather(bitsieve, x, index):
-    scatter_add = bitsieve._triton.indexing.scatter_add.scatter_add
+    scatter_add = operators(bitsieve).scatter_add
     bitsieve.gather(x.float().repeat(4, 1), 1, index.repeat(4, 1))
     bitsieve.gather(x, 0, index - 1, fill_value=0)
     bitsieve.gather(x[:1].expand(9000, -1), 0, index.repeat(20, 1))
@@ -46,14 +51,14 @@ def gather(bitsieve, x, index):
 
 
 def route(bitsieve, x, index):
-    moe, kernels = bitsieve.moe, bitsieve._triton.moe
+    moe, ops = bitsieve.moe, operators(bitsieve)
     logits, wide, x = x[:, :96].clone(), x, x[:, : x.shape[1] - 1048].clone()
     weights, ids = moe.route(logits, 6)
     moe.route(logits[:1, :1], 1, renormalize=False)
     moe.route(logits, 6, num_groups=3, top_groups=2)
     moe.route(logits.float(), 6, score="sigmoid", bias=logits[0], num_groups=8, top_groups=4)
     for softmax in (False, True):
-        kernels.route.route_gradient(weights, logits, ids, softmax, softmax, 1.0)
+        ops.moe_route_gradient(weights, logits, ids, softmax, softmax, 1.0)
     moe.plan(ids[:1, :1], 1)
     moe.plan(ids.repeat(10, 1).long(), 96, align=16, capacity=9)
     moe.plan(ids.repeat(1000, 1), 256)
@@ -63,28 +68,31 @@ def route(bitsieve, x, index):
     plan = moe.plan(ids, 80)
     y, links = moe.dispatch(x, plan), (plan.slot_to_row, plan.row_to_slot)
     moe.combine(y, plan, weights)
-    kernels.move.dispatch(x, weights, *links)
-    kernels.move.dots(x, y, *links)
-    kernels.few.sort_tokens(wide, ids, 96)
+    ops.moe_dispatch(x, weights, *links)
+    ops.moe_dots(x, y, *links)
+    moe._experts._sort_tokens(wide, ids, 96)
     column, one = x[:1, :1].double().clone(), moe.plan(ids[:1, :1], 1)
     moe.combine(moe.dispatch(column, one), one)
-    kernels.few.sort_tokens(column, ids[:1, :1], 1)
-    kernels.move.dots(column, column, one.slot_to_row, one.row_to_slot)
+    moe._experts._sort_tokens(column, ids[:1, :1], 1)
+    ops.moe_dots(column, column, one.slot_to_row, one.row_to_slot)
 
 
 def run(bitsieve, rows=40, columns=2048, device="cpu"):
     """Launch every kernel of the package, or fail."""
-    kernel_class = bitsieve._runtime.launch.Kernel
     x = torch.randn(rows, columns, dtype=torch.bfloat16, device=device)
     index = torch.randint(rows, x.shape, device=device)
-    with mock.patch.object(
-        kernel_class, "launch", autospec=True, side_effect=kernel_class.launch
-    ) as launch:
+    launching = bitsieve._runtime.launch
+    kernels = set(_all_kernels(bitsieve._triton, launching.Kernel))
+    missed = set(kernels)
+
+    def tick_off(launch, tensors, proceed):
+        missed.discard(launch.kernel)
+        proceed()
+
+    with launching.watching(tick_off):
         for family in (select, gather, route):
             family(bitsieve, x, index)
-    kernels = set(_all_kernels(bitsieve._triton, kernel_class))
-    missed = kernels - {call.args[0] for call in launch.call_args_list}
-    assert not missed, f"never launched: {[kernel.function.fn.__name__ for kernel in missed]}"
+    assert not missed, f"never launched: {[kernel.name for kernel in missed]}"
     return kernels
 
 
@@ -96,8 +104,13 @@ def _all_kernels(package, kernel_class):
 
 def pretend_the_cpu_is_a_gpu(bitsieve, count):
     """Send CPU tensors to the launchers, for a caller that keeps the kernels from running."""
-    bitsieve._runtime.operator.INTERPRETED = True
-    bitsieve._runtime.mailbox.Mailbox.collect = lambda _: count
+    bitsieve._runtime.devices.INTERPRETED = True
+
+    def read(mailbox):
+        mailbox._cell.value = count
+        return count
+
+    bitsieve._runtime.mailbox.Mailbox.read = read
 
 
 if __name__ == "__main__":

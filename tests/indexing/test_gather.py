@@ -68,8 +68,8 @@ def test_paths(bitsieve, launches):
         bitsieve.gather(*problem(*case))
     assert launches == ["_gather_direct", "_gather_staged", "_gather_direct"]
     x, dim, index = problem(*PANELS)
-    geometry = x.shape, x.stride(), x.itemsize, dim, index.shape, index.stride()
-    assert bitsieve._triton.indexing.walk.Geometry(*geometry).tiling(256)[2] == 16
+    geometry = bitsieve._triton.indexing.walk.Geometry(x.shape, x.stride(), x.itemsize, dim, index)
+    assert geometry.tiling(index.numel(), 256)[2] == 16
 
 
 @pytest.mark.parametrize("case", CASES)
@@ -260,7 +260,7 @@ def test_the_deterministic_sum_is_as_accurate(bitsieve, either_backward):
     assert error.max() < (2**-24 if torch.are_deterministic_algorithms_enabled() else 2**-20)
 
 
-@pytest.mark.parametrize(("taken", "kernel"), [(1, "_scatter"), (5, "_sum_runs")])
+@pytest.mark.parametrize(("taken", "kernel"), [(1, "_send"), (5, "_sum_runs")])
 def test_a_sparse_16_bit_gradient_needs_no_wide_buffer(bitsieve, launches, taken, kernel):
     x = tensor(0, torch.bfloat16).expand(128, 2**17)
     index = randint(0, 3, 128, taken) * 65_000

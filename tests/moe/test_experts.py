@@ -6,6 +6,8 @@ from torch.utils.checkpoint import checkpoint
 from ..helpers import DEVICE, LAYOUTS, assert_same, gradients, randint, randn, slow, tensor
 
 EXPERTS = 5
+# The error's norm over the result's, by the dtype of the products.
+TOLERANCE = {torch.float32: 1e-5, torch.bfloat16: 5e-2}
 
 
 class Experts(nn.Module):
@@ -47,13 +49,13 @@ def both_ways(forward, module, x, ids, weights):
     return out, *torch.autograd.grad(out.float().sin().sum(), (x, weights, *module.parameters()))
 
 
-def check(forward, module, ids, x=None, tolerance=1e-4):
+def check(forward, module, ids, x=None):
     x = randn(len(ids), module.down_proj.shape[1 + module.is_transposed]) if x is None else x
     weights = randn(*ids.shape).masked_fill((ids < 0) | (ids >= module.num_experts), torch.nan)
     got, want = (both_ways(f, module, x, ids, weights) for f in (forward, Experts.forward))
     for a, b in zip(got, want):
         assert (a.shape, a.dtype) == (b.shape, b.dtype)
-        assert (a - b).float().norm() <= tolerance * b.float().norm()
+        assert (a - b).float().norm() <= TOLERANCE[module.down_proj.dtype] * b.float().norm()
 
 
 @pytest.fixture(autouse=True)
@@ -76,42 +78,40 @@ def unforgiving_grouped_mm(monkeypatch):
 @pytest.mark.parametrize("has_gate", [False, True])
 @pytest.mark.parametrize("has_bias", [False, True])
 @pytest.mark.parametrize("is_transposed", [False, True])
-@pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float32, 1e-4), (torch.bfloat16, 5e-2)])
+@pytest.mark.parametrize("dtype", TOLERANCE)
 def test_variants_with_dropped_slots_and_an_empty_expert(
-    impl, has_gate, has_bias, is_transposed, dtype, tolerance
+    impl, has_gate, has_bias, is_transposed, dtype
 ):
     module = Experts(has_gate=has_gate, has_bias=has_bias, is_transposed=is_transposed).to(dtype)
     ids = randint(-1, EXPERTS + 1, 23, 3)
-    check(
-        impl.moe.experts_forward, module, ids.where(ids != 2, 3), randn(23, 16).to(dtype), tolerance
-    )
+    check(impl.moe.experts_forward, module, ids.where(ids != 2, 3), randn(23, 16).to(dtype))
 
 
 def test_a_learned_activation_gets_no_gradient_from_unused_rows(impl):
     check(impl.moe.experts_forward, Experts(act_fn=nn.PReLU()), randint(-1, EXPERTS, 23, 3))
 
 
-@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+@pytest.mark.parametrize("dtype", TOLERANCE)
 @pytest.mark.parametrize("ids", [[], [[3]], [[1, 1]] * 9, [[-1, EXPERTS]] * 4], ids=str)
 def test_degenerate_routing(impl, ids, dtype):
     ids, module = tensor(ids, torch.int64) if ids else randint(0, 1, 0, 2), Experts(has_bias=True)
-    check(impl.moe.experts_forward, module.to(dtype), ids, tolerance=0.1)
+    check(impl.moe.experts_forward, module.to(dtype), ids)
 
 
-@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+@pytest.mark.parametrize("dtype", TOLERANCE)
 @pytest.mark.parametrize(("width", "inner"), [(13, 7), (1, 1)])
 def test_odd_widths(bitsieve, width, inner, dtype):
     module = Experts(width, inner, has_bias=True).to(dtype)
-    check(bitsieve.moe.experts_forward, module, randint(0, EXPERTS, 19, 2), tolerance=0.1)
+    check(bitsieve.moe.experts_forward, module, randint(0, EXPERTS, 19, 2))
 
 
-@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+@pytest.mark.parametrize("dtype", TOLERANCE)
 @pytest.mark.parametrize("layout", [*LAYOUTS, lambda x: x[:1].expand_as(x)])
 def test_layouts(bitsieve, layout, dtype):
     module, ids = Experts().to(dtype), layout(randint(0, EXPERTS, 9, 2))
     for parameter in module.parameters():
         parameter.data = layout(parameter.data)
-    check(bitsieve.moe.experts_forward, module, ids, layout(randn(9, 16)), 0.1)
+    check(bitsieve.moe.experts_forward, module, ids, layout(randn(9, 16)))
 
 
 @pytest.mark.parametrize("layout", [torch.clone, *LAYOUTS, lambda x: x[:1].expand_as(x)])
@@ -126,6 +126,7 @@ def test_decoding_gives_the_same_bits_in_fewer_launches(
     with torch.no_grad():
         decoded = bitsieve.moe.experts_forward(module, *inputs)
     assert launches == ["_sort_tokens", "_combine"]
+    inputs[0].requires_grad_()
     assert_same(decoded, bitsieve.moe.experts_forward(module, *inputs))
     assert launches[2:] == ["_plan_alone", "_dispatch", "_combine"]
 
@@ -133,9 +134,9 @@ def test_decoding_gives_the_same_bits_in_fewer_launches(
 @pytest.mark.compiler
 def test_decoding_with_more_experts_than_slots(bitsieve):
     x, ids = randn(2, 3), tensor([[1024, 2**32, 7], [7, 1025, 0]])
-    rows, offsets, slot_to_row, _ = bitsieve._triton.moe.few.sort_tokens(x, ids, 1025)
+    rows, *fields = bitsieve.moe._experts._sort_tokens(x, ids, 1025)
     plan = bitsieve.reference.moe.plan(ids, 1025)
-    assert_same((offsets, slot_to_row), (plan.offsets, plan.slot_to_row))
+    assert_same(fields, (plan.offsets, plan.slot_to_row, plan.row_to_slot))
     assert_same(rows[:4], x[[1, 0, 1, 0]])
 
 
@@ -171,14 +172,14 @@ def test_torch_func_and_checkpointing(impl):
 
 def test_an_activation_that_transposes(impl):
     module = Experts(act_fn=lambda x: x.mT.contiguous().tanh().mT, has_gate=False).bfloat16()
-    check(impl.moe.experts_forward, module, randint(0, EXPERTS, 8, 2), tolerance=0.1)
+    check(impl.moe.experts_forward, module, randint(0, EXPERTS, 8, 2))
 
 
 @pytest.mark.parametrize("count", [1023, 1025, 2100])
 def test_more_experts_than_grouped_mm_takes(bitsieve, count):
     module = Experts(num_experts=count, has_bias=True).bfloat16()
     ids = torch.cat([randint(-1, count, 20, 3), tensor([[1021, 1022, 1023], [2044, 2045, 1024]])])
-    check(bitsieve.moe.experts_forward, module, ids, tolerance=5e-2)
+    check(bitsieve.moe.experts_forward, module, ids)
 
 
 def test_autocast_sets_the_products_dtype(impl):
@@ -210,9 +211,9 @@ def test_compiles_whole_and_once(bitsieve, dtype, backend):
     forward = torch.compile(
         bitsieve.moe.experts_forward, fullgraph=True, dynamic=True, backend=backend
     )
-    check(forward, module, randint(0, EXPERTS, 9, 2), tolerance=0.1)
+    check(forward, module, randint(0, EXPERTS, 9, 2))
     with torch.compiler.set_stance("fail_on_recompile"):
-        check(forward, module, randint(0, EXPERTS, 30, 2), tolerance=0.1)
+        check(forward, module, randint(0, EXPERTS, 30, 2))
 
 
 def test_bad_arguments(impl, launches):

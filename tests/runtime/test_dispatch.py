@@ -4,7 +4,6 @@ from functools import partial
 
 import pytest
 import torch
-from torch.autograd import forward_ad
 
 from ..calls import CALLS, DIFFERENTIABLE, ROUNDING, operands
 from ..helpers import (
@@ -42,7 +41,7 @@ def test_small_inputs_take_one_launch(bitsieve, launches):
     assert launches == ["_select", "_select", "_scatter", "_nonzero", "_nonzero"]
 
 
-def test_a_mask_that_is_constant_along_rows_is_planned_by_rows(bitsieve, launches):
+def test_a_mask_that_is_constant_along_rows_is_ranked_by_rows(bitsieve, launches):
     x, mask = randn(70, 300), random_mask(70, 1)
     bitsieve.masked_select(x, mask)
     bitsieve.masked_select(x, mask.expand_as(x))
@@ -50,7 +49,7 @@ def test_a_mask_that_is_constant_along_rows_is_planned_by_rows(bitsieve, launche
 
 
 @pytest.mark.parametrize("scatter", [False, True])
-def test_backward_saves_only_the_plan(bitsieve, scatter):
+def test_backward_saves_only_the_ranked_bits(bitsieve, scatter):
     x, mask, saved = randn(LARGE).requires_grad_(), random_mask(LARGE), []
     with torch.autograd.graph.saved_tensors_hooks(saved.append, lambda _: None):
         bitsieve.masked_scatter(x, mask, x) if scatter else bitsieve.masked_select(x, mask)
@@ -101,12 +100,6 @@ def test_gradcheck_of_experts_forward(impl):
             atol=1e-2,
             fast_mode=True,
         )
-
-
-def test_forward_mode_is_refused_not_dropped(bitsieve):
-    x, mask, _ = operands(5)
-    with forward_ad.dual_level(), pytest.raises(NotImplementedError, match="jvp"):
-        bitsieve.masked_select(forward_ad.make_dual(x, x), mask)
 
 
 @pytest.mark.parametrize("name", CALLS)

@@ -1,3 +1,6 @@
+import copy
+from pickle import dumps, loads
+
 import pytest
 import torch
 
@@ -64,13 +67,39 @@ def test_later_changes_to_mask_and_count_have_no_effect(impl):
 
 
 def test_mask_is_read_and_count_is_fetched_once(bitsieve, launches, monkeypatch):
-    fetches, item = [], torch.Tensor.item
-    monkeypatch.setattr(torch.Tensor, "item", lambda x: fetches.append(x) or item(x))
+    mailbox, fetches = bitsieve._runtime.mailbox, []
+    fetch = mailbox.fetch
+    monkeypatch.setattr(mailbox, "fetch", lambda *count: fetches.append(count) or fetch(*count))
     selection = bitsieve.Selection(random_mask(100))
     selection.take(randn(100), size=5)
     assert not fetches
     selection.take(randn(100)), selection.take(randn(100, 2)), selection.indices()
     assert len(fetches) == launches.count("_pack") == 1
+
+
+def test_many_selections_keep_their_own_counts(impl):
+    masks, x = [random_mask(20, density=n / 40) for n in range(40)], randn(20)
+    for mask in masks[:3]:
+        impl.Selection(mask)  # dropped with its count unread
+    selections = [impl.Selection(mask) for mask in masks]
+    impl.masked_select(x, masks[-1])
+    for selection, mask in zip(selections, masks):
+        assert_same(selection.take(x), x[mask])
+
+
+@pytest.mark.parametrize("duplicate", [copy.copy, copy.deepcopy, lambda x: loads(dumps(x))])
+def test_a_copy_outlives_its_original(impl, duplicate):
+    mask, x = random_mask(50), randn(50)
+    selection = duplicate(impl.Selection(mask))
+    impl.Selection(~mask).take(x)
+    assert_same(selection.take(x), x[mask])
+
+
+def test_one_made_in_eager_mode_serves_compiled_code(impl):
+    mask, x = random_mask(50), randn(50, 3)
+    selection = impl.Selection(mask)
+    take = torch.compile(lambda x: selection.take(x), fullgraph=True, backend="aot_eager")
+    assert_same((take(x), selection.take(x)), (x[mask], x[mask]))
 
 
 @pytest.mark.skipif(ON_GPU, reason="a device-side assertion; see test_gpu.py")

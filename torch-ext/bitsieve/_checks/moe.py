@@ -1,4 +1,4 @@
-"""What each MoE function accepts. The kernels' wrappers and the references share these rules."""
+"""What each function of `moe` accepts."""
 
 from __future__ import annotations
 
@@ -7,7 +7,8 @@ from typing import Any, NamedTuple, cast
 import torch
 from torch import Tensor
 
-from . import values as _checks
+from . import values
+from .sizes import holds, least, match, surely
 
 MAX_EXPERTS = 8192
 MAX_ROWS = 2**31 - 2**16  # a plan is int32, and so are the positions in its last block
@@ -48,23 +49,23 @@ def route(
     if score not in ("softmax", "sigmoid"):
         raise ValueError(f"score must be 'softmax' or 'sigmoid', got {score!r}")
     if bias is not None:
-        _checks.tensor("bias", bias, logits)
+        values.tensor("bias", bias, logits)
         _floats("bias", bias)
-        if bias.shape != (experts,):
+        if not match(bias.shape, (experts,)):
             raise ValueError(f"bias must have shape [E] = [{experts}], got {list(bias.shape)}")
 
     num_groups = _between("num_groups", num_groups, 1, experts)
     if experts % num_groups:
         raise ValueError(f"num_groups must divide the {experts} experts, got {num_groups}")
     top_groups = _between("top_groups", top_groups, 1, num_groups)
-    k, competing = _checks.integer("k", k), experts // num_groups * top_groups
-    if not 1 <= k <= competing:
+    k, competing = values.integer("k", k), experts // num_groups * top_groups
+    if not (holds(k >= 1) and holds(k <= competing)):
         raise ValueError(f"k must be from 1 to {competing}, the experts that compete, got {k}")
     return (
         k,
         num_groups,
         top_groups,
-        float(cast(float, _checks.fill("scale", scale, torch.float32))),
+        float(cast(float, values.fill("scale", scale, torch.float32))),
     )
 
 
@@ -78,13 +79,13 @@ def plan(
     if expert_map is not None:
         _expert_map(expert_map, ids)
     rows = slots = ids.numel()
-    if align > 1:
+    if not surely(align == 1):
         rows = _most_rows(slots, num_experts, align) // align * align
     if capacity is None:
         capacity = slots
     else:
-        capacity = _least(_between("capacity", capacity, 0, 2**63 - 1), slots)
-        rows = _least(rows, num_experts * ((capacity + align - 1) // align * align))
+        capacity = least(_between("capacity", capacity, 0, 2**63 - 1), slots)
+        rows = least(rows, num_experts * ((capacity + align - 1) // align * align))
     return num_experts, align, capacity, _rows_that_fit(rows, slots)
 
 
@@ -97,7 +98,7 @@ def align_block_size(
     num_experts = _between("num_experts", num_experts, 1, MAX_EXPERTS)
     if expert_map is not None:
         _expert_map(expert_map, ids)
-        if expert_map.shape[0] != num_experts:
+        if not holds(expert_map.shape[0] == num_experts):
             raise ValueError(
                 f"expert_map must have an entry for each of num_experts = {num_experts}, which "
                 f"counts global experts, got {expert_map.shape[0]}"
@@ -110,33 +111,41 @@ def align_block_size(
     )
 
 
-def dispatch(x: Tensor, plan: Plan) -> None:
+def links(plan: Any) -> tuple[Tensor, Tensor]:
+    """Return `slot_to_row` and `row_to_slot`, which are all that moving needs of a plan."""
+    # Not isinstance: a plan may come from another loaded copy of this package.
+    if getattr(plan, "_fields", None) != Plan._fields:
+        raise TypeError(f"plan must be a Plan, as moe.plan returns, got {type(plan).__name__}")
+    return plan.slot_to_row, plan.row_to_slot
+
+
+def dispatch(x: Tensor, slot_to_row: Tensor, row_to_slot: Tensor) -> None:
     _matrix("x", x, "[T, H]")
-    _plan_beside(plan, x)
-    if x.shape[0] != (tokens := plan.slot_to_row.shape[0]):
+    _links_beside(slot_to_row, row_to_slot, x)
+    if not holds(x.shape[0] == (tokens := slot_to_row.shape[0])):
         raise ValueError(f"x must have the plan's {tokens} tokens, got {list(x.shape)}")
 
 
-def combine(y: Tensor, plan: Plan, weights: Tensor | None) -> None:
+def combine(y: Tensor, weights: Tensor | None, slot_to_row: Tensor, row_to_slot: Tensor) -> None:
     _matrix("y", y, "[rows, H]")
     if not (y.dtype.is_floating_point or y.dtype.is_complex):
         raise TypeError(f"y must be floating-point or complex, got {y.dtype}")
-    _plan_beside(plan, y)
-    if y.shape[0] != (rows := plan.row_to_slot.shape[0]):
+    _links_beside(slot_to_row, row_to_slot, y)
+    if not holds(y.shape[0] == (rows := row_to_slot.shape[0])):
         raise ValueError(f"y must have the plan's {rows} rows, got {list(y.shape)}")
     if weights is not None:
-        _weights("weights", weights, plan.slot_to_row)
+        _weights("weights", weights, slot_to_row)
 
 
 def experts(x: Tensor, ids: Tensor, weights: Tensor, up: Tensor, is_transposed: bool) -> None:
     _matrix("hidden_states", x, "[T, H]")
     _floats("hidden_states", x)
-    _checks.tensor("the experts' weights", up, x)
+    values.tensor("the experts' weights", up, x)
     if up.dtype not in _FLOATS[:3]:
         raise TypeError(f"the experts' weights must be 16- or 32-bit floats, got {up.dtype}")
     _ids("top_k_index", ids, x)
     _between("the number of experts", up.shape[0], 1, MAX_EXPERTS)
-    if x.shape != (shape := (ids.shape[0], up.shape[1 if is_transposed else 2])):
+    if not match(x.shape, shape := (ids.shape[0], up.shape[1 if is_transposed else 2])):
         raise ValueError(
             f"hidden_states must have top_k_index's tokens and the experts' width, {list(shape)}, "
             f"got {list(x.shape)}"
@@ -146,22 +155,18 @@ def experts(x: Tensor, ids: Tensor, weights: Tensor, up: Tensor, is_transposed: 
 
 def _most_rows(slots: int, experts: int, align: int) -> int:
     """Each expert in use can waste all but one row of its last block."""
-    return slots + _least(experts, slots) * (align - 1)
+    return slots + least(experts, slots) * (align - 1)
 
 
 def _rows_that_fit(rows: int, slots: int) -> int:
-    if rows > MAX_ROWS:
+    if not holds(rows <= MAX_ROWS):
         raise ValueError(f"a plan holds at most {MAX_ROWS} rows, got {rows} for {slots} slots")
     return rows
 
 
-def _least(a: int, b: int) -> int:
-    return torch.sym_min(a, b) if torch.compiler.is_compiling() else min(a, b)
-
-
 def _between(name: str, value: Any, lowest: int, highest: int) -> int:
-    value = _checks.integer(name, value)
-    if not lowest <= value <= highest:
+    value = values.integer(name, value)
+    if not (holds(value >= lowest) and holds(value <= highest)):
         raise ValueError(f"{name} must be from {lowest} to {highest}, got {value}")
     return value
 
@@ -169,12 +174,12 @@ def _between(name: str, value: Any, lowest: int, highest: int) -> int:
 def _ids(name: str, ids: Tensor, beside: Tensor | None = None) -> None:
     _matrix(name, ids, "[T, k]", beside)
     _integers(name, ids)
-    if ids.numel() > MAX_ROWS:
+    if not holds(ids.numel() <= MAX_ROWS):
         raise ValueError(f"a plan holds at most {MAX_ROWS} slots, got {ids.numel()}")
 
 
 def _expert_map(expert_map: Tensor, ids: Tensor) -> None:
-    _checks.tensor("expert_map", expert_map, ids)
+    values.tensor("expert_map", expert_map, ids)
     if expert_map.ndim != 1:
         raise ValueError(
             f"expert_map must have shape [global experts], got {list(expert_map.shape)}"
@@ -183,7 +188,7 @@ def _expert_map(expert_map: Tensor, ids: Tensor) -> None:
 
 
 def _matrix(name: str, value: Any, shape: str, beside: Tensor | None = None) -> None:
-    _checks.tensor(name, value, beside)
+    values.tensor(name, value, beside)
     if value.ndim != 2:
         raise ValueError(f"{name} must have shape {shape}, got {list(value.shape)}")
 
@@ -199,23 +204,20 @@ def _floats(name: str, value: Tensor) -> None:
 
 
 def _weights(name: str, weights: Tensor, slots: Tensor) -> None:
-    _checks.tensor(name, weights, slots)
+    values.tensor(name, weights, slots)
     _floats(name, weights)
-    if weights.shape != slots.shape:
+    if not match(weights.shape, slots.shape):
         raise ValueError(
             f"{name} must have shape [T, k] = {list(slots.shape)}, got {list(weights.shape)}"
         )
 
 
-def _plan_beside(plan: Any, data: Tensor) -> None:
-    # Not isinstance: a plan may come from another loaded copy of this package.
-    if getattr(plan, "_fields", None) != Plan._fields:
-        raise TypeError(f"plan must be a Plan, as moe.plan returns, got {type(plan).__name__}")
+def _links_beside(slot_to_row: Tensor, row_to_slot: Tensor, data: Tensor) -> None:
     for name, field, ndim in (
-        ("plan.row_to_slot", plan.row_to_slot, 1),
-        ("plan.slot_to_row", plan.slot_to_row, 2),
+        ("plan.row_to_slot", row_to_slot, 1),
+        ("plan.slot_to_row", slot_to_row, 2),
     ):
-        _checks.tensor(name, field, data)
+        values.tensor(name, field, data)
         if field.dtype != torch.int32 or field.ndim != ndim:
             raise TypeError(
                 f"{name} must be int32 and {ndim}-D, got {field.dtype} {list(field.shape)}"

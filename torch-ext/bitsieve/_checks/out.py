@@ -1,4 +1,4 @@
-"""The `out=` argument, with torch's rules."""
+"""The `out=` argument, with torch's rules. They depend on addresses, so they run on every call."""
 
 from __future__ import annotations
 
@@ -7,49 +7,35 @@ import warnings
 import torch
 from torch import Tensor
 
-from . import values as _checks
+from . import values
 
 
-def check(out: Tensor, input: Tensor, *other_inputs: Tensor) -> None:
-    _checks.tensor("out", out, input)
-    _checks.same_dtype("out", out, input)
+def check(out: Tensor, input: Tensor, *others: Tensor) -> None:
+    """`out` can take `input`'s elements, and lies over neither it nor the `others`."""
+    values.tensor("input", input)
+    values.tensor("out", out, input)
+    values.same_dtype("out", out, input)
     if torch.is_grad_enabled() and (input.requires_grad or out.requires_grad):
         raise RuntimeError(
             "out= does not support automatic differentiation, but an argument requires grad"
         )
     if any(stride == 0 and size > 1 for size, stride in zip(out.shape, out.stride())):
         raise RuntimeError("out must not be expanded: its elements share a single memory location")
-    if not torch.compiler.is_compiling() and any(_overlap(out, x) for x in (input, *other_inputs)):
+    if _has_addresses(out) and any(_overlap(out, x) for x in (input, *others)):
         raise RuntimeError("out must not share memory with an input: clone it first")
 
 
-def check_resize(out: Tensor, like: Tensor, input: Tensor) -> None:
-    """Resized in place to the shape of `like`, `out` must not grow over either of the other two."""
-    if out.shape == like.shape or out.is_meta or not like.numel() or torch.compiler.is_compiling():
+def check_resize(out: Tensor, like: Tensor, *inputs: Tensor) -> None:
+    """Resized in place to the shape of `like`, `out` must not grow over any of the inputs."""
+    if not _has_addresses(out) or out.shape == like.shape:
         return
-    storage = out.untyped_storage().data_ptr()
-    start = storage + out.storage_offset() * out.itemsize
-    for x in (like, input):
-        stop = x.data_ptr() + (x.nbytes if x.is_contiguous() else x.itemsize)
-        overlaps = start < stop and x.data_ptr() < start + like.numel() * out.itemsize
-        if overlaps and x.untyped_storage().data_ptr() == storage:
-            raise RuntimeError("out must not share memory with an input once it is resized")
+    if any(_would_cover(out, like.numel() * out.itemsize, x) for x in inputs):
+        raise RuntimeError("out must not share memory with an input once it is resized")
 
 
-def is_ready(out: Tensor, like: Tensor, input: Tensor) -> bool:
-    """Whether a kernel that reads the other two can write a result shaped `like` into `out`."""
-    storage = out.untyped_storage().data_ptr()
-    return (
-        out.shape == like.shape
-        and out.is_contiguous()
-        and not (out.is_conj() or out.is_neg() or out.is_inference())
-        and all(x.untyped_storage().data_ptr() != storage for x in (like, input))
-    )
-
-
-def deliver(result: Tensor, out: Tensor | None) -> Tensor:
-    if out is None:
-        return result
+def deliver(result: Tensor, out: Tensor) -> Tensor:
+    if result is out:
+        return out
     if out.shape != result.shape:
         if out.numel():
             warnings.warn(
@@ -65,10 +51,28 @@ def deliver(result: Tensor, out: Tensor | None) -> Tensor:
     return out.copy_(result)
 
 
-def _overlap(a: Tensor, b: Tensor) -> bool:
+def shares_storage(a: Tensor, b: Tensor) -> bool:
+    return a.untyped_storage().data_ptr() == b.untyped_storage().data_ptr()
+
+
+def _has_addresses(x: Tensor) -> bool:
+    return not (torch.compiler.is_compiling() or x.is_meta)
+
+
+def _overlap(out: Tensor, x: Tensor) -> bool:
     """As in torch, tensors with gaps may interleave, so only a common start condemns those."""
-    if a.is_meta or not a.numel() or not b.numel():
+    if not isinstance(x, Tensor) or not out.numel() or not x.numel():
         return False
-    if a.is_contiguous() and b.is_contiguous():
-        return a.data_ptr() < b.data_ptr() + b.nbytes and b.data_ptr() < a.data_ptr() + a.nbytes
-    return a.data_ptr() == b.data_ptr()
+    start, x_start = out.data_ptr(), x.data_ptr()
+    if out.is_contiguous() and x.is_contiguous():
+        return start < x_start + x.nbytes and x_start < start + out.nbytes
+    return start == x_start
+
+
+def _would_cover(out: Tensor, nbytes: int, x: Tensor) -> bool:
+    """Whether so many bytes from the start of `out` reach between the ends of `x`."""
+    if not (nbytes and x.numel() and shares_storage(out, x)):
+        return False
+    start = out.untyped_storage().data_ptr() + out.storage_offset() * out.itemsize
+    reach = sum((size - 1) * stride for size, stride in zip(x.shape, x.stride())) + 1
+    return start < x.data_ptr() + reach * x.itemsize and x.data_ptr() < start + nbytes

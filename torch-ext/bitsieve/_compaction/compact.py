@@ -5,14 +5,13 @@ from __future__ import annotations
 from typing import Any
 
 from torch import Tensor
-from torch.library import custom_op
 
 from .. import reference
-from .._checks import arguments as _arguments
+from .._checks import compaction as checks
 from .._checks.values import Scalar
 from .._ops import add_op_namespace_prefix
-from .._runtime.operator import operator, runs_kernels
-from .._triton.compaction import compact as kernels
+from .._runtime import Batch, Derivative, Operator, Route, Run, by_rows, entry, linear_in
+from .._triton import compaction as kernels
 
 
 def compaction(
@@ -32,47 +31,55 @@ def compaction(
     Returns:
         `(values, indices)`, both `[B, K]`.
     """
-    if not runs_kernels(yv):
-        return reference.compaction(yv, yi, bitmask, sentinel, fill_value=fill_value)
-    bitmask, sentinel, fill_value = _arguments.compaction(yv, yi, bitmask, sentinel, fill_value)
-    return _compact(yv, yi, bitmask, sentinel, fill_value)
+    return _compaction((yv, yi, checks.bitmask_tensor(bitmask)), (sentinel, fill_value))
 
 
-def _save(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
-    ctx.save_for_backward(*inputs[1:3])
+def _prepare_compaction(
+    route: Route, yv: Tensor, yi: Tensor, bitmask: Tensor, sentinel: int, fill_value: Scalar | None
+) -> Run:
+    fills = checks.compaction(yv, yi, bitmask, sentinel, fill_value)
+    if bitmask.ndim == 2:
+        return _compact.bind(route, yv, yi, bitmask, *fills)
+    run = _compact.bind(route, yv, yi, bitmask[:, None], *fills)
+    return lambda yv, yi, bitmask: run(yv, yi, bitmask[:, None])
 
 
-def _compact_backward(ctx: Any, grad: Tensor, _: Tensor) -> tuple[Tensor | None, ...]:
-    return _spread(grad, *ctx.saved_tensors), None, None, None, None
+def _keep_selector(ctx: Any, result: Any, data: Tensor, *selector: Tensor) -> tuple[Tensor, ...]:
+    return selector
 
 
-def _spread_backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-    return _compact(grad, *ctx.saved_tensors, -1, 0)[0], None, None
+def _compact_backward(ctx: Any, grad: Tensor, *fills: Scalar) -> tuple[Tensor]:
+    return (_spread(grad, *ctx.saved_tensors),)
 
 
-_compact = operator(
-    custom_op(
-        add_op_namespace_prefix("compact"),
-        kernels.compact,
-        mutates_args=(),
-        schema="(Tensor yv, Tensor yi, Tensor bitmask, SymInt sentinel, Scalar fill)"
-        " -> (Tensor, Tensor)",
-    ),
-    kernels.compact,
-    lambda yv, yi, *_: (yv.new_empty(yv.shape), yi.new_empty(yi.shape)),
-    _save,
-    _compact_backward,
+def _spread_backward(ctx: Any, grad: Tensor) -> tuple[Tensor]:
+    return _compact(grad, *ctx.saved_tensors, -1, 0)[:1]
+
+
+def _batch(batch: Batch, data: Tensor, yi: Tensor, bitmask: Tensor, *fills: Scalar) -> Any:
+    """By rows, once the mask has exactly one for each."""
+    rows = yi.shape[-2]
+    bitmask = bitmask[..., :rows, :].expand(*bitmask.shape[:-2], rows, -1)
+    return by_rows(*batch.operator.tensor_names)(batch, data, yi, bitmask, *fills)
+
+
+_compaction = entry(_prepare_compaction, reference.compaction)
+
+_compact: Operator = Operator(
+    add_op_namespace_prefix("compact"),
+    "(Tensor yv, Tensor yi, Tensor bitmask, SymInt sentinel, Scalar fill) -> (Tensor, Tensor)",
+    prepare=kernels.prepare_compact,
+    fake=lambda yv, yi, *_: (yv.new_empty(yv.shape), yi.new_empty(yi.shape)),
+    derivative=Derivative(_keep_selector, _compact_backward, linear_in("yv", fill="fill")),
+    batch=_batch,
 )
 
-_spread = operator(
-    custom_op(
-        add_op_namespace_prefix("spread"),
-        kernels.spread,
-        mutates_args=(),
-        schema="(Tensor values, Tensor yi, Tensor bitmask) -> Tensor",
-    ),
-    kernels.spread,
-    lambda values, *_: values.new_empty(values.shape),
-    _save,
-    _spread_backward,
+# Its transpose, which sends compacted values back to where they came from.
+_spread: Operator = Operator(
+    add_op_namespace_prefix("spread"),
+    "(Tensor values, Tensor yi, Tensor bitmask) -> Tensor",
+    prepare=kernels.prepare_spread,
+    fake=lambda values, *_: values.new_empty(values.shape),
+    derivative=Derivative(_keep_selector, _spread_backward, linear_in("values")),
+    batch=_batch,
 )

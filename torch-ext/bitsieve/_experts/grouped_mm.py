@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch.library import custom_op
 from torch.nn import functional
 
 from .._ops import add_op_namespace_prefix
-from .._runtime.operator import operator
+from .._runtime import Derivative, Operator, linear_in
 
 # torch's kernel takes no more. Further calls each begin with a group of all earlier rows.
 _MOST_GROUPS = 1023
@@ -60,52 +60,40 @@ def _fake_outer(left: Tensor, right: Tensor, offsets: Tensor) -> Tensor:
     return left.new_empty(offsets.shape[0], left.shape[1], right.shape[1])
 
 
-def _save(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
-    ctx.save_for_backward(*inputs[:3])
-    ctx.transpose = inputs[3:] == (True,)
+def _keep_all(ctx: Any, result: Tensor, *tensors: Tensor) -> tuple[Tensor, ...]:
+    return tensors
 
 
-def _project_backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+def _project_backward(ctx: Any, grad: Tensor, transpose: bool) -> tuple[Tensor | None, ...]:
     (rows, weight, offsets), needed = ctx.saved_tensors, ctx.needs_input_grad
     weight_grad = None
     if needed[1]:
-        weight_grad = _outer(grad, rows, offsets) if ctx.transpose else _outer(rows, grad, offsets)
+        weight_grad = _outer(grad, rows, offsets) if transpose else _outer(rows, grad, offsets)
     # The rows go before their gradient comes: this is a layer's peak of memory.
     del rows
     ctx.maybe_clear_saved_tensors()
-    rows_grad = project(grad, weight, offsets, not ctx.transpose) if needed[0] else None
-    return rows_grad, weight_grad, None, None
+    return project(grad, weight, offsets, not transpose) if needed[0] else None, weight_grad
 
 
-def _outer_backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+def _outer_backward(ctx: Any, grad: Tensor) -> tuple[Tensor, Tensor]:
     left, right, offsets = ctx.saved_tensors
-    return project(right, grad, offsets, True), project(left, grad, offsets, False), None
+    return project(right, grad, offsets, True), project(left, grad, offsets, False)
 
 
 # Each group of rows times its own matrix. Rows past the last offset are neither read nor written.
-project = operator(
-    custom_op(
-        add_op_namespace_prefix("grouped_project"),
-        _launch_project,
-        mutates_args=(),
-        schema="(Tensor rows, Tensor weight, Tensor offsets, bool transpose) -> Tensor",
-    ),
-    _launch_project,
-    _fake_project,
-    _save,
-    _project_backward,
+project: Operator = Operator(
+    add_op_namespace_prefix("grouped_project"),
+    "(Tensor rows, Tensor weight, Tensor offsets, bool transpose) -> Tensor",
+    prepare=lambda rows, weight, offsets, transpose: partial(_launch_project, transpose=transpose),
+    fake=_fake_project,
+    derivative=Derivative(_keep_all, _project_backward, linear_in("rows", "weight")),
 )
 
 # For each group, the sum of its rows' outer products.
-_outer = operator(
-    custom_op(
-        add_op_namespace_prefix("grouped_outer"),
-        _launch_outer,
-        mutates_args=(),
-        schema="(Tensor left, Tensor right, Tensor offsets) -> Tensor",
-    ),
-    _launch_outer,
-    _fake_outer,
-    _save,
-    _outer_backward,
+_outer: Operator = Operator(
+    add_op_namespace_prefix("grouped_outer"),
+    "(Tensor left, Tensor right, Tensor offsets) -> Tensor",
+    prepare=lambda left, right, offsets: _launch_outer,
+    fake=_fake_outer,
+    derivative=Derivative(_keep_all, _outer_backward, linear_in("left", "right")),
 )

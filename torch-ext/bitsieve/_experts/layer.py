@@ -7,7 +7,7 @@ from typing import Any, Callable
 import torch
 from torch import Tensor
 
-from .._checks import moe as _moe_arguments
+from .._checks import moe as checks
 from .grouped_mm import project
 
 
@@ -21,7 +21,7 @@ def forward(
 ) -> Tensor:
     up_name = "gate_up_proj" if module.has_gate else "up_proj"
     up = getattr(module, up_name)
-    _moe_arguments.experts(x, ids, weights, up, module.is_transposed)
+    checks.experts(x, ids, weights, up, module.is_transposed)
     device = "cuda" if x.is_cuda else "cpu"
     dtype = torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else up.dtype
 
@@ -46,9 +46,9 @@ def _linear(module: Any, name: str, rows: Tensor, offsets: Tensor) -> Tensor:
     return out + project(rows.new_ones(rows.shape[0], 8), bias, offsets, False)
 
 
-def _activate(module: Any, rows: Tensor, row_to_slot: Tensor | None) -> Tensor:
+def _activate(module: Any, rows: Tensor, row_to_slot: Tensor) -> Tensor:
     activation = module._apply_gate if module.has_gate else module.act_fn
-    if row_to_slot is None or not (torch.is_grad_enabled() and _has_other_parameters(module)):
+    if not (torch.is_grad_enabled() and _has_other_parameters(module)):
         return activation(rows)
     # Unused rows hold garbage, both ways, which a learned activation would sum into its gradient.
     is_used = row_to_slot[:, None] >= 0

@@ -1,1 +1,5 @@
 """Selection by index."""
+
+from .functions import gather
+
+__all__ = ["gather"]

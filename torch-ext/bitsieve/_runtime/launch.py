@@ -1,95 +1,144 @@
-"""Launching a kernel with little host time."""
+"""Launching a kernel with little host time: bind its scalars once, then pass only tensors."""
 
 from __future__ import annotations
 
-import functools
-import inspect
-import sys
-from operator import itemgetter
-from typing import Any, Callable
+import contextlib
+from collections.abc import Iterator
+from typing import Any, Callable, NamedTuple
 
 import torch
 import triton
+from torch import _C, Tensor
 from triton._C.libtriton import native_specialize_impl
 from triton.backends.compiler import BaseBackend
 
-INTERPRETED: bool = triton.knobs.runtime.interpret
+from .devices import INTERPRETED
 
-# ROCm also specialises on the size of a tensor's storage, which the key below leaves out.
-_SHORTCUT = not INTERPRETED and torch.version.hip is None
+Values = tuple[Any, ...]
+
+# ROCm also specialises on the size of a tensor's storage, which no key here holds.
+_KEEPS_VARIANTS = not INTERPRETED and torch.version.hip is None
+_KNOWS_C_LAUNCHER = triton.__version__.startswith("3.6.")
 
 # Keeps tl.device_assert, without the overflow checks that debug mode adds to all arithmetic.
 _ASSERTING = {"debug": True, "sanitize_overflow": False}
 
+_INTEGER_OF_SIZE = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
+_FLOATS = torch.float16, torch.bfloat16, torch.float32, torch.float64
+_NATIVE = frozenset({*_INTEGER_OF_SIZE.values(), torch.uint8, *_FLOATS})
+
 
 class Kernel:
-    """A Triton kernel with a shorter way to its compiled forms than `kernel[grid](...)`.
+    """A Triton kernel whose parameters are pointers, then scalars, then constexprs.
 
-    Its parameters named `*_ptr` take tensors or None, and the first names the device. The others
-    take integers, tuples of them, or None. The constexprs, in capitals, come last.
+    A pointer takes a tensor or None, and the first names the device. A scalar takes an integer, a
+    flat tuple of them, or None.
     """
 
-    def __init__(self, function: Any, asserts: bool = False) -> None:
-        self.function = function
+    def __init__(self, function: Any, asserts: bool) -> None:
+        self.function, self.name = function, function.fn.__name__
         self.options = _ASSERTING if asserts else {}
-        names = [name for name in inspect.signature(function.fn).parameters if name.islower()]
-        self._pointers = [i for i, name in enumerate(names) if name.endswith("_ptr")]
-        self._scalars = itemgetter(*(i for i in range(len(names)) if i not in self._pointers))
-        self._compiled: dict[tuple[Any, ...], tuple[Any, ...]] = {}
+        self.variants: dict[Values, _Variant] = {}
 
-    def launch(
-        self,
-        programs: int,
-        arguments: tuple[Any, ...],
-        constants: tuple[Any, ...] = (),
-        warps: int = 4,
-    ) -> None:
-        device = arguments[0].get_device()
-        if device >= 0 and device != torch._C._cuda_getDevice():
-            with torch.cuda.device(device):
-                return self.launch(programs, arguments, constants, warps)
-
-        # The key must tell apart all that Triton does, or a wrong variant runs silently.
-        key = [device, warps, constants, _specialization(self._scalars(arguments))]
-        values = [*arguments, *constants]
-        for i in self._pointers:
-            if (tensor := values[i]) is None:
-                key.append(None)
-            else:
-                values[i] = address = tensor.data_ptr()
-                key += tensor.dtype, not address & 15
-
-        if known := self._compiled.get(tuple(key)):
-            run, function, metadata, _ = known
-            stream = torch._C._cuda_getCurrentRawStream(device)
-            # The Nones stand for Triton's launch metadata and its two hooks.
-            run(programs, 1, 1, stream, function, metadata, None, None, None, *values)
-        else:
-            launch = self.function[(programs,)]
-            made = launch(*arguments, *constants, num_warps=warps, **self.options)
-            if _SHORTCUT:
-                # Triton 3.9 unloads a kernel that nothing holds, as after two threads compile it.
-                self._compiled[tuple(key)] = made.run, made.function, made.packed_metadata, made
-
-
-@functools.lru_cache(maxsize=4096)
-def _specialization(scalars: tuple[Any, ...]) -> str:
-    """Triton's own verdict on each integer: its width, whether it is 1, whether 16 divides it."""
-    # Unlike a tuple, a string remembers its hash.
-    return sys.intern(repr(native_specialize_impl(BaseBackend, scalars, False, True, True)))
+    def bind(
+        self, programs: int, scalars: Values, constants: Values = (), warps: int = 4
+    ) -> Launch:
+        return Launch(self, programs, scalars, constants, warps)
 
 
 def kernel(*, unspecialized: str = "", asserts: bool = False) -> Callable[[Any], Kernel]:
-    """Decorate a kernel. It is not recompiled for the values of its `unspecialized` arguments."""
+    """Decorate a kernel. It is not recompiled for the values of its `unspecialized` scalars."""
     jit = triton.jit(do_not_specialize=unspecialized.split())
     return lambda function: Kernel(jit(function), asserts)
 
 
-def tiles(n: int, tile: int) -> int:
-    """As triton.cdiv, whose wrapper takes microseconds on the host."""
-    return (n + tile - 1) // tile
+class _Variant(NamedTuple):
+    """One compiled form of a kernel: `start(*grid, stream, *header, *arguments)` launches it."""
+
+    start: Callable[..., None]
+    header: Values
+    device: int
+    compiled: Any  # Triton 3.9 unloads a kernel that nothing holds
 
 
-def power_of_two(n: int) -> int:
-    """The smallest power of two that is at least `n`, which is positive."""
-    return 1 << (n - 1).bit_length()
+class Launch:
+    """A kernel with all but its tensors, which must always have the same dtypes and alignment."""
+
+    __slots__ = ("constants", "kernel", "programs", "scalars", "variant", "warps")
+
+    def __init__(
+        self, kernel: Kernel, programs: int, scalars: Values, constants: Values, warps: int
+    ) -> None:
+        self.kernel, self.programs, self.warps = kernel, programs, warps
+        self.scalars, self.constants = scalars, constants
+        self.variant: _Variant | None = None
+
+    def __call__(self, *tensors: Any) -> None:
+        if variant := self.variant or self._find_variant(tensors):
+            start, header, device, _ = variant
+            stream = _C._cuda_getCurrentRawStream(device)
+            start(self.programs, 1, 1, stream, *header, *tensors, *self.scalars, *self.constants)
+
+    def into(self, new_result: Callable[[], Tensor]) -> Callable[..., Tensor]:
+        """Return a `run` that makes the result, and launches with it after its own tensors."""
+
+        def run(*tensors: Any) -> Tensor:
+            self(*tensors, result := new_result())
+            return result
+
+        return run
+
+    def arguments(self, tensors: Values) -> Values:
+        """As Triton is shown them."""
+        return *map(_in_native_dtype, tensors), *self.scalars, *self.constants
+
+    def _find_variant(self, tensors: Values) -> _Variant | None:
+        """Return None after launching through Triton, which compiles what it must."""
+        # The key must tell apart all that Triton does, or a wrong variant runs silently. Its
+        # verdict on an integer is the width, whether it is 1, and whether 16 divides it.
+        verdicts = native_specialize_impl(BaseBackend, self.scalars, False, True, True)
+        device, kernel = tensors[0].get_device(), self.kernel
+        key: Values = device, self.warps, self.constants, verdicts
+        for x in tensors:
+            key += (None,) if x is None else (x.dtype, not x.data_ptr() & 15)
+        self.variant = variant = kernel.variants.get(key)
+        if variant is None:
+            launch = kernel.function[(self.programs,)]
+            compiled = launch(*self.arguments(tensors), num_warps=self.warps, **kernel.options)
+            if _KEEPS_VARIANTS:
+                self.variant = kernel.variants[key] = _variant(compiled, device)
+        return variant
+
+
+def _variant(compiled: Any, device: int) -> _Variant:
+    launcher, metadata = compiled.run, (compiled.packed_metadata, None, None, None)  # no hooks
+    if not _KNOWS_C_LAUNCHER or launcher.global_scratch_size or launcher.profile_scratch_size:
+        return _Variant(launcher, (compiled.function, *metadata), device, compiled)
+    modes, scratch = (launcher.launch_cooperative_grid, launcher.launch_pdl), (None, None)
+    header = compiled.function, *modes, *scratch, *metadata
+    return _Variant(launcher.launch, header, device, compiled)
+
+
+def _in_native_dtype(x: Tensor | None) -> Tensor | None:
+    """Bool, float8 and complex are shown as integers, and complex128 as pairs of float64.
+
+    Triton copies those unchanged on every target. Later launches need only the address.
+    """
+    if x is None or x.dtype in _NATIVE:
+        return x
+    return torch.view_as_real(x) if x.itemsize == 16 else x.view(_INTEGER_OF_SIZE[x.itemsize])
+
+
+@contextlib.contextmanager
+def watching(watcher: Callable[[Launch, Values, Callable[[], None]], None]) -> Iterator[None]:
+    """For tests: give every launch to `watcher(launch, tensors, proceed)`. Blocks nest."""
+    proceed = Launch.__call__
+
+    def watched(launch: Launch, *tensors: Any) -> None:
+        watcher(launch, tensors, lambda: proceed(launch, *tensors))
+
+    Launch.__call__ = watched  # type: ignore[method-assign, assignment]
+    try:
+        yield
+    finally:
+        Launch.__call__ = proceed  # type: ignore[method-assign]

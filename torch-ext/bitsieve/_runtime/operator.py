@@ -1,106 +1,103 @@
-"""How a call reaches a kernel: by the cheapest route that whoever is watching allows.
-
-torch's dispatcher costs more host time than a small kernel takes, so only calls that are traced,
-transformed or made on tensor subclasses go through it.
-"""
+"""One declaration an operator, from which all of its routes follow."""
 
 from __future__ import annotations
 
 from typing import Any, Callable
 
 import torch
-from torch import Tensor
-from torch._C import _are_functorch_transforms_active, _is_tracing, _len_torch_dispatch_stack
-from torch.autograd import forward_ad
-from torch.compiler import is_dynamo_compiling
+from torch import _C
+from torch.library import custom_op, fallthrough_kernel
 
-from .launch import INTERPRETED
-
-_ORDINARY = frozenset({Tensor, torch.nn.Parameter})
-_NOT_TENSORS = frozenset({type(None), bool, int, float, complex, tuple, list, torch.Size})
-
-
-def runs_kernels(value: Any) -> bool:
-    """False for what the reference takes: CPU tensors, and non-tensors, which it rejects."""
-    if not isinstance(value, Tensor):
-        return False
-    if value.is_cuda or value.is_meta:
-        return True
-    if not value.is_cpu:
-        raise NotImplementedError(
-            f"tensors must be on a CUDA, ROCm or CPU device, got {value.device}"
-        )
-    return INTERPRETED
+from . import batching
+from .calls import Run, Values, entry
+from .derivatives import Derivative, autograd_kernel, recorder
+from .devices import on_device
+from .routes import DISPATCHED, RECORDED, Route
 
 
-def is_plain(*args: Any) -> bool:
-    """Whether a call may go straight to its launcher: nothing traces or differentiates it."""
-    if _is_watched() or forward_ad._current_level >= 0:
-        return False
-    for arg in args:
-        if type(arg) in _ORDINARY:
-            if arg.is_meta or (arg.requires_grad and torch.is_grad_enabled()):
-                return False
-        elif type(arg) not in _NOT_TENSORS:
-            return False
-    return True
+class Operator:
+    """A registered operator with results of its own: it changes and aliases no argument.
 
+    Exported programs store `name` and `schema`, so a schema only ever gains defaulted arguments.
+    Everywhere else, arguments come tensors first and options second, each in the schema's order.
 
-def _is_watched() -> bool:
-    return (
-        is_dynamo_compiling()
-        or _len_torch_dispatch_stack() > 0
-        or _are_functorch_transforms_active()
-        or _is_tracing()
-    )
+    Args:
+        prepare: the launcher, `prepare(*tensors, *options) -> run(*tensors)`.
+        fake: gives empty results, for the same arguments.
+        derivative: of the first result, if there is one.
+        batch: a faster rule for `vmap` than a loop; see `batching`.
+        late: an option that `bind` may get as None, and that `run` then takes after the tensors.
+    """
 
+    def __init__(
+        self,
+        name: str,
+        schema: str,
+        *,
+        prepare: Callable[..., Run],
+        fake: Run,
+        derivative: Derivative | None = None,
+        batch: batching.Rule | None = None,
+        late: str | None = None,
+    ) -> None:
+        self.fake, self.derivative, self._prepare = fake, derivative, prepare
+        parameters = _C.parse_schema(name + schema).arguments
+        tensors = [p.name for p in parameters if "Tensor" in str(p.type)]
+        options = [p.name for p in parameters if p.name not in tensors]
+        names = [p.name for p in parameters]
+        self.tensor_names, self.option_names = tensors, options
+        self._late = options.index(late) if late else len(options)
+        self._defaults = tuple(p.default_value for p in parameters)
+        self._from_schema = [names.index(name) for name in tensors + options]
+        self._to_schema = [(tensors + options).index(name) for name in names]
 
-def _needs_dispatcher(args: tuple[Any, ...]) -> bool:
-    return _is_watched() or any(
-        isinstance(arg, Tensor) and (type(arg) not in _ORDINARY or arg.is_meta) for arg in args
-    )
+        self.call = entry(self.bind)
+        self._launch = entry(lambda route, *arguments: prepare(*arguments))
+        self._record = recorder(self, name.partition("::")[2]) if derivative else None
+        self._register(name, schema, batch)
 
+    def __call__(self, *arguments: Any) -> Any:
+        count = len(self.tensor_names)
+        return self.call(arguments[:count], arguments[count:])
 
-def operator(
-    registered: torch.library.CustomOpDef,
-    launch: Callable[..., Any],
-    fake: Callable[..., Any],
-    save: Callable[..., None] | None = None,
-    backward: Callable[..., Any] | None = None,
-) -> Callable[..., Any]:
-    """Complete `registered`, the custom op made from `launch`, and return the way to call it."""
-    registered.register_fake(fake)
-    if save is None or backward is None:
-        return lambda *args: launch(*args) if is_plain(*args) else registered(*args)
+    def bind(self, route: Route, *arguments: Any) -> Run:
+        """Return `run(*tensors)` for tensors laid out like these, and for these options."""
+        count = len(self.tensor_names)
+        if route is DISPATCHED:
+            return lambda *operands: self._dispatch(operands, arguments[count:])
+        run = self._prepare(*arguments)
+        if route is RECORDED and self._record:
+            return self._record(run, arguments[count:])
+        return run
 
-    registered.register_autograd(backward, setup_context=save)
+    def split(self, arguments: Values) -> tuple[Values, Values]:
+        """Turn what the dispatcher passes, which leaves defaults out, into tensors and options."""
+        arguments += self._defaults[len(arguments) :]
+        ours = [arguments[i] for i in self._from_schema]
+        count = len(self.tensor_names)
+        return tuple(ours[:count]), tuple(tuple(x) if type(x) is list else x for x in ours[count:])
 
-    def forward(ctx: Any, *args: Any) -> Any:
-        output = launch(*args)
-        save(ctx, args, output)
-        return output
+    def _dispatch(self, operands: Values, options: Values) -> Any:
+        count = len(self.tensor_names)
+        tensors, late = operands[:count], operands[count:]
+        ours = tensors + options[: self._late] + late + options[self._late + len(late) :]
+        return self.registered(*[ours[i] for i in self._to_schema])
 
-    # torch.func needs a separate setup_context, which slows every call down: hence two Functions.
-    eager = _function(launch.__name__, forward=forward, backward=backward)
-    transformed = _function(
-        launch.__name__,
-        forward=lambda *args: registered(*args),
-        setup_context=save,
-        backward=backward,
-    )
+    def _register(self, name: str, schema: str, batch: batching.Rule | None) -> None:
+        def launch(*arguments: Any) -> Any:
+            tensors, options = self.split(arguments)
+            device = next(x for x in tensors if x is not None).get_device()
+            return on_device(device, self._launch, tensors, options)
 
-    def call(*args: Any) -> Any:
-        if is_plain(*args):
-            return launch(*args)
-        if not _needs_dispatcher(args):
-            return eager.apply(*args)  # which refuses a forward-mode tangent, instead of losing it
-        if not torch.compiler.is_compiling() and _are_functorch_transforms_active():
-            return transformed.apply(*args)
-        return registered(*args)
+        def fake(*arguments: Any) -> Any:
+            tensors, options = self.split(arguments)
+            return self.fake(*tensors, *options)
 
-    return call
-
-
-def _function(name: str, **methods: Callable[..., Any]) -> Any:
-    members = {key: staticmethod(method) for key, method in methods.items()}
-    return type(name, (torch.autograd.Function,), {**members, "generate_vmap_rule": True})
+        definition = custom_op(name, launch, mutates_args=(), schema=schema)
+        definition.register_fake(fake)
+        definition.register_vmap(batching.vmap_kernel(self, batch))
+        self.registered: torch._ops.OpOverload = definition._opoverload
+        # These outrank custom_op's own kernel, which drops tangents and refuses torch.func.
+        kernel = autograd_kernel(self) if self.derivative else fallthrough_kernel
+        for key in ("AutogradCPU", "AutogradCUDA", "AutogradMeta"):
+            definition._lib.impl(self.registered, kernel, key, with_keyset=bool(self.derivative))

@@ -1,1 +1,13 @@
 """Selection by mask."""
+
+from .masked import masked_scatter, masked_select, masked_select_static, nonzero, nonzero_static
+from .selection import Selection
+
+__all__ = [
+    "Selection",
+    "masked_scatter",
+    "masked_select",
+    "masked_select_static",
+    "nonzero",
+    "nonzero_static",
+]

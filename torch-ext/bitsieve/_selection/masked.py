@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+from typing import Any
+
+import torch
 from torch import Tensor
 
 from .. import reference
-from .._checks import arguments as _arguments
-from .._checks import out as _out
-from .._checks import values as _checks
+from .._checks import out as outs
+from .._checks import selection as checks
+from .._checks import values
 from .._checks.values import Scalar
-from .._runtime.operator import is_plain, runs_kernels
-from .._triton.selection import small
+from .._runtime import Route, Run, entry, shortcut
+from .._triton import selection as kernels
 from . import operators as ops
 
 
@@ -19,13 +22,12 @@ def masked_select(input: Tensor, mask: Tensor, *, out: Tensor | None = None) -> 
 
     `input` and `mask` broadcast both ways. Waits for the GPU once, to learn the result's size.
     """
-    if not runs_kernels(input):
-        return reference.masked_select(input, mask, out=out)
-    input, mask = _arguments.masked(input, mask, out)
-    if is_plain(input, mask) and small.fits(input):
-        return _out.deliver(small.select(input, mask), out)
-    plan, width, count = ops.make_and_wait(mask)
-    return _out.deliver(ops.take(input, plan, width, count, None), out)
+    if out is None:
+        return _select((input, mask), ())
+    outs.check(out, input, mask)
+    result = _select((input, mask), ())
+    outs.check_resize(out, result, input, mask)
+    return outs.deliver(result, out)
 
 
 def masked_select_static(
@@ -38,15 +40,7 @@ def masked_select_static(
         `fill_value`. `count`: the number of true flags as a 0-dim int64 tensor; if it exceeds
         `size`, the values were truncated.
     """
-    if not runs_kernels(input):
-        return reference.masked_select_static(input, mask, size=size, fill_value=fill_value)
-    input, mask = _arguments.masked(input, mask)
-    size = input.numel() if size is None else _checks.size(size)
-    fill_value = _checks.fill("fill_value", fill_value, input.dtype)
-    if is_plain(input, mask) and small.fits(input, size):
-        return small.select_static(input, mask, size, fill_value)
-    plan, width, count = ops.make(mask)
-    return ops.take(input, plan, width, size, fill_value), count
+    return _select_static((input, mask), (size, fill_value))
 
 
 def masked_scatter(input: Tensor, mask: Tensor, source: Tensor) -> Tensor:
@@ -54,14 +48,7 @@ def masked_scatter(input: Tensor, mask: Tensor, source: Tensor) -> Tensor:
 
     Too short a `source` is a RuntimeError on the CPU, and a device-side assertion on a GPU.
     """
-    if not runs_kernels(input):
-        return reference.masked_scatter(input, mask, source)
-    input, mask = _arguments.masked(input, mask)
-    _arguments.source(source, input)
-    if is_plain(input, mask, source) and small.fits(input):
-        return small.scatter(input, mask, source)
-    plan, width, _ = ops.make(mask)
-    return ops.put(input, source, plan, width, input.shape, True)
+    return _scatter((input, mask, source), ())
 
 
 def nonzero(input: Tensor, *, as_tuple: bool = False) -> Tensor | tuple[Tensor, ...]:
@@ -69,26 +56,103 @@ def nonzero(input: Tensor, *, as_tuple: bool = False) -> Tensor | tuple[Tensor, 
 
     NaN and subnormals are non-zero, and -0.0 is zero. Waits for the GPU once.
     """
-    if not runs_kernels(input):
-        return reference.nonzero(input, as_tuple=as_tuple)
-    _checks.tensor("input", input)
-    if as_tuple and input.ndim == 0:
-        input = input[None]
-    if is_plain(input) and small.fits(input):
-        found = small.nonzero(input)
-    else:
-        plan, width, count = ops.make_and_wait(input.detach() if input.requires_grad else input)
-        found = ops.indices(plan, width, input.shape, count, None)
-    return found.unbind(1) if as_tuple else found
+    return _nonzero((input,), (as_tuple,))
 
 
 def nonzero_static(input: Tensor, *, size: int, fill_value: int = -1) -> Tensor:
     """As `torch.nonzero_static`: `nonzero` cut or padded to `[size, ndim]`, with no wait."""
-    if not runs_kernels(input):
-        return reference.nonzero_static(input, size=size, fill_value=fill_value)
-    _checks.tensor("input", input)
-    size, fill_value = _checks.size(size), _arguments.index_fill(fill_value)
-    if is_plain(input) and small.fits(input, size):
-        return small.nonzero_static(input, size, fill_value)
-    plan, width, _ = ops.make(input.detach() if input.requires_grad else input)
-    return ops.indices(plan, width, input.shape, size, fill_value)
+    return _nonzero_static((input,), (size, fill_value))
+
+
+def _prepare_select(route: Route, input: Tensor, mask: Tensor) -> Run:
+    if checks.must_broadcast(input, mask):
+        return _on_broadcast(_prepare_select, route, input, mask)
+    return _bind_select(route, input, mask)
+
+
+def _prepare_select_static(
+    route: Route, input: Tensor, mask: Tensor, size: int | None, fill_value: Scalar
+) -> Run:
+    if checks.must_broadcast(input, mask):
+        return _on_broadcast(_prepare_select_static, route, input, mask, size, fill_value)
+    size = input.numel() if size is None else values.size(size)
+    fill_value = values.fill("fill_value", fill_value, input.dtype)
+    return _bind_select_static(route, input, mask, size, fill_value)
+
+
+def _prepare_scatter(route: Route, input: Tensor, mask: Tensor, source: Tensor) -> Run:
+    if checks.must_broadcast(input, mask):
+        return _on_broadcast(_prepare_scatter, route, input, mask, source)
+    checks.source(source, input)
+    return _bind_scatter(route, input, mask, source)
+
+
+def _on_broadcast(prepare: Run, route: Route, input: Tensor, mask: Tensor, *rest: Any) -> Run:
+    run = prepare(route, *torch.broadcast_tensors(input, mask), *rest)
+    return lambda input, mask, *rest: run(*torch.broadcast_tensors(input, mask), *rest)
+
+
+def _prepare_nonzero(route: Route, input: Tensor, as_tuple: bool) -> Run:
+    values.tensor("input", input)
+    if not as_tuple:
+        return _bind_nonzero(route, input)
+    run = _bind_nonzero(route, torch.atleast_1d(input))
+    return lambda input: run(input if input.ndim else input[None]).unbind(1)
+
+
+def _prepare_nonzero_static(route: Route, input: Tensor, size: int, fill_value: int) -> Run:
+    values.tensor("input", input)
+    return _bind_nonzero_static(route, input, values.size(size), checks.index_fill(fill_value))
+
+
+# The ranked bits do not exist yet when the second operator is bound, and its launcher needs none.
+@shortcut(kernels.small.prepare_select, loses_gradients=True)
+def _bind_select(route: Route, input: Tensor, mask: Tensor) -> Run:
+    dims, width = ops.flag_dims(mask)
+    rank = ops.bind_rank_and_wait(route, mask, dims, width)
+    take = ops.take.bind(route, input, None, width, None, None, ())
+    return lambda input, mask: take(input, *rank(mask))
+
+
+@shortcut(kernels.small.prepare_select_static, loses_gradients=True)
+def _bind_select_static(route: Route, input: Tensor, mask: Tensor, size: int, fill: Scalar) -> Run:
+    dims, width = ops.flag_dims(mask)
+    rank = ops.rank.bind(route, mask, dims, width)
+    take = ops.take.bind(route, input, None, width, size, fill, ())
+
+    def run(input: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
+        bits, count = rank(mask)
+        return take(input, bits), count
+
+    return run
+
+
+@shortcut(kernels.small.prepare_scatter, loses_gradients=True)
+def _bind_scatter(route: Route, input: Tensor, mask: Tensor, source: Tensor) -> Run:
+    dims, width = ops.flag_dims(mask)
+    rank = ops.rank.bind(route, mask, dims, width)
+    put = ops.put.bind(route, input, source, None, width, input.shape, True)
+    return lambda input, mask, source: put(input, source, rank(mask)[0])
+
+
+@shortcut(kernels.small.prepare_nonzero, loses_gradients=False)
+def _bind_nonzero(route: Route, input: Tensor) -> Run:
+    dims, width = ops.flag_dims(input)
+    rank = ops.bind_rank_and_wait(route, input, dims, width)
+    indices = ops.indices.bind(route, input, width, input.shape, None, None)
+    return lambda input: indices(*rank(input))
+
+
+@shortcut(kernels.small.prepare_nonzero_static, loses_gradients=False)
+def _bind_nonzero_static(route: Route, input: Tensor, size: int, fill: int) -> Run:
+    dims, width = ops.flag_dims(input)
+    rank = ops.rank.bind(route, input, dims, width)
+    indices = ops.indices.bind(route, input, width, input.shape, size, fill)
+    return lambda input: indices(rank(input)[0])
+
+
+_select = entry(_prepare_select, reference.masked_select)
+_select_static = entry(_prepare_select_static, reference.masked_select_static)
+_scatter = entry(_prepare_scatter, reference.masked_scatter)
+_nonzero = entry(_prepare_nonzero, reference.nonzero)
+_nonzero_static = entry(_prepare_nonzero_static, reference.nonzero_static)

@@ -1,7 +1,8 @@
-"""The operators behind selection by mask: make a plan, then take, put or list by it.
+"""The operators behind selection by mask: rank a mask's bits, then take, put or list by them.
 
-Each flag of a plan stands for a row of `width` consecutive elements, in row-major order. `take`
-and `put` are each other's transpose, so every order of gradient needs the plan and nothing else.
+Each flag stands for `width` consecutive elements, in row-major order. `take` and `put` are each
+other's transpose, so every order of gradient needs the ranked bits and nothing else. The schemas
+call those bits a `plan`, which exported programs store.
 """
 
 from __future__ import annotations
@@ -11,128 +12,136 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.library import custom_op
 
+from .._checks.sizes import surely
 from .._ops import add_op_namespace_prefix
-from .._runtime.operator import is_plain, operator
-from .._triton.selection import indices as indices_kernels
-from .._triton.selection import put as put_kernels
-from .._triton.selection import ranked as plan_kernels
-from .._triton.selection import take as take_kernels
+from .._runtime import Batch, Derivative, Operator, Route, Run, linear_in, mailbox, shortcut
+from .._triton import selection as kernels
+from .._triton.tuning import Ranking
+
+Shape = tuple[int, ...]
 
 
-def make(mask: Tensor) -> tuple[Tensor, int, Tensor]:
-    """Return the plan, its row width, and the count of selected elements on the device."""
-    row_dims, width = _rows(mask)
-    plan, count = _make_plan(mask, row_dims, width)
-    return plan, width, count
-
-
-def make_and_wait(mask: Tensor) -> tuple[Tensor, int, int]:
-    """As `make`, but wait for the count."""
-    if not is_plain(mask):
-        plan, width, count = make(mask)
-        return plan, width, fetch(count)
-    row_dims, width = _rows(mask)
-    plan, fetched = plan_kernels.make_plan_and_wait(mask, row_dims, width)
-    return plan, width, fetched
-
-
-def fetch(count: Tensor) -> int:
-    fetched: Any = count.item()
-    torch._check(fetched >= 0)  # lets torch.compile use it as a size
-    return fetched
-
-
-def _rows(mask: Tensor) -> tuple[int, int]:
+def flag_dims(mask: Tensor) -> tuple[int, int]:
     """Return how many leading dims the mask varies along, and the elements under each flag."""
-    row_dims = mask.ndim
-    if mask.is_contiguous():
-        return row_dims, 1
-    while row_dims and (mask.stride(row_dims - 1) == 0 or mask.shape[row_dims - 1] == 1):
-        row_dims -= 1
-    return row_dims, math.prod(mask.shape[row_dims:])
+    shape, strides, dims, width = mask.shape, mask.stride(), mask.ndim, 1
+    while dims and (surely(strides[dims - 1] == 0) or surely(shape[dims - 1] == 1)):
+        dims -= 1
+        width *= shape[dims]
+    return (len(shape), 1) if surely(width <= 1) else (dims, width)
 
 
-def _fake_plan(mask: Tensor, row_dims: int, width: int) -> tuple[Tensor, Tensor]:
-    length = plan_kernels.plan_length(math.prod(mask.shape[:row_dims]))
+@shortcut(kernels.prepare_rank_and_wait, loses_gradients=False)
+def bind_rank_and_wait(route: Route, mask: Tensor, dims: int, width: int) -> Run:
+    """As `rank.bind`, but the count comes as an int."""
+    run = rank.bind(route, mask, dims, width)
+
+    def wait(mask: Tensor) -> tuple[Tensor, int]:
+        bits, count = run(mask)
+        return bits, mailbox.fetch(count)
+
+    return wait
+
+
+@shortcut(kernels.prepare_rank_and_post, loses_gradients=False)
+def bind_rank_and_post(route: Route, mask: Tensor, dims: int, width: int) -> Run:
+    """As `rank.bind`, with a third result: a ticket for `mailbox.fetch`, or None."""
+    run = rank.bind(route, mask, dims, width)
+    return lambda mask: (*run(mask), None)
+
+
+def _fake_rank(mask: Tensor, dims: int, width: int) -> tuple[Tensor, Tensor]:
+    groups = abs(math.prod(mask.shape[:dims]) - 1) // Ranking.GROUP + 1  # an empty mask has one
+    length = groups * Ranking.INT64S_PER_GROUP + 1
     return mask.new_empty(length, dtype=torch.int64), mask.new_empty((), dtype=torch.int64)
 
 
-def _save_take(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
-    x, plan, ctx.width, *_ = inputs
+def _fake_indices(bits: Tensor, width: int, shape: Shape, size: int, fill: int | None) -> Tensor:
+    strides = (1, size) if fill is None else (len(shape), 1)
+    return bits.new_empty_strided((size, len(shape)), strides)
+
+
+def _keep_for_take(ctx: Any, result: Tensor, x: Tensor, bits: Tensor) -> tuple[Tensor]:
     ctx.shape = x.shape
-    ctx.save_for_backward(plan)
+    return (bits,)
 
 
-def _take_backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-    return put(None, grad, *ctx.saved_tensors, ctx.width, ctx.shape, False), None, None, None, None
+def _take_backward(
+    ctx: Any, grad: Tensor, width: int, size: int, fill: Any, row_shape: Shape
+) -> tuple[Tensor]:
+    return (put(None, grad, *ctx.saved_tensors, width * math.prod(row_shape), ctx.shape, False),)
 
 
-def _save_put(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
-    _, source, plan, ctx.width, *_ = inputs
+def _keep_for_put(
+    ctx: Any, result: Tensor, base: Any, source: Tensor, bits: Tensor
+) -> tuple[Tensor]:
     ctx.source_shape = source.shape
-    ctx.save_for_backward(plan)
+    return (bits,)
 
 
-def _put_backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-    (plan,) = ctx.saved_tensors
-    grad_base = grad_source = None
+def _put_backward(ctx: Any, grad: Tensor, width: int, *_: Any) -> tuple[Tensor | None, ...]:
+    (bits,) = ctx.saved_tensors
+    base_grad = source_grad = None
     if ctx.needs_input_grad[0]:
-        grad_base = put(grad, grad.new_empty(0), plan, ctx.width, grad.shape, False)
+        base_grad = put(grad, grad.new_empty(0), bits, width, grad.shape, False)
     if ctx.needs_input_grad[1]:
         shape = ctx.source_shape
-        grad_source = take(grad, plan, ctx.width, math.prod(shape), 0).view(shape)
-    return grad_base, grad_source, None, None, None, None
+        source_grad = take(grad, bits, width, math.prod(shape), 0, ()).view(shape)
+    return base_grad, source_grad
 
 
-_make_plan = operator(
-    custom_op(
-        add_op_namespace_prefix("make_plan"),
-        plan_kernels.make_plan,
-        mutates_args=(),
-        schema="(Tensor mask, int row_dims, SymInt width) -> (Tensor, Tensor)",
-    ),
-    plan_kernels.make_plan,
-    _fake_plan,
+# Under one mask, a batch is one more dim of each row.
+def _take_batch(
+    batch: Batch, x: Tensor, bits: Tensor, width: int, size: int, fill: Any, row_shape: Shape
+) -> Any:
+    if "plan" in batch.names:
+        return None
+    return take(x.movedim(0, -1), bits, width, size, fill, (*row_shape, batch.size)).movedim(-1, 0)
+
+
+def _put_batch(
+    batch: Batch, base: Any, source: Tensor, bits: Tensor, width: int, shape: Shape, strict: bool
+) -> Any:
+    if "plan" in batch.names:
+        return None
+    base = None if base is None else batch.spread("base", base).movedim(0, -1)
+    source = batch.spread("source", source).movedim(0, -1)
+    return put(base, source, bits, width * batch.size, (*shape, batch.size), strict).movedim(-1, 0)
+
+
+rank: Operator = Operator(
+    add_op_namespace_prefix("make_plan"),
+    "(Tensor mask, int row_dims, SymInt width) -> (Tensor, Tensor)",
+    prepare=kernels.prepare_rank,
+    fake=_fake_rank,
 )
 
-take = operator(
-    custom_op(
-        add_op_namespace_prefix("take"),
-        take_kernels.take,
-        mutates_args=(),
-        schema="(Tensor x, Tensor plan, SymInt width, SymInt size, Scalar? fill) -> Tensor",
-    ),
-    take_kernels.take,
-    lambda x, plan, width, size, fill: x.new_empty(size),
-    _save_take,
-    _take_backward,
+# With a `row_shape`, `width` and `size` count rows of that shape.
+take: Operator = Operator(
+    add_op_namespace_prefix("take"),
+    "(Tensor x, Tensor plan, SymInt width, SymInt size, Scalar? fill, SymInt[] row_shape=[])"
+    " -> Tensor",
+    prepare=kernels.prepare_take,
+    fake=lambda x, bits, width, size, fill, row_shape: x.new_empty((size, *row_shape)),
+    derivative=Derivative(_keep_for_take, _take_backward, linear_in("x", fill="fill")),
+    batch=_take_batch,
+    late="size",
 )
 
-put = operator(
-    custom_op(
-        add_op_namespace_prefix("put"),
-        put_kernels.put,
-        mutates_args=(),
-        schema="(Tensor? base, Tensor source, Tensor plan, SymInt width, SymInt[] shape,"
-        " bool strict) -> Tensor",
-    ),
-    put_kernels.put,
-    lambda base, source, plan, width, shape, strict: source.new_empty(shape),
-    _save_put,
-    _put_backward,
+put: Operator = Operator(
+    add_op_namespace_prefix("put"),
+    "(Tensor? base, Tensor source, Tensor plan, SymInt width, SymInt[] shape, bool strict)"
+    " -> Tensor",
+    prepare=kernels.prepare_put,
+    fake=lambda base, source, bits, width, shape, strict: source.new_empty(shape),
+    derivative=Derivative(_keep_for_put, _put_backward, linear_in("base source")),
+    batch=_put_batch,
 )
 
-indices = operator(
-    custom_op(
-        add_op_namespace_prefix("indices"),
-        indices_kernels.indices,
-        mutates_args=(),
-        schema="(Tensor plan, SymInt width, SymInt[] shape, SymInt size, SymInt? fill) -> Tensor",
-    ),
-    indices_kernels.indices,
-    lambda plan, width, shape, size, fill: indices_kernels.empty_indices(
-        plan, len(shape), size, fill
-    ),
+indices: Operator = Operator(
+    add_op_namespace_prefix("indices"),
+    "(Tensor plan, SymInt width, SymInt[] shape, SymInt size, SymInt? fill) -> Tensor",
+    prepare=kernels.prepare_indices,
+    fake=_fake_indices,
+    late="size",
 )

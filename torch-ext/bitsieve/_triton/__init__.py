@@ -1,1 +1,23 @@
-"""The kernels and their launchers. Arguments arrive checked, and results are freshly allocated."""
+"""The kernels and their launchers. Arguments arrive checked, and results are freshly allocated.
+
+A launcher is `prepare(*tensors, *options) -> run(*tensors)`, as `_runtime.calls` describes.
+"""
+
+from __future__ import annotations
+
+from typing import Any, NoReturn
+
+from .._runtime.devices import HAS_TRITON
+
+if not HAS_TRITON:
+
+    class _Missing:
+        """Stands in for each family and its launchers, so that all else loads without Triton."""
+
+        def __getattr__(self, name: str) -> _Missing:
+            return self
+
+        def __call__(self, *arguments: Any) -> NoReturn:
+            raise ImportError("GPU tensors need Triton, which is not installed: pip install triton")
+
+    compaction = indexing = moe = selection = _Missing()  # type: ignore[assignment]

@@ -1,71 +1,168 @@
-"""Tile sizes and thresholds, measured on an H100. Keys of 1 to 8 are bytes an element."""
+"""Tile sizes and thresholds, as one policy for each kernel or choice of path.
 
-# Flags that one program packs. A rank within a group must fit in int16.
-GROUP = 16384
-# Contiguous bools are packed four to an operation, and need fewer lanes than other flags.
-PACK_QUADS_WARPS, PACK_WARPS = 8, 16
-SCAN_TILE_PER_WARP = 256
-SCAN_WARPS, LONG_SCAN_WARPS = 4, 16
+All were measured on an H100 80GB HBM3 with Triton 3.6. Each policy names the cases of `make bench`
+that show a change to it. Keys of 1 to 8 are bytes an element.
+"""
 
-# Selection tiles must divide GROUP.
-TAKE_TILE = 2048
-# A group with fewer true flags than this is walked bit by bit, a span to a program.
-TAKE_SPARSE_BELOW = {1: GROUP // 12, 2: GROUP // 11, 4: GROUP // 9, 8: GROUP // 6}
-TAKE_SPAN = 4096
-ROWS_TILE = {1: 4096, 2: 2048, 4: 1024, 8: 512}
-PUT_TILE = {1: 2048, 2: 1024, 4: 1024, 8: 512}
-# Tile and warps, for coordinates stored column by column, and row by row.
-INDICES, INTERLEAVED_INDICES = (1024, 1), (256, 4)
+from typing import Final, NamedTuple
 
-# Up to this many elements, a whole selection is one program.
-SMALL_TILE, SMALL_WARPS = 4096, 16
 
-BITS_TILE = 4096
-COMPACTION_TILE, COMPACTION_WARPS = 256, 2
+class Tiling(NamedTuple):
+    tile: int
+    warps: int = 4
 
-# Tile and warps. A larger tile shares the setup of divisions among more elements.
-GATHER_DIRECT, GATHER_DIVIDING, SCATTER = (256, 4), (512, 4), (256, 4)
-# What stays in L2 when every SM reads it, and the share of that which a panel aims for.
-L2_BYTES, PANEL_BYTES = 20 << 20, 4 << 20
-# A panel's fewest and most lines. It needs an index for every few elements of a line.
-PANEL_LINES, ROWS_PANEL_MIN_BYTES, PANEL_MIN_USE = (16, 64), 1024, 16
-GATHER_ROWS_MIN_BYTES = 32
-GATHER_ROWS_TILE = {1: 4096, 2: 2048, 4: 1024, 8: 512}
-# A line is staged in shared memory if it is too long for L1 to serve, fits, and is used enough.
-STAGED_ABOVE, STAGED_MAX_BYTES = 1024, 65536
-STAGED_MIN_USE, STAGED_MIN_LINES = 1 / 8, 128
-# A program serves this many line lengths of indices, so that a few long lines still fill the GPU.
-STAGED_SEGMENT_LINES = 4
-# Tile and warps, by the line's length rounded up to a power of two.
-STAGED = {2048: (512, 4), 4096: (1024, 8), 8192: (1024, 8)}
-STAGED_LONG = (4096, 32)
-# A line too long to stage may still fit in L1, and a large tile then finds it there.
-L1_BYTES, GATHER_FROM_L1 = 256 << 10, (4096, 16)
 
-# Gather's backward sorts if there are this many elements for each row of indices. Unless it must
-# be deterministic, there must also be enough of them to repay the sort's launches.
-SORTED_SPARSITY, SORTED_MIN_ELEMENTS = 16, 1 << 24
-# One program zeroes a line and adds to it, within these limits, with this tile and these warps.
-OWNED_LINE_SIZES, OWNED_MIN_LINES, OWNED_MAX_ADDENDS = (1024, 8192), 1024, 32768
-OWNED = (1024, 16)
-RUN_TILE, RUN_CHUNK = 2048, 64
-# A row this wide gets programs of its own, with this many columns to a warp.
-RUN_ALONE_WIDTH, RUN_COLUMNS_PER_WARP = 256, 512
-FIXED_POINT_TILE = 1024
+class Ranking:
+    """Cases `select`, `static` and `nonzero`."""
 
-# Logits and warps of a program. Up to so many logits, smaller programs spread them over the GPU.
-ROUTE, ROUTE_FEW, ROUTE_FEW_LOGITS = (1024, 1), (512, 1), 1 << 20
-# Up to this many slots, a whole plan is one program.
-PLAN_ALONE, PLAN_ALONE_LANES_PER_WARP = 512, 64
-# Slots and warps of a block.
-PLAN, PLAN_SHORT, PLAN_SHORT_SLOTS = (512, 4), (256, 4), 1 << 14
-# A table with more counts than this is scanned, with these columns, tile and warps.
-PLAN_SCAN_ABOVE, PLAN_SCAN, PLAN_SUM_TILE = 1 << 14, (8, 4096, 8), 8192
-PLAN_CLEAR_TILE, LABEL_TILE = 512, 128
-# Tile and warps.
-DISPATCH = {1: (2048, 4), 2: (1024, 4), 4: (512, 4), 8: (256, 4)}
-COMBINE = (1024, 4)
-# Tile, its most columns, and warps.
-DOTS = (1024, 1024, 4)
-# Up to this many slots, a layer plans and dispatches at once. A program's columns and experts.
-FEW_SLOTS, FEW_TILE, FEW_EXPERTS = 256, 1024, 16
+    # Flags that one program packs. A rank within a group must fit in int16, every tile of a
+    # selection must divide it, and exported programs store a length that follows from it.
+    GROUP = 16384
+    INT64S_PER_GROUP = GROUP // 32 * (4 + 2) // 8 + 1  # its words, their ranks, and its start
+    # Contiguous bools are packed four to an operation, and need fewer lanes than other flags.
+    QUADS_WARPS, WARPS = 8, 16
+    SCAN_TILE_PER_WARP = 256
+    SCAN_WARPS, LONG_SCAN_WARPS = 4, 16
+
+
+class Take:
+    """Cases `select` and `static`."""
+
+    TILE = 2048
+    # A group with fewer true flags than this is walked bit by bit, a span to a program.
+    SPARSE_BELOW: Final = {
+        n: Ranking.GROUP // part for n, part in {1: 12, 2: 11, 4: 9, 8: 6}.items()
+    }
+    SPAN = 4096
+
+
+class Put:
+    """Cases `scatter` and `backward`."""
+
+    TILE: Final = {1: 2048, 2: 1024, 4: 1024, 8: 512}
+
+
+class SelectedRows:
+    """Cases `rows`."""
+
+    TILE: Final = {1: 4096, 2: 2048, 4: 1024, 8: 512}
+
+
+class Indices:
+    """Cases `nonzero`."""
+
+    BY_COLUMN, BY_ROW = Tiling(1024, warps=1), Tiling(256, warps=4)
+
+
+class SmallSelection:
+    """Cases `size select`. Up to a tile of elements, a whole selection is one program."""
+
+    TILE, WARPS = 4096, 16
+
+
+class Bits:
+    """Cases `scale pack_bits`."""
+
+    TILE = 4096
+
+
+class Compaction:
+    """Cases `compaction`."""
+
+    TILE, WARPS = 256, 2
+
+
+class DirectGather:
+    """Cases `gather`, and `make sweep`."""
+
+    # A larger tile shares the setup of divisions among more elements.
+    PLAIN, DIVIDING = Tiling(256), Tiling(512)
+    # A line too long to stage may still fit in L1, and a large tile then finds it there.
+    L1_BYTES, FROM_L1 = 256 << 10, Tiling(4096, warps=16)
+
+
+class Panels:
+    """Cases `gather` along dim 0."""
+
+    # What stays in L2 when every SM reads it, and the share of that which a panel aims for.
+    L2_BYTES, BYTES = 20 << 20, 4 << 20
+    FEWEST_LINES, MOST_LINES = 16, 64
+    MIN_ROW_BYTES = 1024
+    # A panel needs an index for every so many elements of a line.
+    MIN_USE = 16
+
+
+class RowGather:
+    """Cases `gather tokens` and `gather ... rows`."""
+
+    MIN_BYTES = 32
+    TILE: Final = {1: 4096, 2: 2048, 4: 1024, 8: 512}
+
+
+class StagedGather:
+    """Cases `gather` along dim 1."""
+
+    # A line is staged in shared memory if it is too long for L1 to serve, fits, and is used enough.
+    ABOVE, MAX_BYTES = 1024, 65536
+    MIN_USE, MIN_LINES = 1 / 8, 128
+    # A program serves this many line lengths of indices, so that a few long lines fill the GPU.
+    SEGMENT_LINES = 4
+    # By the line's length, rounded up to a power of two.
+    SHORT: Final = {2048: Tiling(512), 4096: Tiling(1024, warps=8), 8192: Tiling(1024, warps=8)}
+    LONG = Tiling(4096, warps=32)
+
+
+class Atomics:
+    """Cases `gather backward` and `gather deterministic`, on single elements."""
+
+    SEND = Tiling(256)
+    FIXED_POINT_TILE = 1024
+    # Within these limits, one program owns a line: it zeroes it and adds to it.
+    OWNED = Tiling(1024, warps=16)
+    OWNED_SHORTEST, OWNED_LONGEST = 1024, 8192
+    OWNED_MIN_LINES, OWNED_MAX_ADDENDS = 1024, 32768
+
+
+class SortedRuns:
+    """Cases `gather backward` and `gather deterministic`, on tokens and rows."""
+
+    # A sum sorts if there are this many elements for each row of indices. Unless it must be
+    # deterministic, there must also be enough of them to repay the sort's launches.
+    SPARSITY, MIN_ELEMENTS = 16, 1 << 24
+    TILE, CHUNK = 2048, 64
+    # A row this wide gets programs of its own, with this many columns to a warp.
+    ALONE_WIDTH, COLUMNS_PER_WARP = 256, 512
+
+
+class Routing:
+    """Cases `moe routing`. A tile counts logits."""
+
+    # Up to so many logits, smaller programs spread them over the GPU.
+    MANY, FEW, FEW_LOGITS = Tiling(1024, warps=1), Tiling(512, warps=1), 1 << 20
+
+
+class Planning:
+    """Cases `moe routing` and `moe blocks`. A tile counts slots."""
+
+    # Up to this many slots, a whole plan is one program.
+    ALONE, ALONE_LANES_PER_WARP = 512, 64
+    LONG, SHORT, SHORT_SLOTS = Tiling(512), Tiling(256), 1 << 14
+    # A table with more counts than this is scanned, by programs of so many columns.
+    SCAN_ABOVE, SCAN_COLUMNS, SCAN = 1 << 14, 8, Tiling(4096, warps=8)
+    SUM_TILE, CLEAR_TILE, LABEL_TILE = 8192, 512, 128
+
+
+class Moving:
+    """Cases `moe dispatch` and `moe combine`."""
+
+    DISPATCH_TILE: Final = {1: 2048, 2: 1024, 4: 512, 8: 256}
+    COMBINE_TILE, DOTS_TILE = 1024, 1024
+
+
+class Decoding:
+    """Case `moe layer T=1`."""
+
+    # Up to this many slots, a layer plans and dispatches at once.
+    SLOTS = 256
+    # Of one program.
+    COLUMNS, EXPERTS = 1024, 16

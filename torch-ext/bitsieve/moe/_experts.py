@@ -2,16 +2,14 @@
 
 from __future__ import annotations
 
-import torch
 from torch import Tensor, nn
 
-from .. import reference
-from .._experts import layer as _experts_layer
-from .._runtime.operator import is_plain, runs_kernels
-from .._triton import tuning
-from .._triton.moe import few, move
-from ._move import _combine, _dispatch
-from ._plan import _plan
+from .._experts import layer
+from .._runtime import Route, Run, entry, shortcut
+from .._triton import moe as kernels
+from ..reference import moe as reference
+from ._move import combine_by_links, to_rows
+from ._plan import sort_slots
 
 
 def experts_forward(
@@ -27,26 +25,30 @@ def experts_forward(
         top_k_index: `[T, k]`. An id that names none of the module's experts adds nothing.
         top_k_weights: `[T, k]`.
     """
-    arguments = module, hidden_states, top_k_index, top_k_weights
-    if not runs_kernels(hidden_states):
-        return reference.moe.experts_forward(*arguments)
-    if _is_decoding(*arguments):
-        return _experts_layer.forward(*arguments, few.sort_tokens, move.combine)
-    return _experts_layer.forward(*arguments, _sort_tokens, _combine)
-
-
-def _is_decoding(module: nn.Module, x: Tensor, ids: Tensor, weights: Tensor) -> bool:
-    """Whether the slots are few, and nothing is traced or differentiated."""
-    return (
-        not torch.is_grad_enabled()
-        and is_plain(x, ids, weights, *module._parameters.values())
-        and isinstance(ids, Tensor)
-        and 0 < ids.numel() <= tuning.FEW_SLOTS
-        and x.numel() > 0
-    )
+    return layer.forward(module, hidden_states, top_k_index, top_k_weights, _sort_tokens, _combine)
 
 
 def _sort_tokens(x: Tensor, ids: Tensor, experts: int) -> tuple[Tensor, ...]:
-    slots = ids.numel()
-    _, offsets, row_to_slot, slot_to_row = _plan(ids, experts, 1, slots, slots)
-    return _dispatch(x, None, slot_to_row, row_to_slot), offsets, slot_to_row, row_to_slot
+    return _sorted_tokens((x, ids), (experts,))
+
+
+def _combine(*tensors: Tensor) -> Tensor:
+    return combine_by_links(tensors, ())
+
+
+def _prepare_sort_tokens(route: Route, x: Tensor, ids: Tensor, experts: int) -> Run:
+    return _bind_sort_tokens(route, x, ids, experts)
+
+
+@shortcut(kernels.prepare_sort_tokens, loses_gradients=True)
+def _bind_sort_tokens(route: Route, x: Tensor, ids: Tensor, experts: int) -> Run:
+    plan = sort_slots.bind(route, ids, None, experts, 1, ids.numel(), ids.numel())
+
+    def run(x: Tensor, ids: Tensor) -> tuple[Tensor, ...]:
+        _, offsets, row_to_slot, slot_to_row = plan(ids, None)
+        return to_rows(x, None, slot_to_row, row_to_slot), offsets, slot_to_row, row_to_slot
+
+    return run
+
+
+_sorted_tokens = entry(_prepare_sort_tokens, reference._sort_tokens)

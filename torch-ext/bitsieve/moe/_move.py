@@ -4,24 +4,20 @@ from __future__ import annotations
 
 from typing import Any
 
+import torch
 from torch import Tensor
-from torch.library import custom_op
 
-from .. import reference
-from .._checks import moe as _moe_arguments
+from .._checks import moe as checks
 from .._checks.moe import Plan
 from .._ops import add_op_namespace_prefix
-from .._runtime.operator import operator, runs_kernels
-from .._triton.moe import move as kernels
-from .._triton.primitives.payload import sum_dtype
+from .._runtime import Batch, Derivative, Operator, Route, Run, entry, linear_in
+from .._triton import moe as kernels
+from ..reference import moe as reference
 
 
 def dispatch(x: Tensor, plan: Plan) -> Tensor:
     """Copy each token of `x`, `[T, H]`, to its rows of `[rows, H]`. The other rows are zero."""
-    if not runs_kernels(x):
-        return reference.moe.dispatch(x, plan)
-    _moe_arguments.dispatch(x, plan)
-    return _dispatch(x, None, plan.slot_to_row, plan.row_to_slot)
+    return _dispatch((x, *checks.links(plan)), ())
 
 
 def combine(y: Tensor, plan: Plan, weights: Tensor | None = None) -> Tensor:
@@ -30,71 +26,83 @@ def combine(y: Tensor, plan: Plan, weights: Tensor | None = None) -> Tensor:
     The sum is in float32 or wider, in the order of the token's choices. Rows without a slot, and
     the weights of dropped slots, are never read and get a gradient of zero.
     """
-    if not runs_kernels(y):
-        return reference.moe.combine(y, plan, weights)
-    _moe_arguments.combine(y, plan, weights)
-    return _combine(y, weights, plan.slot_to_row, plan.row_to_slot)
+    return combine_by_links((y, weights, *checks.links(plan)), ())
 
 
-def _save(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
+def _prepare_dispatch(route: Route, x: Tensor, slot_to_row: Tensor, row_to_slot: Tensor) -> Run:
+    checks.dispatch(x, slot_to_row, row_to_slot)
+    run = to_rows.bind(route, x, None, slot_to_row, row_to_slot)
+    return lambda x, *links: run(x, None, *links)
+
+
+def _prepare_combine(
+    route: Route, y: Tensor, weights: Tensor | None, slot_to_row: Tensor, row_to_slot: Tensor
+) -> Run:
+    checks.combine(y, weights, slot_to_row, row_to_slot)
+    return _to_tokens.bind(route, y, weights, slot_to_row, row_to_slot)
+
+
+def _keep(ctx: Any, result: Tensor, first: Tensor, second: Any, *links: Tensor) -> tuple[Any, ...]:
     """Each factor is kept only for the other's gradient."""
-    (first, second, *plan), needed = inputs, ctx.needs_input_grad
-    ctx.save_for_backward(first if needed[1] else None, second if needed[0] else None, *plan)
+    needed = ctx.needs_input_grad
+    return first if needed[1] else None, second if needed[0] else None, *links
 
 
-def _dispatch_backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-    (x, weights, *plan), needed = ctx.saved_tensors, ctx.needs_input_grad
-    x_grad = _combine(grad, weights, *plan) if needed[0] else None
-    return x_grad, _dots(x, grad, *plan) if needed[1] else None, None, None
+def _to_rows_backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+    (x, weights, *links), needed = ctx.saved_tensors, ctx.needs_input_grad
+    x_grad = _to_tokens(grad, weights, *links) if needed[0] else None
+    return x_grad, _dots(x, grad, *links) if needed[1] else None
 
 
-def _combine_backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-    (y, weights, *plan), needed = ctx.saved_tensors, ctx.needs_input_grad
-    y_grad = _dispatch(grad, weights, *plan) if needed[0] else None
-    return y_grad, _dots(grad, y, *plan) if needed[1] else None, None, None
+def _to_tokens_backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+    (y, weights, *links), needed = ctx.saved_tensors, ctx.needs_input_grad
+    y_grad = to_rows(grad, weights, *links) if needed[0] else None
+    return y_grad, _dots(grad, y, *links) if needed[1] else None
 
 
 def _dots_backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-    (x, y, *plan), needed = ctx.saved_tensors, ctx.needs_input_grad
-    x_grad = _combine(y, grad, *plan) if needed[0] else None
-    return x_grad, _dispatch(x, grad, *plan) if needed[1] else None, None, None
+    (x, y, *links), needed = ctx.saved_tensors, ctx.needs_input_grad
+    x_grad = _to_tokens(y, grad, *links) if needed[0] else None
+    return x_grad, to_rows(x, grad, *links) if needed[1] else None
 
 
-_dispatch = operator(
-    custom_op(
-        add_op_namespace_prefix("moe_dispatch"),
-        kernels.dispatch,
-        mutates_args=(),
-        schema="(Tensor x, Tensor? weights, Tensor slot_to_row, Tensor row_to_slot) -> Tensor",
-    ),
-    kernels.dispatch,
-    lambda x, weights, slot_to_row, row_to_slot: x.new_empty(row_to_slot.shape[0], x.shape[1]),
-    _save,
-    _dispatch_backward,
+def _as_more_columns(batch: Batch, data: Tensor, *selector: Tensor | None) -> Any:
+    if batch.names != {batch.operator.tensor_names[0]}:
+        return None
+    result = batch.operator(data.movedim(0, 1).flatten(1), *selector)
+    return result.unflatten(1, (batch.size, data.shape[2])).movedim(1, 0)
+
+
+def _fake_dots(x: Tensor, y: Tensor, slot_to_row: Tensor, row_to_slot: Tensor) -> Tensor:
+    dtype = torch.float64 if y.dtype in (torch.float64, torch.complex128) else torch.float32
+    return y.new_empty(slot_to_row.shape, dtype=dtype)
+
+
+_dispatch = entry(_prepare_dispatch, reference._dispatch_by_links)
+combine_by_links = entry(_prepare_combine, reference._combine_by_links)
+
+to_rows: Operator = Operator(
+    add_op_namespace_prefix("moe_dispatch"),
+    "(Tensor x, Tensor? weights, Tensor slot_to_row, Tensor row_to_slot) -> Tensor",
+    prepare=kernels.prepare_dispatch,
+    fake=lambda x, weights, slot_to_row, row_to_slot: x.new_empty(row_to_slot.shape[0], x.shape[1]),
+    derivative=Derivative(_keep, _to_rows_backward, linear_in("x", "weights")),
+    batch=_as_more_columns,
 )
 
-_combine = operator(
-    custom_op(
-        add_op_namespace_prefix("moe_combine"),
-        kernels.combine,
-        mutates_args=(),
-        schema="(Tensor y, Tensor? weights, Tensor slot_to_row, Tensor row_to_slot) -> Tensor",
-    ),
-    kernels.combine,
-    lambda y, weights, slot_to_row, _: y.new_empty(slot_to_row.shape[0], y.shape[1]),
-    _save,
-    _combine_backward,
+_to_tokens: Operator = Operator(
+    add_op_namespace_prefix("moe_combine"),
+    "(Tensor y, Tensor? weights, Tensor slot_to_row, Tensor row_to_slot) -> Tensor",
+    prepare=kernels.prepare_combine,
+    fake=lambda y, weights, slot_to_row, _: y.new_empty(slot_to_row.shape[0], y.shape[1]),
+    derivative=Derivative(_keep, _to_tokens_backward, linear_in("y", "weights")),
+    batch=_as_more_columns,
 )
 
-_dots = operator(
-    custom_op(
-        add_op_namespace_prefix("moe_dots"),
-        kernels.dots,
-        mutates_args=(),
-        schema="(Tensor x, Tensor y, Tensor slot_to_row, Tensor row_to_slot) -> Tensor",
-    ),
-    kernels.dots,
-    lambda x, y, slot_to_row, _: y.new_empty(slot_to_row.shape, dtype=sum_dtype(y.real.dtype)),
-    _save,
-    _dots_backward,
+_dots: Operator = Operator(
+    add_op_namespace_prefix("moe_dots"),
+    "(Tensor x, Tensor y, Tensor slot_to_row, Tensor row_to_slot) -> Tensor",
+    prepare=kernels.prepare_dots,
+    fake=_fake_dots,
+    derivative=Derivative(_keep, _dots_backward, linear_in("x", "y")),
 )

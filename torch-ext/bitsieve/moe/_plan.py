@@ -6,15 +6,13 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.library import custom_op
 
 from .. import reference
-from .._checks import moe as _moe_arguments
+from .._checks import moe as checks
 from .._checks.moe import Plan
 from .._ops import add_op_namespace_prefix
-from .._runtime.operator import operator, runs_kernels
-from .._triton.moe import blocks
-from .._triton.moe import plan as kernels
+from .._runtime import Operator, Route, Run, entry
+from .._triton import moe as kernels
 
 
 def plan(
@@ -34,12 +32,7 @@ def plan(
         expert_map: applied first: each global id's local id, or -1. `num_experts` then counts
             local experts, and an id that the map does not cover is dropped.
     """
-    if not runs_kernels(ids):
-        return reference.moe.plan(
-            ids, num_experts, align=align, capacity=capacity, expert_map=expert_map
-        )
-    sizes = _moe_arguments.plan(ids, num_experts, align, capacity, expert_map)
-    return Plan(*_plan(ids, *sizes, expert_map))
+    return _plan((ids, expert_map), (num_experts, align, capacity))
 
 
 def align_block_size(
@@ -57,36 +50,56 @@ def align_block_size(
         whole blocks. `expert_ids`: each block's expert, or -1 if it is foreign or unused.
         `num_tokens_post_padded`: `[1]`, where the last block in use ends.
     """
-    if not runs_kernels(ids):
-        return reference.moe.align_block_size(ids, block_size, num_experts, expert_map)
-    sizes = _moe_arguments.align_block_size(ids, block_size, num_experts, expert_map)
-    return _align_block_size(ids, *sizes, expert_map)
+    return _align_block_size((ids, expert_map), (block_size, num_experts))
+
+
+def _prepare_plan(
+    route: Route,
+    ids: Tensor,
+    expert_map: Tensor | None,
+    num_experts: int,
+    align: int,
+    capacity: int | None,
+) -> Run:
+    sizes = checks.plan(ids, num_experts, align, capacity, expert_map)
+    run = sort_slots.bind(route, ids, expert_map, *sizes)
+    return lambda ids, expert_map: Plan(*run(ids, expert_map))
+
+
+def _prepare_align_block_size(
+    route: Route, ids: Tensor, expert_map: Tensor | None, block_size: int, num_experts: int
+) -> Run:
+    sizes = checks.align_block_size(ids, block_size, num_experts, expert_map)
+    return _sort_into_blocks.bind(route, ids, expert_map, *sizes)
+
+
+def _fake_plan(ids: Tensor, _: Any, experts: int, align: int, capacity: int, rows: int) -> Any:
+    return _int32s(ids, experts, experts, rows, ids.shape)
+
+
+def _fake_blocks(ids: Tensor, _: Any, block_size: int, experts: int, rows: int) -> Any:
+    return _int32s(ids, rows, (rows + block_size - 1) // block_size, 1)
 
 
 def _int32s(beside: Tensor, *shapes: Any) -> tuple[Tensor, ...]:
     return tuple(beside.new_empty(shape, dtype=torch.int32) for shape in shapes)
 
 
-_plan = operator(
-    custom_op(
-        add_op_namespace_prefix("moe_plan"),
-        kernels.plan,
-        mutates_args=(),
-        schema="(Tensor ids, SymInt experts, SymInt align, SymInt capacity, SymInt rows,"
-        " Tensor? expert_map=None) -> (Tensor, Tensor, Tensor, Tensor)",
-    ),
-    kernels.plan,
-    lambda ids, experts, align, capacity, rows, *_: _int32s(ids, experts, experts, rows, ids.shape),
+_plan = entry(_prepare_plan, reference.moe.plan)
+_align_block_size = entry(_prepare_align_block_size, reference.moe.align_block_size)
+
+sort_slots = Operator(
+    add_op_namespace_prefix("moe_plan"),
+    "(Tensor ids, SymInt experts, SymInt align, SymInt capacity, SymInt rows,"
+    " Tensor? expert_map=None) -> (Tensor, Tensor, Tensor, Tensor)",
+    prepare=kernels.prepare_plan,
+    fake=_fake_plan,
 )
 
-_align_block_size = operator(
-    custom_op(
-        add_op_namespace_prefix("moe_align_block_size"),
-        blocks.align_block_size,
-        mutates_args=(),
-        schema="(Tensor ids, SymInt block_size, SymInt experts, SymInt rows, Tensor? expert_map)"
-        " -> (Tensor, Tensor, Tensor)",
-    ),
-    blocks.align_block_size,
-    lambda ids, size, experts, rows, _: _int32s(ids, rows, (rows + size - 1) // size, 1),
+_sort_into_blocks = Operator(
+    add_op_namespace_prefix("moe_align_block_size"),
+    "(Tensor ids, SymInt block_size, SymInt experts, SymInt rows, Tensor? expert_map)"
+    " -> (Tensor, Tensor, Tensor)",
+    prepare=kernels.prepare_align_block_size,
+    fake=_fake_blocks,
 )

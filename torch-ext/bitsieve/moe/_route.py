@@ -6,13 +6,13 @@ from typing import Any, NoReturn
 
 import torch
 from torch import Tensor
-from torch.library import custom_op
+from torch.nn.functional import logsigmoid
 
 from .. import reference
-from .._checks import moe as _moe_arguments
+from .._checks import moe as checks
 from .._ops import add_op_namespace_prefix
-from .._runtime.operator import operator, runs_kernels
-from .._triton.moe import route as kernels
+from .._runtime import Derivative, Operator, Route, Run, by_rows, entry
+from .._triton import moe as kernels
 
 
 def route(
@@ -40,19 +40,22 @@ def route(
     Returns:
         `(weights, ids)`, float32 and int32 `[T, k]`, best first.
     """
-    if not runs_kernels(logits):
-        return reference.moe.route(
-            logits,
-            k,
-            score=score,
-            renormalize=renormalize,
-            bias=bias,
-            num_groups=num_groups,
-            top_groups=top_groups,
-            scale=scale,
-        )
-    k, *rest = _moe_arguments.route(logits, k, score, bias, num_groups, top_groups, scale)
-    return _route(logits, bias, k, score == "softmax", bool(renormalize), *rest)
+    return _choose((logits, bias), (k, score, renormalize, num_groups, top_groups, scale))
+
+
+def _prepare_route(
+    route: Route,
+    logits: Tensor,
+    bias: Tensor | None,
+    k: int,
+    score: str,
+    renormalize: bool,
+    num_groups: int,
+    top_groups: int,
+    scale: float,
+) -> Run:
+    k, *rest = checks.route(logits, k, score, bias, num_groups, top_groups, scale)
+    return _route.bind(route, logits, bias, k, score == "softmax", bool(renormalize), *rest)
 
 
 def _fake_route(logits: Tensor, bias: Tensor | None, k: int, *_: Any) -> tuple[Tensor, ...]:
@@ -61,44 +64,56 @@ def _fake_route(logits: Tensor, bias: Tensor | None, k: int, *_: Any) -> tuple[T
     )
 
 
-def _save(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor]) -> None:
-    logits, _, _, softmax, renormalize, _, _, scale = inputs
-    ctx.options = softmax, renormalize, scale
-    ctx.save_for_backward(logits, output[1])
+def _route_backward(ctx: Any, grad: Tensor, *options: Any) -> tuple[Tensor]:
+    _, softmax, renormalize, _, _, scale = options
+    return (_route_gradient(grad, *ctx.saved_tensors, softmax, renormalize, scale),)
 
 
-def _route_backward(ctx: Any, grad: Tensor, _: Tensor) -> tuple[Tensor | None, ...]:
-    return _route_gradient(grad, *ctx.saved_tensors, *ctx.options), *[None] * 7
+def _route_tangent(operator: Operator, tensors: Any, tangents: Any, options: Any) -> Tensor:
+    """A weight's tangent is the weight times that of its logarithm."""
+    (logits, _), (_, softmax, renormalize, *_) = tensors, options
+    weights, ids = operator(*tensors, *options)
+    if tangents[0] is None:  # the bias only chooses
+        return torch.zeros_like(weights)
+    ids, logits, slopes = ids.long(), logits.float(), tangents[0].float()
+    if softmax and not renormalize:
+        counted = ~logits.isnan()
+        shares = logits.where(counted, -torch.inf).softmax(1)
+        slopes = slopes.where(counted, 0)
+        return weights * (slopes - (shares * slopes).sum(1, keepdim=True)).gather(1, ids)
+    logits, slopes = logits.gather(1, ids), slopes.gather(1, ids)
+    if not softmax:
+        slopes = slopes * (-logits).sigmoid()
+    if renormalize:
+        shares = (logits if softmax else logsigmoid(logits)).softmax(1)
+        slopes = slopes - (shares * slopes).sum(1, keepdim=True)
+    return weights * slopes
 
 
-def _refuse(ctx: Any, grad: Tensor) -> NoReturn:
+def _refuse(*_: Any) -> NoReturn:
     raise NotImplementedError("moe.route has no second derivative; reference.moe.route has")
 
 
-_route = operator(
-    custom_op(
-        add_op_namespace_prefix("moe_route"),
-        kernels.route,
-        mutates_args=(),
-        schema="(Tensor logits, Tensor? bias, SymInt k, bool softmax, bool renormalize,"
-        " SymInt groups, SymInt top_groups, float scale) -> (Tensor, Tensor)",
+_choose = entry(_prepare_route, reference.moe.route)
+
+_route: Operator = Operator(
+    add_op_namespace_prefix("moe_route"),
+    "(Tensor logits, Tensor? bias, SymInt k, bool softmax, bool renormalize, SymInt groups,"
+    " SymInt top_groups, float scale) -> (Tensor, Tensor)",
+    prepare=kernels.prepare_route,
+    fake=_fake_route,
+    derivative=Derivative(
+        lambda ctx, results, logits, bias: (logits, results[1]), _route_backward, _route_tangent
     ),
-    kernels.route,
-    _fake_route,
-    _save,
-    _route_backward,
+    batch=by_rows("logits"),
 )
 
-_route_gradient = operator(
-    custom_op(
-        add_op_namespace_prefix("moe_route_gradient"),
-        kernels.route_gradient,
-        mutates_args=(),
-        schema="(Tensor grad, Tensor logits, Tensor ids, bool softmax, bool renormalize,"
-        " float scale) -> Tensor",
-    ),
-    kernels.route_gradient,
-    lambda grad, logits, *_: logits.new_empty(logits.shape),
-    lambda ctx, inputs, output: None,
-    _refuse,
+_route_gradient: Operator = Operator(
+    add_op_namespace_prefix("moe_route_gradient"),
+    "(Tensor grad, Tensor logits, Tensor ids, bool softmax, bool renormalize, float scale)"
+    " -> Tensor",
+    prepare=kernels.prepare_route_gradient,
+    fake=lambda grad, logits, *_: logits.new_empty(logits.shape),
+    derivative=Derivative(lambda *_: (), _refuse, _refuse),
+    batch=by_rows("grad", "logits", "ids"),
 )

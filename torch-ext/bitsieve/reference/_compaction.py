@@ -6,7 +6,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from .._checks import arguments as _arguments
+from .._checks import compaction as checks
+from .._checks.sizes import surely
 from .._checks.values import Scalar
 from ._dtypes import move_exactly, scalar_like
 
@@ -15,13 +16,15 @@ def compaction(
     yv: Tensor, yi: Tensor, bitmask: Any, sentinel: int = -1, *, fill_value: Scalar | None = None
 ) -> tuple[Tensor, Tensor]:
     """The pure-torch twin of `bitsieve.compaction`."""
-    bitmask, sentinel, fill_value = _arguments.compaction(yv, yi, bitmask, sentinel, fill_value)
-    bitmask = bitmask[: len(yi)]
+    bitmask = checks.bitmask_tensor(bitmask)
+    sentinel, fill_value = checks.compaction(yv, yi, bitmask, sentinel, fill_value)
+    rows, bitmask = yi.shape[0], bitmask if bitmask.ndim == 2 else bitmask[:, None]
+    bitmask = bitmask.expand(rows, -1) if surely(bitmask.shape[0] == 1) else bitmask[:rows]
     flags = bitmask if bitmask.dtype == torch.bool else unpack_bits(bitmask, 32 * bitmask.shape[1])
     n, index = flags.shape[1], yi.long()
     # Indices outside the mask all read one extra flag, which is false.
     index = index.where((index >= 0) & (index < n), n)
-    keep = pad(flags, (0, 1)).expand(len(yi), -1).gather(1, index)
+    keep = pad(flags, (0, 1)).gather(1, index)
     # On a GPU, the sort would tell one true byte from another.
     kept, order = torch.where(keep, True, False).sort(dim=1, descending=True, stable=True)
 
@@ -34,7 +37,7 @@ def compaction(
 
 def pack_bits(mask: Tensor) -> Tensor:
     """The pure-torch twin of `bitsieve.pack_bits`."""
-    _arguments.pack_bits(mask)
+    checks.pack_bits(mask)
     words = (mask.shape[-1] + 31) // 32
     flags = pad(torch.where(mask, 1, 0), (0, 32 * words - mask.shape[-1]))
     bits = flags.unflatten(-1, (words, 32)) << torch.arange(32, device=mask.device)
@@ -43,6 +46,6 @@ def pack_bits(mask: Tensor) -> Tensor:
 
 def unpack_bits(words: Tensor, n: int) -> Tensor:
     """The pure-torch twin of `bitsieve.unpack_bits`."""
-    n = _arguments.unpack_bits(words, n)
+    n = checks.unpack_bits(words, n)
     flag = torch.arange(n, device=words.device)
     return ((words.long()[..., flag // 32] >> flag % 32) & 1).bool().contiguous()

@@ -36,14 +36,32 @@ def move_exactly(
     dtype = data[0].dtype
     if dtype in _NATIVE:
         return move(*data)
-    integer = _INTEGER_OF_SIZE[dtype.itemsize]
+    integer, is_float = (
+        _INTEGER_OF_SIZE[dtype.itemsize],
+        dtype.is_floating_point or dtype.is_complex,
+    )
+    if is_transformed():  # vmap cannot view bits, so only the numbers are exact
+        return move(*(widen(x) if is_float else x.to(integer) for x in data)).to(dtype)
     bits = move(*(x.resolve_conj().resolve_neg().view(integer) for x in data))
-    if not any(x.requires_grad for x in data) and forward_ad._current_level < 0:
+    if not (is_float and _may_be_differentiated(data)):
         return bits.view(dtype)
     # An integer view has no gradient, so move the numbers too, and then overwrite their bits.
     result = move(*map(widen, data)).to(dtype)
     result.detach().view(integer).copy_(bits)
     return result
+
+
+def is_transformed() -> bool:
+    """Whether this runs inside a transform of `torch.func`."""
+    return torch._C._are_functorch_transforms_active()
+
+
+def _may_be_differentiated(data: tuple[Tensor, ...]) -> bool:
+    return (
+        any(x.requires_grad for x in data)
+        or forward_ad._current_level >= 0
+        or torch.compiler.is_exporting()
+    )
 
 
 def scalar_like(x: Tensor, value: Scalar) -> Tensor:

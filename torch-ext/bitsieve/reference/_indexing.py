@@ -5,8 +5,9 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from .._checks import arguments as _arguments
-from .._checks import out as _out
+from .._checks import indexing as checks
+from .._checks import out as outs
+from .._checks.sizes import surely
 from .._checks.values import Scalar
 from ._dtypes import computable, move_exactly, scalar_like, summable
 
@@ -21,10 +22,15 @@ def gather(
     fill_value: Scalar | None = None,
 ) -> Tensor:
     """The pure-torch twin of `bitsieve.gather`."""
-    dim, fill_value = _arguments.gather(input, dim, index, out, fill_value)
+    if out is not None:
+        checks.gather_out(out, input, index)
+        return outs.deliver(gather(input, dim, index, fill_value=fill_value), out)
+    dim, fill_value = checks.gather(input, dim, index, fill_value)
     # torch's CPU backward misplaces the rows of an expanded index that is narrower than the input.
-    is_narrower = index.shape[dim + 1 :] != input.shape[dim + 1 :]
-    index = index.long().contiguous() if is_narrower else index.long()
+    is_as_wide = all(surely(a == b) for a, b in zip(index.shape[dim + 1 :], input.shape[dim + 1 :]))
+    index = index.long() if is_as_wide else index.long().contiguous()
+    if input.requires_grad and not torch.compiler.is_compiling() and index.is_inference():
+        index = index.clone()  # autograd cannot keep it
 
     def pick(x: Tensor, index: Tensor = index) -> Tensor:
         if x.ndim == 0 and not sparse_grad:  # torch's deterministic GPU backward needs a dim
@@ -33,13 +39,13 @@ def gather(
 
     def pick_or_fill(x: Tensor, fill: Tensor) -> Tensor:
         size = (x.shape or (1,))[dim]
-        if size == 0:  # gives the redirected indices something to read
+        if surely(size == 0):  # gives the redirected indices something to read
             x = x.sum(dim, keepdim=True, dtype=x.dtype)
         valid = (index >= 0) & (index < size)
         return pick(x, index.where(valid, 0)).where(valid, fill).contiguous()
 
     # A sparse gradient is not summed, and cannot pass through a cast.
     move = partial(move_exactly, widen=computable if sparse_grad else summable)
-    if fill_value is None or index.numel() == 0:
-        return _out.deliver(move(pick, input), out)
-    return _out.deliver(move(pick_or_fill, input, scalar_like(input, fill_value)), out)
+    if fill_value is None or surely(index.numel() == 0):
+        return move(pick, input)
+    return move(pick_or_fill, input, scalar_like(input, fill_value))

@@ -5,9 +5,9 @@ from __future__ import annotations
 import torch
 from torch import Tensor, nn
 
-from .._checks import moe as _moe_arguments
+from .._checks import moe as checks
 from .._checks.moe import Plan
-from .._experts import layer as _experts_layer
+from .._experts import layer
 from ._dtypes import move_exactly, summable
 
 __all__ = ["Plan", "align_block_size", "combine", "dispatch", "experts_forward", "plan", "route"]
@@ -25,7 +25,7 @@ def route(
     scale: float = 1.0,
 ) -> tuple[Tensor, Tensor]:
     """The pure-torch twin of `bitsieve.moe.route`."""
-    k, num_groups, top_groups, scale = _moe_arguments.route(
+    k, num_groups, top_groups, scale = checks.route(
         logits, k, score, bias, num_groups, top_groups, scale
     )
     logits = logits.float()
@@ -67,9 +67,7 @@ def plan(
     expert_map: Tensor | None = None,
 ) -> Plan:
     """The pure-torch twin of `bitsieve.moe.plan`."""
-    num_experts, align, capacity, rows = _moe_arguments.plan(
-        ids, num_experts, align, capacity, expert_map
-    )
+    num_experts, align, capacity, rows = checks.plan(ids, num_experts, align, capacity, expert_map)
     expert = ids.flatten().long()
     if expert_map is not None:
         expert = _look_up(expert_map, expert)
@@ -93,7 +91,7 @@ def align_block_size(
     ids: Tensor, block_size: int, num_experts: int, expert_map: Tensor | None = None
 ) -> tuple[Tensor, Tensor, Tensor]:
     """The pure-torch twin of `bitsieve.moe.align_block_size`."""
-    block_size, num_experts, rows = _moe_arguments.align_block_size(
+    block_size, num_experts, rows = checks.align_block_size(
         ids, block_size, num_experts, expert_map
     )
     made = plan(ids, num_experts, align=block_size)
@@ -115,18 +113,24 @@ def _look_up(table: Tensor, index: Tensor) -> Tensor:
 
 def dispatch(x: Tensor, plan: Plan) -> Tensor:
     """The pure-torch twin of `bitsieve.moe.dispatch`."""
-    _moe_arguments.dispatch(x, plan)
-    token = plan.row_to_slot // max(plan.slot_to_row.shape[1], 1)
+    return _dispatch_by_links(x, *checks.links(plan))
+
+
+def _dispatch_by_links(x: Tensor, slot_to_row: Tensor, row_to_slot: Tensor) -> Tensor:
+    checks.dispatch(x, slot_to_row, row_to_slot)
+    token = row_to_slot // max(slot_to_row.shape[1], 1)
     return move_exactly(lambda x: _rows_or_zeros(x, token), x)
 
 
 def combine(y: Tensor, plan: Plan, weights: Tensor | None = None) -> Tensor:
     """The pure-torch twin of `bitsieve.moe.combine`."""
-    _moe_arguments.combine(y, plan, weights)
-    return _weighted_sums(y, weights, plan.slot_to_row)
+    return _combine_by_links(y, weights, *checks.links(plan))
 
 
-def _weighted_sums(y: Tensor, weights: Tensor | None, slot_to_row: Tensor, *_: Tensor) -> Tensor:
+def _combine_by_links(
+    y: Tensor, weights: Tensor | None, slot_to_row: Tensor, row_to_slot: Tensor
+) -> Tensor:
+    checks.combine(y, weights, slot_to_row, row_to_slot)
     rows = _rows_or_zeros(summable(y), slot_to_row)
     if weights is not None:
         rows = rows * weights.where(slot_to_row >= 0, 0).to(rows.real.dtype)[..., None]
@@ -143,8 +147,8 @@ def experts_forward(
     module: nn.Module, hidden_states: Tensor, top_k_index: Tensor, top_k_weights: Tensor
 ) -> Tensor:
     """The pure-torch twin of `bitsieve.moe.experts_forward`."""
-    return _experts_layer.forward(
-        module, hidden_states, top_k_index, top_k_weights, _sort_tokens, _weighted_sums
+    return layer.forward(
+        module, hidden_states, top_k_index, top_k_weights, _sort_tokens, _combine_by_links
     )
 
 

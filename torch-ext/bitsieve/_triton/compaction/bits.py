@@ -2,45 +2,50 @@
 
 from __future__ import annotations
 
+import math
+
 import torch
 import triton.language as tl
 from torch import Tensor
 
-from ..._runtime.launch import kernel, tiles
+from ..._runtime import Run, allocator
+from ..._runtime.launch import kernel
 from ..primitives.flags import load_flags, to_words
-from ..primitives.layout import first_position, layout_of, narrow, offsets
-from ..tuning import BITS_TILE
+from ..primitives.layout import first_position, fold, layout_of, narrow, offsets
+from ..primitives.rows import tiles
+from ..tuning import Bits
 
 
-def pack_bits(mask: Tensor) -> Tensor:
+def prepare_pack_bits(mask: Tensor) -> Run:
     *rows, n = mask.shape
     row_words = tiles(n, 32)
-    words = mask.new_empty((*rows, row_words), dtype=torch.int32)
-    if bits := 32 * words.numel():
-        arguments = (mask, layout_of(mask), n, words, row_words, bits)
-        _pack_bits.launch(tiles(bits, BITS_TILE), arguments, (BITS_TILE,))
-    return words
+    new_words = allocator(mask, (*rows, row_words), torch.int32)
+    if not (bits := 32 * row_words * math.prod(rows)):
+        return lambda mask: new_words()
+    scalars = layout_of(mask), n, row_words, bits
+    return _pack_bits.bind(tiles(bits, Bits.TILE), scalars, (Bits.TILE,)).into(new_words)
 
 
-def unpack_bits(words: Tensor, n: int) -> Tensor:
-    mask = words.new_empty((*words.shape[:-1], n), dtype=torch.bool)
-    if flags := mask.numel():
-        used = words[..., : tiles(n, 32)]
-        arguments = (used, layout_of(used), used.shape[-1], mask, n, flags)
-        _unpack_bits.launch(tiles(flags, BITS_TILE), arguments, (BITS_TILE,))
-    return mask
+def prepare_unpack_bits(words: Tensor, n: int) -> Run:
+    rows, row_words = words.shape[:-1], tiles(n, 32)
+    new_mask = allocator(words, (*rows, n), torch.bool)
+    if not (flags := n * math.prod(rows)):
+        return lambda words: new_mask()
+    scalars = fold((*rows, row_words), words.stride()), row_words, n, flags
+    return _unpack_bits.bind(tiles(flags, Bits.TILE), scalars, (Bits.TILE,)).into(new_mask)
 
 
 @kernel(unspecialized="row_words")
 def _pack_bits(
     mask_ptr: tl.tensor,
+    words_ptr: tl.tensor,
     layout: tl.tuple,
     n: tl.tensor,
-    words_ptr: tl.tensor,
     row_words: tl.tensor,
     bits: tl.tensor,
     TILE: tl.constexpr,
 ) -> None:
+    """One lane to each bit of the result, whose rows are padded to whole words."""
     first = narrow(first_position(TILE), bits)
     bit = first + tl.arange(0, TILE)
     row_bits = narrow(row_words, bits) * 32
@@ -53,15 +58,16 @@ def _pack_bits(
 @kernel(unspecialized="row_words")
 def _unpack_bits(
     words_ptr: tl.tensor,
+    mask_ptr: tl.tensor,
     layout: tl.tuple,
     row_words: tl.tensor,
-    mask_ptr: tl.tensor,
     n: tl.tensor,
     flags: tl.tensor,
     TILE: tl.constexpr,
 ) -> None:
+    """One lane to each flag, which loads the word that holds it."""
     flag = narrow(first_position(TILE), flags) + tl.arange(0, TILE)
     row, column = flag // n, flag % n
     word = tl.load(words_ptr + offsets(row * row_words + column // 32, layout), flag < flags)
     bit = (column % 32).to(tl.int32)
-    tl.store(mask_ptr + flag, (word.to(tl.int32) >> bit) & 1 != 0, flag < flags)
+    tl.store(mask_ptr + flag, (word.to(tl.int32) >> bit) & 1, flag < flags)

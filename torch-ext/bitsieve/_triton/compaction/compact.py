@@ -6,77 +6,79 @@ stores then stay within the sectors that its loads covered, however they are per
 
 from __future__ import annotations
 
-import functools
-from typing import Any
-
 import torch
 import triton
 import triton.language as tl
 from torch import Tensor
 
 from ..._checks.values import Scalar
-from ..._runtime.launch import kernel, power_of_two, tiles
+from ..._runtime import Run, allocator
+from ..._runtime.launch import Kernel, Launch, kernel
 from ..primitives.layout import first_position, narrow
-from ..primitives.payload import fill_bits, from_bits, movable
-from ..tuning import COMPACTION_TILE, COMPACTION_WARPS
+from ..primitives.payload import by_parts, fill_bits, from_bits
+from ..primitives.rows import power_of_two, tiles
+from ..tuning import Compaction
 
 
-def compact(
-    yv: Tensor, yi: Tensor, bitmask: Tensor, sentinel: int | None, fill: Scalar
-) -> tuple[Tensor, Any]:
-    """Return the values and indices. With no sentinel, run backwards: see `spread`."""
-    dtype, (rows, k) = yv.dtype, yi.shape
-    if dtype is torch.complex128:
-        real, indices = compact(yv.real, yi, bitmask, sentinel, fill.real)
-        return torch.complex(real, compact(yv.imag, yi, bitmask, sentinel, fill.imag)[0]), indices
-    values, indices = yv.new_empty(rows, k), None if sentinel is None else yi.new_empty(rows, k)
-    if rows and k:
-        yv = movable(yv)
-        mask_rows, mask_columns = bitmask.shape
-        mask_strides = bitmask.stride() if mask_rows > 1 else (0, bitmask.stride(1))
-        programs, sizes, constants = _tiling(rows, k)
-        inputs = (yv, yv.stride(), yi, yi.stride(), bitmask, mask_strides, mask_columns)
-        outputs = (movable(values), indices, fill_bits(fill, dtype), sentinel)
-        _compact.launch(programs, inputs + outputs + sizes, constants, COMPACTION_WARPS)
-    return values, indices
+def prepare_compact(yv: Tensor, yi: Tensor, bitmask: Tensor, sentinel: int, fill: Scalar) -> Run:
+    if yv.dtype is torch.complex128:
+        return by_parts(prepare_compact, yv, yi, bitmask, sentinel, complex(fill), join=_join)
+    new_values, new_indices = allocator(yv, yv.shape, yv.dtype), allocator(yi, yi.shape, yi.dtype)
+    if not yi.numel():
+        return lambda *_: (new_values(), new_indices())
+    launch = _bind(_compact, yv, yi, bitmask, fill_bits(fill, yv.dtype), sentinel)
+
+    def run(yv: Tensor, yi: Tensor, bitmask: Tensor) -> tuple[Tensor, Tensor]:
+        values, indices = new_values(), new_indices()
+        launch(yv, yi, bitmask, values, indices)
+        return values, indices
+
+    return run
 
 
-def spread(values: Tensor, yi: Tensor, bitmask: Tensor) -> Tensor:
-    """Send compacted `values` back to where they came from, with zeros for dropped entries."""
-    return compact(values, yi, bitmask, None, 0)[0]
+def prepare_spread(values: Tensor, yi: Tensor, bitmask: Tensor) -> Run:
+    if values.dtype is torch.complex128:
+        return by_parts(prepare_spread, values, yi, bitmask)
+    new_out = allocator(values, values.shape, values.dtype)
+    if not yi.numel():
+        return lambda *_: new_out()
+    return _bind(_spread, values, yi, bitmask).into(new_out)
 
 
-@functools.lru_cache(maxsize=1024)
-def _tiling(rows: int, k: int) -> tuple[int, tuple[int, ...], tuple[int, ...]]:
-    columns = min(power_of_two(k), COMPACTION_TILE)
-    programs = tiles(rows, COMPACTION_TILE // columns)
-    return programs, (rows, k, tiles(k, columns)), (columns, COMPACTION_TILE)
+def _join(real: tuple[Tensor, Tensor], imag: tuple[Tensor, Tensor]) -> tuple[Tensor, Tensor]:
+    return torch.complex(real[0], imag[0]), real[1]
 
 
-@kernel(unspecialized="mask_columns fill sentinel rows k")
+def _bind(kernel: Kernel, yv: Tensor, yi: Tensor, bitmask: Tensor, *fills: int | None) -> Launch:
+    (rows, k), (mask_rows, mask_columns), tile = yi.shape, bitmask.shape, Compaction.TILE
+    mask_strides = bitmask.stride() if mask_rows > 1 else (0, bitmask.stride(1))
+    columns = min(power_of_two(k), tile)
+    sizes = mask_columns, rows, k, tiles(k, columns)
+    scalars = yv.stride(), yi.stride(), mask_strides, *sizes, *fills
+    return kernel.bind(tiles(rows, tile // columns), scalars, (columns, tile), Compaction.WARPS)
+
+
+@kernel(unspecialized="mask_columns rows k fill sentinel")
 def _compact(
     yv_ptr: tl.tensor,
-    yv_strides: tl.tuple,
     yi_ptr: tl.tensor,
-    yi_strides: tl.tuple,
     mask_ptr: tl.tensor,
-    mask_strides: tl.tuple,
-    mask_columns: tl.tensor,
     values_ptr: tl.tensor,
     indices_ptr: tl.tensor,
-    fill: tl.tensor,
-    sentinel: tl.tensor,
+    yv_strides: tl.tuple,
+    yi_strides: tl.tuple,
+    mask_strides: tl.tuple,
+    mask_columns: tl.tensor,
     rows: tl.tensor,
     k: tl.tensor,
     stretches: tl.tensor,
+    fill: tl.tensor,
+    sentinel: tl.tensor,
     COLUMNS: tl.constexpr,
     TILE: tl.constexpr,
 ) -> None:
-    """Compact; or, with no `indices_ptr`, undo that."""
-    ROWS: tl.constexpr = TILE // COLUMNS
-    # Kept flat and unvectorised: Triton picks slow layouts for the 2-D form.
-    lane = tl.arange(0, TILE)
-    row = first_position(ROWS) + lane // COLUMNS
+    """Send each kept entry to its rank in its row, and a fill to the end for each dropped one."""
+    row = _rows(COLUMNS, TILE)
     yv_ptr += row * yv_strides[0]
     yi_ptr += row * yi_strides[0]
     mask_ptr += row * mask_strides[0]
@@ -85,32 +87,81 @@ def _compact(
     kept = narrow(tl.zeros((), tl.int32), k)
     stretch = kept
     while stretch < stretches:  # compiled away where there is one
-        column = tl.max_contiguous(stretch * COLUMNS + lane % COLUMNS, 1)
+        column = _columns(stretch, COLUMNS, TILE)
         inside = (row < rows) & (column < k)
         index = tl.load(yi_ptr + column.to(tl.int64) * yi_strides[1], inside, -1)
-        if indices_ptr is not None:
-            value = tl.load(yv_ptr + column.to(tl.int64) * yv_strides[1], inside)
+        value = tl.load(yv_ptr + column.to(tl.int64) * yv_strides[1], inside)
         keep = _is_set(mask_ptr, mask_strides[1], mask_columns, index)
-        ones = keep.to(tl.int32)
-        rank = kept + tl.reshape(tl.cumsum(tl.reshape(ones, (ROWS, COLUMNS)), 1), (TILE,)) - ones
-        if indices_ptr is not None:
-            # Dropped entries fill the row from its end, so no one needs the row's count.
-            place = row * k + tl.where(keep, rank, k - 1 - (column - rank))
-            tl.store(values_ptr + place, tl.where(keep, value, fill), inside)
-            tl.store(indices_ptr + place, tl.where(keep, index, sentinel), inside)
-        else:
-            value = tl.load(yv_ptr + rank.to(tl.int64) * yv_strides[1], keep, fill)
-            tl.store(values_ptr + row * k + column, value, inside)
-        if ROWS == 1:
-            kept += tl.sum(ones, 0)
+        rank, kept = _ranks(keep, kept, COLUMNS)
+        # Dropped entries fill the row from its end, so no one needs the row's count.
+        place = row * k + tl.where(keep, rank, k - 1 - (column - rank))
+        tl.store(values_ptr + place, tl.where(keep, value, fill), inside)
+        tl.store(indices_ptr + place, tl.where(keep, index, sentinel), inside)
         stretch += 1
+
+
+@kernel(unspecialized="mask_columns rows k")
+def _spread(
+    values_ptr: tl.tensor,
+    yi_ptr: tl.tensor,
+    mask_ptr: tl.tensor,
+    out_ptr: tl.tensor,
+    values_strides: tl.tuple,
+    yi_strides: tl.tuple,
+    mask_strides: tl.tuple,
+    mask_columns: tl.tensor,
+    rows: tl.tensor,
+    k: tl.tensor,
+    stretches: tl.tensor,
+    COLUMNS: tl.constexpr,
+    TILE: tl.constexpr,
+) -> None:
+    """Fetch each kept entry back from its rank. A dropped one becomes zero."""
+    row = _rows(COLUMNS, TILE)
+    values_ptr += row * values_strides[0]
+    yi_ptr += row * yi_strides[0]
+    mask_ptr += row * mask_strides[0]
+
+    kept = narrow(tl.zeros((), tl.int32), k)
+    stretch = kept
+    while stretch < stretches:
+        column = _columns(stretch, COLUMNS, TILE)
+        inside = (row < rows) & (column < k)
+        index = tl.load(yi_ptr + column.to(tl.int64) * yi_strides[1], inside, -1)
+        keep = _is_set(mask_ptr, mask_strides[1], mask_columns, index)
+        rank, kept = _ranks(keep, kept, COLUMNS)
+        value = tl.load(values_ptr + rank.to(tl.int64) * values_strides[1], keep, 0)
+        tl.store(out_ptr + row * k + column, value, inside)
+        stretch += 1
+
+
+@triton.jit
+def _rows(COLUMNS: tl.constexpr, TILE: tl.constexpr) -> tl.tensor:
+    """Tiles are kept flat and unvectorised: Triton picks slow layouts for the 2-D form."""
+    return first_position(TILE // COLUMNS) + tl.arange(0, TILE) // COLUMNS
+
+
+@triton.jit
+def _columns(stretch: tl.tensor, COLUMNS: tl.constexpr, TILE: tl.constexpr) -> tl.tensor:
+    return tl.max_contiguous(stretch * COLUMNS + tl.arange(0, TILE) % COLUMNS, 1)
+
+
+@triton.jit
+def _ranks(keep: tl.tensor, kept: tl.tensor, COLUMNS: tl.constexpr) -> tl.tuple:
+    """Each entry's rank in its row, and what a long row has `kept` after this stretch."""
+    ROWS: tl.constexpr = keep.numel // COLUMNS
+    ones = keep.to(tl.int32)
+    rank = kept + tl.reshape(tl.cumsum(tl.reshape(ones, (ROWS, COLUMNS)), 1), keep.shape) - ones
+    if ROWS == 1:
+        kept += tl.sum(ones, 0)
+    return rank, kept
 
 
 @triton.jit
 def _is_set(
     mask_ptr: tl.tensor, stride: tl.tensor, columns: tl.tensor, index: tl.tensor
 ) -> tl.tensor:
-    if mask_ptr.dtype.element_ty == tl.int1:
+    if mask_ptr.dtype.element_ty == tl.int8:  # bool flags
         inside = (index >= 0) & (index < columns)
         is_set = tl.load(mask_ptr + index.to(tl.int64) * stride, inside, 0) != 0
     else:

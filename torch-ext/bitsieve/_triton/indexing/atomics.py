@@ -9,6 +9,7 @@ target gets a scale of its own, from its largest addend, in an int64 cell:
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import torch
@@ -16,10 +17,12 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from ..._runtime.launch import kernel, tiles
-from .. import tuning
-from ..primitives.layout import first_position, layout_of, narrow, offsets
+from ..._runtime import Run, allocator
+from ..._runtime.launch import Launch, kernel
+from ..primitives.layout import Dims, first_position, layout_of, narrow, offsets
 from ..primitives.payload import rounded, sum_dtype
+from ..primitives.rows import tiles
+from ..tuning import Atomics
 from .walk import Geometry, load_index, positions, targets
 
 # This many leave each addend 32 bits below its target's largest, where float32 keeps 24.
@@ -28,61 +31,62 @@ _SUM_BITS = 54
 _NOT_FINITE = tl.constexpr(255)
 
 
-def place(values: Tensor, index: Tensor, geometry: Geometry) -> Tensor:
+def prepare_place(values: Tensor, geometry: Geometry, shape: Dims) -> Run:
     """For one index a line, where no two can collide."""
-    out = values.new_zeros(geometry.shape)
-    _send(values, index, geometry, out, _store)
-    return out
+    new_out = allocator(values, shape, values.dtype)
+    return _bind_send(values, geometry, _store).into(lambda: new_out().zero_())
 
 
-def add(values: Tensor, index: Tensor, geometry: Geometry) -> Tensor:
-    shape, dim, index_shape = geometry.shape, geometry.dim, geometry.index_shape
-    sums = values.new_empty(shape, dtype=sum_dtype(values.dtype))
-    size, lines = shape[dim], sums.numel() // shape[dim]
-    shortest, longest = tuning.OWNED_LINE_SIZES
+def prepare_add(values: Tensor, index: Tensor, geometry: Geometry, shape: Dims) -> Run:
+    dtype, dim, size = values.dtype, geometry.dim, geometry.size
+    new_sums = allocator(values, shape, sum_dtype(dtype))
+    lines, taken = math.prod(shape) // size, geometry.index_shape[dim]
     if (
         geometry.strides[dim] == 1
-        and index_shape[:dim] == shape[:dim]
-        and shortest <= size <= longest
-        and index_shape[dim] <= tuning.OWNED_MAX_ADDENDS
-        and lines >= tuning.OWNED_MIN_LINES
+        and geometry.index_shape[:dim] == shape[:dim]
+        and Atomics.OWNED_SHORTEST <= size <= Atomics.OWNED_LONGEST
+        and taken <= Atomics.OWNED_MAX_ADDENDS
+        and lines >= Atomics.OWNED_MIN_LINES
     ):
-        tile, warps = tuning.OWNED
-        operands = values, layout_of(values), index, layout_of(index), sums
-        _add_by_lines.launch(
-            lines, (*operands, index.numel(), index_shape[dim], size), (tile,), warps
-        )
+        tile, warps = Atomics.OWNED
+        scalars = layout_of(values), layout_of(index), index.numel(), taken, size
+        add = _add_by_lines.bind(lines, scalars, (tile,), warps).into(new_sums)
     else:
-        _send(values, index, geometry, sums.zero_(), _add_float)
-    return sums.to(values.dtype)
+        add = _bind_send(values, geometry, _add_float).into(lambda: new_sums().zero_())
+    return add if sum_dtype(dtype) is dtype else lambda values, index: add(values, index).to(dtype)
 
 
-def add_in_fixed_point(values: Tensor, index: Tensor, geometry: Geometry) -> Tensor:
-    cells = values.new_zeros(geometry.shape, dtype=torch.int64)
-    geometry = geometry._replace(itemsize=cells.itemsize)
+def prepare_add_in_fixed_point(values: Tensor, geometry: Geometry, shape: Dims) -> Run:
+    new_cells, new_out = (allocator(values, shape, dtype) for dtype in (torch.int64, values.dtype))
+    geometry.itemsize = torch.int64.itemsize  # a panel holds cells
     bits = _SUM_BITS - (geometry.index_shape[geometry.dim] - 1).bit_length()
-    _send(values, index, geometry, cells, _raise_exponent)
-    _send(values, index, geometry, cells, _add_integer, bits)
-    out, tile = values.new_empty(geometry.shape), tuning.FIXED_POINT_TILE
-    _to_float.launch(tiles(out.numel(), tile), (cells, out, out.numel(), bits), (tile,))
-    return out
+    scale = _bind_send(values, geometry, _raise_exponent)
+    add = _bind_send(values, geometry, _add_integer, bits)
+    n, tile = math.prod(shape), Atomics.FIXED_POINT_TILE
+    to_float = _to_float.bind(tiles(n, tile), (n, bits), (tile,)).into(new_out)
+
+    def run(values: Tensor, index: Tensor) -> Tensor:
+        cells = new_cells().zero_()
+        scale(values, index, cells)
+        add(values, index, cells)
+        return to_float(cells)
+
+    return run
 
 
-def _send(
-    values: Tensor, index: Tensor, geometry: Geometry, out: Tensor, deliver: Any, bits: int = 0
-) -> None:
-    tile, warps = tuning.SCATTER
-    programs, inner, panel = geometry.tiling(tile)
-    arguments = values, layout_of(values), index, out, *geometry.walk(), inner, bits
-    _scatter.launch(programs, arguments, (deliver, panel, tile), warps)
+def _bind_send(values: Tensor, geometry: Geometry, deliver: Any, bits: int = 0) -> Launch:
+    (tile, warps), walk = Atomics.SEND, geometry.walk()
+    programs, inner, panel = geometry.tiling(walk.n, tile)
+    scalars = layout_of(values), *walk, inner, bits
+    return _send.bind(programs, scalars, (deliver, panel, tile), warps)
 
 
 @kernel(unspecialized="size bits")
-def _scatter(
+def _send(
     values_ptr: tl.tensor,
-    values_layout: tl.tuple,
     index_ptr: tl.tensor,
     out_ptr: tl.tensor,
+    values_layout: tl.tuple,
     n: tl.tensor,
     index_layout: tl.tuple,
     line_layout: tl.tuple,
@@ -94,6 +98,7 @@ def _scatter(
     PANEL: tl.constexpr,
     TILE: tl.constexpr,
 ) -> None:
+    """One lane to each value, which `DELIVER` takes to the target that its index names."""
     position, inside, _ = positions(n, inner, PANEL, TILE)
     target, valid = targets(index_ptr, position, inside, (index_layout, line_layout, stride, size))
     values_ptr += offsets(position, values_layout)
@@ -104,10 +109,10 @@ def _scatter(
 @kernel(unspecialized="n")
 def _add_by_lines(
     values_ptr: tl.tensor,
-    values_layout: tl.tuple,
     index_ptr: tl.tensor,
-    index_layout: tl.tuple,
     sums_ptr: tl.tensor,
+    values_layout: tl.tuple,
+    index_layout: tl.tuple,
     n: tl.tensor,
     taken: tl.tensor,
     size: tl.tensor,
@@ -154,6 +159,8 @@ def _add_integer(cell_ptr: tl.tensor, value: tl.tensor, valid: tl.tensor, bits: 
     value = value.to(tl.float32)
     exponent = tl.load(cell_ptr, valid, 0, cache_modifier=".cg") & 255
     is_finite = exponent != _NOT_FINITE
+    # A float32 with the biased exponent e is under 2^(e - 126). Times 2^(bits + 126 - e) it is
+    # under 2^bits, and `bits` leaves room to sum all of a line's addends in _SUM_BITS.
     scaled = tl.where(valid & is_finite, value, 0).to(tl.float64) * _two_to(bits + 126 - exponent)
     tl.atomic_add(cell_ptr, tl.floor(scaled + 0.5).to(tl.int64) << 8, valid & is_finite, "relaxed")
     # NaN sets both flags, as if it were inf - inf.
@@ -163,8 +170,13 @@ def _add_integer(cell_ptr: tl.tensor, value: tl.tensor, valid: tl.tensor, bits: 
 
 @kernel(unspecialized="bits")
 def _to_float(
-    cells_ptr: tl.tensor, out_ptr: tl.tensor, n: tl.tensor, bits: tl.tensor, TILE: tl.constexpr
+    cells_ptr: tl.tensor,
+    out_ptr: tl.tensor,
+    n: tl.tensor,
+    bits: tl.tensor,
+    TILE: tl.constexpr,
 ) -> None:
+    """Undo each cell's scale, and round once."""
     position = first_position(TILE) + tl.arange(0, TILE)
     cell = tl.load(cells_ptr + position, position < n, 0)
     exponent, total = cell & 255, cell >> 8

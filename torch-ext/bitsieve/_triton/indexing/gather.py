@@ -2,88 +2,94 @@
 
 from __future__ import annotations
 
-import functools
-import math
-from typing import Any
-
 import torch
 import triton
 import triton.language as tl
 from torch import Tensor
 
 from ..._checks.values import Scalar
-from ..._runtime.launch import INTERPRETED, Kernel, kernel, power_of_two, tiles
-from .. import tuning
+from ..._runtime import INTERPRETED, Run, allocator
+from ..._runtime.launch import Launch, kernel
 from ..primitives.layout import fold, known_multiple, narrow, offsets, paired_offsets
-from ..primitives.payload import by_parts, fill_bits, from_bits, movable
-from ..primitives.rows import row_tile
-from .walk import Geometry, load_index, positions, targets
+from ..primitives.payload import by_parts, complex_fill, fill_bits, from_bits
+from ..primitives.rows import power_of_two, row_tile, tiles
+from ..tuning import DirectGather, Panels, RowGather, StagedGather
+from .walk import Geometry, Rows, Walk, load_index, positions, targets
 
 
-def gather(
-    x: Tensor, dim: int, index: Tensor, fill: Scalar | None, out: Tensor | None = None
-) -> Tensor:
-    """`out` is contiguous, has the index's shape, and shares no memory with the operands."""
-    dtype, shape = x.dtype, index.shape
+def prepare_gather(x: Tensor, index: Tensor, dim: int, fill: Scalar | None, *_: bool) -> Run:
+    """Up to 8 bytes an element, `run` also takes a contiguous `out` with memory of its own."""
+    dtype = x.dtype
     if dtype is torch.complex128:
-        result = by_parts(lambda x, fill: gather(x, dim, index, fill), x, fill)
-        return result if out is None else out.copy_(result)
-    if out is None:
-        out = x.new_empty(size=shape)
+        return by_parts(prepare_gather, x, index, dim, complex_fill(fill))
+    shape = index.shape
+    new_out = allocator(x, shape, dtype)
     if 0 in shape:
+        return lambda *_: new_out()
+    geometry = Geometry(x.shape, x.stride(), dtype.itemsize, dim, index)
+    launch, size = _choose_path(geometry, fill_bits(fill, dtype)), geometry.size
+
+    def run(x: Tensor, index: Tensor, out: Tensor | None = None) -> Tensor:
+        if INTERPRETED and fill is None:  # the interpreter skips device assertions
+            _check_range(index, dim, size)
+        if out is None:
+            out = new_out()
+        launch(x, index, out)
         return out
-    if INTERPRETED and fill is None:  # the interpreter skips device assertions
-        _check_range(index, dim, (x.shape or (1,))[dim])
-    x = movable(x)
-    path, programs, sizes, constants, warps = _choose_path(
-        x.shape or (1,), x.stride() or (1,), x.itemsize, dim, shape or (1,), index.stride() or (1,)
+
+    return run
+
+
+def _choose_path(geometry: Geometry, fill: int | None) -> Launch:
+    itemsize, size = geometry.itemsize, geometry.size
+    if geometry.inner * itemsize >= RowGather.MIN_BYTES and 0 in geometry.index_strides:
+        rows = geometry.rows()
+        if rows.width * itemsize >= RowGather.MIN_BYTES:
+            return _bind_rows(geometry, rows, fill)
+
+    walk = n, index_layout, line_layout, stride, _ = geometry.walk()
+    tiling = DirectGather.PLAIN
+    if len(index_layout) > 3 or len(line_layout) > 3:  # more than one division
+        tiling = DirectGather.DIVIDING
+    reuses_long_lines = (
+        size > StagedGather.ABOVE
+        and stride == geometry.inner == 1
+        and geometry.index_shape[geometry.dim] >= size * StagedGather.MIN_USE
+        and n >= size * StagedGather.MIN_LINES
     )
-    target, bits = out if x.dtype is dtype else movable(out), fill_bits(fill, dtype)
-    path.launch(programs, (x, index, target, bits, *sizes), constants, warps)
-    return out
+    if reuses_long_lines:
+        if size * itemsize <= StagedGather.MAX_BYTES:
+            return _bind_staged(geometry, walk, fill)
+        if size * itemsize <= DirectGather.L1_BYTES:
+            tiling = DirectGather.FROM_L1
+    tile, warps = tiling
+    programs, inner, panel = geometry.tiling(n, tile)
+    return _gather_direct.bind(programs, (fill, *walk, inner), (panel, tile), warps)
 
 
-@functools.lru_cache(maxsize=1024)
-def _choose_path(*fields: Any) -> tuple[Kernel, int, tuple[Any, ...], tuple[int, ...], int]:
-    """Return a kernel, and how to launch it on a `Geometry` with these fields."""
-    geometry = _, strides, itemsize, dim, index_shape, index_strides = Geometry(*fields)
+def _bind_rows(geometry: Geometry, rows: Rows, fill: int | None) -> Launch:
+    (walk, width, factor), itemsize = rows, geometry.itemsize
+    tile = RowGather.TILE[itemsize]
+    # Rows that are not aligned lose more at a panel's edges than they gain.
+    is_aligned = factor * itemsize >= 16
+    panel = geometry.panel(Panels.MIN_ROW_BYTES // itemsize, tile) if is_aligned else 0
+    columns = min(power_of_two(width), panel or tile)
+    programs = tiles(walk.n, tile // columns) * tiles(width, columns)
+    return _gather_rows.bind(programs, (fill, *walk, width), (factor, bool(panel), columns, tile))
 
-    walk, width, factor = geometry.rows()
-    if width * itemsize >= tuning.GATHER_ROWS_MIN_BYTES:
-        tile = tuning.GATHER_ROWS_TILE[itemsize]
-        # Rows that are not aligned lose more at a panel's edges than they gain.
-        narrowest = tuning.ROWS_PANEL_MIN_BYTES // itemsize
-        panel = geometry.panel(narrowest, tile) if factor * itemsize >= 16 else 0
-        columns = min(power_of_two(width), panel or tile)
-        programs = tiles(walk.n, tile // columns) * tiles(width, columns)
-        return _gather_rows, programs, (*walk, width), (factor, bool(panel), columns, tile), 4
 
-    walk, taken = geometry.walk(), index_shape[dim]
-    reuses_lines = (
-        walk.stride == 1
-        and math.prod(index_shape[dim + 1 :]) == 1
-        and taken >= walk.size * tuning.STAGED_MIN_USE
-        and walk.n >= walk.size * tuning.STAGED_MIN_LINES
-    )
-    if reuses_lines and tuning.STAGED_ABOVE < walk.size <= tuning.STAGED_MAX_BYTES // itemsize:
-        line = power_of_two(walk.size)
-        tile, warps = tuning.STAGED.get(line, tuning.STAGED_LONG)
-        segment = tuning.STAGED_SEGMENT_LINES * line
-        if walk.n < segment * tuning.STAGED_MIN_LINES:
-            segment = line
-        segments = tiles(taken, segment)
-        lines = fold(index_shape[:dim], strides[:dim]), walk.size
-        indices = fold(index_shape[:dim], index_strides[:dim]), index_strides[dim], taken
-        sizes = (*lines, *indices, segments)
-        return _gather_staged, walk.n // taken * segments, sizes, (line, segment, tile), warps
-
-    if reuses_lines and tuning.STAGED_MAX_BYTES < walk.size * itemsize <= tuning.L1_BYTES:
-        tile, warps = tuning.GATHER_FROM_L1
-    else:
-        divisions = max(len(walk.index_layout), len(walk.line_layout)) // 2
-        tile, warps = tuning.GATHER_DIVIDING if divisions > 1 else tuning.GATHER_DIRECT
-    programs, inner, panel = geometry.tiling(tile)
-    return _gather_direct, programs, (*walk, inner), (panel, tile), warps
+def _bind_staged(geometry: Geometry, walk: Walk, fill: int | None) -> Launch:
+    dim, line = geometry.dim, power_of_two(walk.size)
+    outer, taken = geometry.index_shape[:dim], geometry.index_shape[dim]
+    tile, warps = StagedGather.SHORT.get(line, StagedGather.LONG)
+    segment = StagedGather.SEGMENT_LINES * line
+    if walk.n < segment * StagedGather.MIN_LINES:
+        segment = line
+    segments = tiles(taken, segment)
+    lines = fold(outer, geometry.strides), walk.size
+    indices = fold(outer, geometry.index_strides), geometry.index_strides[dim], taken
+    scalars = fill, *lines, *indices, segments
+    return _gather_staged.bind(walk.n // taken * segments, scalars, (line, segment, tile), warps)
 
 
 def _check_range(index: Tensor, dim: int, size: int) -> None:
@@ -120,6 +126,7 @@ def _gather_direct(
     PANEL: tl.constexpr,
     TILE: tl.constexpr,
 ) -> None:
+    """One lane to each index."""
     position, inside, is_whole = positions(n, inner, PANEL, TILE)
     at, line = paired_offsets(position, index_layout, line_layout)
     index_ptr, line_ptr = index_ptr + at, x_ptr + line
@@ -162,8 +169,9 @@ def _gather_rows(
     COLUMNS: tl.constexpr,
     TILE: tl.constexpr,
 ) -> None:
+    """Load one index for each row, and copy the row with vectors."""
     width = known_multiple(width, FACTOR)
-    if BY_PANELS:
+    if BY_PANELS:  # programs go down all rows before they move to the next columns
         down = (n - 1) // (TILE // COLUMNS) + 1
         row = (tl.program_id(0) % down).to(tl.int64) * (TILE // COLUMNS)
         row += tl.arange(0, TILE // COLUMNS)[:, None]
@@ -193,6 +201,7 @@ def _gather_staged(
     SEGMENT: tl.constexpr,
     TILE: tl.constexpr,
 ) -> None:
+    """Load a whole line, and pick from it in shared memory for one segment of its indices."""
     line, segment = tl.program_id(0) // segments, tl.program_id(0) % segments
     column = tl.arange(0, LINE)
     staged = tl.load(x_ptr + offsets(line, line_layout) + column, column < size)

@@ -6,39 +6,51 @@ Chunks that lie inside one run are summed beforehand, so that a long run is not 
 
 from __future__ import annotations
 
+import math
+
 import torch
 import triton
 import triton.language as tl
 from torch import Tensor
 
-from ..._runtime.launch import kernel, power_of_two, tiles
-from .. import tuning
+from ..._runtime import Run, allocator
+from ..._runtime.launch import kernel
 from ..primitives.flags import as_mask
-from ..primitives.layout import known_multiple, layout_of, offsets
+from ..primitives.layout import Dims, known_multiple, layout_of, offsets
 from ..primitives.payload import rounded, sum_dtype
-from ..primitives.rows import row_tile, row_tiling, tile_origin
-from .walk import Dims, Walk, positions, targets
+from ..primitives.rows import power_of_two, row_tile, row_tiling, tile_origin, tiles
+from ..tuning import SortedRuns
+from .walk import Rows, positions, targets
 
-CHUNK = tl.constexpr(tuning.RUN_CHUNK)
+CHUNK = tl.constexpr(SortedRuns.CHUNK)
 
 
-def add(values: Tensor, index: Tensor, shape: Dims, walk: Walk, width: int, factor: int) -> Tensor:
-    """The last three are those of `Geometry.rows`."""
-    out = values.new_zeros(shape)
-    tile, chunks = tuning.RUN_TILE, tiles(walk.n, tuning.RUN_CHUNK)
-    listed = index.new_empty(walk.n, dtype=torch.int32 if out.numel() < 2**31 else torch.int64)
-    _list_targets.launch(tiles(walk.n, tile), (index, listed, *walk), (tile,))
+def prepare_add(values: Tensor, rows: Rows, shape: Dims) -> Run:
+    (walk, width, factor), tile = rows, SortedRuns.TILE
+    chunks = tiles(walk.n, SortedRuns.CHUNK)
+    new_out = allocator(values, shape, values.dtype)
+    new_list = allocator(
+        values, (walk.n,), torch.int32 if math.prod(shape) < 2**31 else torch.int64
+    )
+    new_chunk_sums = allocator(values, (chunks, width), sum_dtype(values.dtype))
+    list_targets = _list_targets.bind(tiles(walk.n, tile), (*walk,), (tile,)).into(new_list)
 
-    chunk_sums = values.new_empty(chunks, width, dtype=sum_dtype(values.dtype))
-    arguments = values, layout_of(values), *listed.sort(stable=True), chunk_sums, walk.n, width
-    if width >= tuning.RUN_ALONE_WIDTH:
+    if width >= SortedRuns.ALONE_WIDTH:
         tile = min(power_of_two(width), tile)
-    warps = tiles(tile, tuning.RUN_COLUMNS_PER_WARP)
+    scalars, warps = (layout_of(values), walk.n, width), tiles(tile, SortedRuns.COLUMNS_PER_WARP)
     programs, columns = row_tiling(chunks * width, width, tile)
-    _sum_chunks.launch(programs, arguments, (factor, columns, tile), warps)
+    sum_chunks = _sum_chunks.bind(programs, scalars, (factor, columns, tile), warps)
     programs, columns = row_tiling(walk.n * width, width, tile)
-    _sum_runs.launch(programs, (*arguments, out), (factor, columns, tile), warps)
-    return out
+    sum_runs = _sum_runs.bind(programs, scalars, (factor, columns, tile), warps)
+
+    def run(values: Tensor, index: Tensor) -> Tensor:
+        out = new_out().zero_()
+        (ordered, order), chunk_sums = list_targets(index).sort(stable=True), new_chunk_sums()
+        sum_chunks(values, ordered, order, chunk_sums)
+        sum_runs(values, ordered, order, chunk_sums, out)
+        return out
+
+    return run
 
 
 @kernel(unspecialized="n size")
@@ -52,6 +64,7 @@ def _list_targets(
     size: tl.tensor,
     TILE: tl.constexpr,
 ) -> None:
+    """The offset of each row's target, or -1, as the key to sort by."""
     position, inside, _ = positions(n, 1, 0, TILE)
     target, valid = targets(index_ptr, position, inside, (index_layout, line_layout, stride, size))
     tl.store(out_ptr + position, tl.where(valid, target, -1), inside)
@@ -70,16 +83,17 @@ def _target_at(sorted_ptr: tl.tensor, at: tl.tensor, n: tl.tensor) -> tl.tensor:
 @kernel(unspecialized="n")
 def _sum_chunks(
     values_ptr: tl.tensor,
-    values_layout: tl.tuple,
     sorted_ptr: tl.tensor,
     order_ptr: tl.tensor,
     chunk_sums_ptr: tl.tensor,
+    values_layout: tl.tuple,
     n: tl.tensor,
     width: tl.tensor,
     FACTOR: tl.constexpr,
     COLUMNS: tl.constexpr,
     TILE: tl.constexpr,
 ) -> None:
+    """Sum each chunk whose first and last rows have the same target."""
     width = known_multiple(width, FACTOR)
     chunk, column = row_tile(width, COLUMNS, TILE)
     first = chunk * CHUNK
@@ -99,17 +113,18 @@ def _sum_chunks(
 @kernel(unspecialized="n")
 def _sum_runs(
     values_ptr: tl.tensor,
-    values_layout: tl.tuple,
     sorted_ptr: tl.tensor,
     order_ptr: tl.tensor,
     chunk_sums_ptr: tl.tensor,
+    out_ptr: tl.tensor,
+    values_layout: tl.tuple,
     n: tl.tensor,
     width: tl.tensor,
-    out_ptr: tl.tensor,
     FACTOR: tl.constexpr,
     COLUMNS: tl.constexpr,
     TILE: tl.constexpr,
 ) -> None:
+    """The first row of each run adds it up: row by row, with a leap over each whole chunk."""
     width = known_multiple(width, FACTOR)
     at, column = row_tile(width, COLUMNS, TILE)
     if COLUMNS == TILE:  # a thread loads a scalar once, but a 1 x 1 tile once for each column

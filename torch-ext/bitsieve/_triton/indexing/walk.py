@@ -10,11 +10,11 @@ from typing import NamedTuple
 
 import triton
 import triton.language as tl
+from torch import Tensor
 
-from ..._runtime.launch import power_of_two, tiles
-from .. import tuning
 from ..primitives.layout import (
     CONTIGUOUS,
+    Dims,
     Layout,
     first_position,
     fold,
@@ -22,8 +22,8 @@ from ..primitives.layout import (
     narrow,
     paired_offsets,
 )
-
-Dims = tuple[int, ...]
+from ..primitives.rows import power_of_two, tiles
+from ..tuning import Panels
 
 
 class Walk(NamedTuple):
@@ -39,28 +39,35 @@ class Walk(NamedTuple):
     size: int
 
 
-class Geometry(NamedTuple):
+class Rows(NamedTuple):
+    """A walk in which each index names `width` contiguous elements."""
+
+    walk: Walk
+    width: int
+    factor: int  # of the width and of every row's offset
+
+
+class Geometry:
     """The sizes and strides of the indexed tensor and of the index. Neither is 0-dim."""
 
-    shape: Dims
-    strides: Dims
-    itemsize: int
-    dim: int
-    index_shape: Dims
-    index_strides: Dims
+    __slots__ = ("dim", "index_shape", "index_strides", "inner", "itemsize", "size", "strides")
+
+    def __init__(self, shape: Dims, strides: Dims, itemsize: int, dim: int, index: Tensor) -> None:
+        self.size, self.strides = shape[dim] if shape else 1, strides or (1,)
+        self.index_shape, self.index_strides = tuple(index.shape) or (1,), index.stride() or (1,)
+        self.itemsize, self.dim = itemsize, dim
+        # How many lines lie side by side.
+        self.inner = math.prod(self.index_shape[dim + 1 :])
 
     def walk(self, dims: int | None = None) -> Walk:
         """Over the index's first `dims` dims, by default all."""
-        shape, dim = self.index_shape[:dims], self.dim
-        line_strides = (*self.strides[:dim], 0, *self.strides[dim + 1 :])
-        indices, lines = fold_pair(shape, self.index_strides[:dims], line_strides[:dims])
-        return Walk(math.prod(shape), indices, lines, self.strides[dim], self.shape[dim])
+        shape, line_strides = self.index_shape[:dims], list(self.strides)
+        stride, line_strides[self.dim] = line_strides[self.dim], 0
+        indices, lines = fold_pair(shape, self.index_strides, line_strides)
+        return Walk(math.prod(shape), indices, lines, stride, self.size)
 
-    def rows(self) -> tuple[Walk, int, int]:
-        """Split off the last dims, as far as they are contiguous and share one index.
-
-        Return the walk over the other dims, a row's width, and a factor of every row's offset.
-        """
+    def rows(self) -> Rows:
+        """Split off the last dims, as far as they are contiguous and share one index."""
         shape, dims = self.index_shape, len(self.index_shape)
         while (
             (last := dims - 1) > self.dim
@@ -69,7 +76,7 @@ class Geometry(NamedTuple):
         ):
             dims = last
         walk, width = self.walk(dims), math.prod(shape[dims:])
-        return walk, width, math.gcd(16, width, walk.stride, *walk.line_layout[::2])
+        return Rows(walk, width, math.gcd(16, width, walk.stride, *walk.line_layout[::2]))
 
     def panel(self, narrowest: int, widest: int) -> int:
         """How many neighbouring lines to finish before starting the next, or 0 for all at once.
@@ -77,28 +84,32 @@ class Geometry(NamedTuple):
         Along any dim but the last, lines lie side by side. If together they overflow L2, taking
         a panel of them at a time fetches each sector once instead of once an index.
         """
-        size, inner = self.shape[self.dim], math.prod(self.index_shape[self.dim + 1 :])
-        line_bytes = size * self.itemsize
+        line_bytes = self.size * self.itemsize
         if (
-            line_bytes * inner <= tuning.L2_BYTES
-            or self.index_shape[self.dim] * tuning.PANEL_MIN_USE < size
+            line_bytes * self.inner <= Panels.L2_BYTES
+            or self.index_shape[self.dim] * Panels.MIN_USE < self.size
         ):
             return 0
-        fitting = power_of_two(tuning.PANEL_BYTES // line_bytes + 1) // 2
+        fitting = power_of_two(Panels.BYTES // line_bytes + 1) // 2
         panel = min(max(fitting, narrowest), widest)
-        return panel if panel < inner else 0
+        return panel if panel < self.inner else 0
 
-    def tiling(self, tile: int) -> tuple[int, int, int]:
-        """Return the number of programs, and `inner` and `PANEL` for `positions`."""
-        n, inner = math.prod(self.index_shape), math.prod(self.index_shape[self.dim + 1 :])
-        narrowest, widest = tuning.PANEL_LINES
-        panel = self.panel(narrowest, widest)
-        # Neighbours that share an index and a sector use it up without a panel.
-        shares_sectors = self.index_strides[-1] == 0 and self.strides[-1] * self.itemsize < 32
-        if not panel or (shares_sectors and self.index_shape[-1] >= narrowest):
+    def tiling(self, n: int, tile: int) -> tuple[int, int, int]:
+        """Return the programs for `n` indices, and `inner` and `PANEL` for `positions`."""
+        inner = self.inner
+        panel = inner > 1 and self.panel(Panels.FEWEST_LINES, Panels.MOST_LINES)
+        if not panel or self._neighbours_share_sectors():
             return tiles(n, tile), 1, 0
         panel = max(panel, tile // power_of_two(n // inner))
         return tiles(n // inner, tile // panel) * tiles(inner, panel), inner, panel
+
+    def _neighbours_share_sectors(self) -> bool:
+        """Lines that share an index and a sector use it up without a panel."""
+        return (
+            self.index_strides[-1] == 0
+            and self.strides[-1] * self.itemsize < 32
+            and self.index_shape[-1] >= Panels.FEWEST_LINES
+        )
 
 
 @triton.jit

@@ -5,46 +5,56 @@ Padding only ever follows a slot in its block, so a block's first row tells whos
 
 from __future__ import annotations
 
+import torch
 import triton.language as tl
 from torch import Tensor
 
-from ..._runtime.launch import kernel, tiles
-from .. import tuning
-from ..primitives.layout import first_position, layout_of
-from .plan import load_ids, map_arguments, plan
+from ..._runtime import Run, allocator
+from ..._runtime.launch import kernel
+from ..primitives.layout import first_position
+from ..primitives.rows import tiles
+from ..tuning import Planning
+from .plan import Slots, load_ids, prepare_plan
 
-_TILE = tl.constexpr(tuning.LABEL_TILE)
+_TILE = tl.constexpr(Planning.LABEL_TILE)
 
 
-def align_block_size(
-    ids: Tensor, block_size: int, experts: int, rows: int, expert_map: Tensor | None
-) -> tuple[Tensor, Tensor, Tensor]:
-    ids, n, blocks = ids.resolve_neg(), ids.numel(), tiles(rows, block_size)
-    _, ends, row_to_slot, _ = plan(ids, experts, block_size, n, rows, padding=n)
-    labels, total = ends.new_empty(blocks), ends.new_empty(1)
-    slots = ids, layout_of(ids), n, *map_arguments(expert_map), experts
-    _label.launch(
-        max(tiles(blocks, tuning.LABEL_TILE), 1),
-        (*slots, row_to_slot, ends, labels, total, blocks, block_size),
+def prepare_align_block_size(
+    ids: Tensor, expert_map: Tensor | None, block_size: int, experts: int, rows: int
+) -> Run:
+    slots, blocks = Slots.of(ids, expert_map, experts), tiles(rows, block_size)
+    plan = prepare_plan(ids, None, experts, block_size, slots.n, rows, padding=slots.n)
+    new_labels, new_total = (
+        allocator(ids, (blocks,), torch.int32),
+        allocator(ids, (1,), torch.int32),
     )
-    return row_to_slot, labels, total
+    label = _label.bind(max(tiles(blocks, Planning.LABEL_TILE), 1), (*slots, blocks, block_size))
+
+    def run(ids: Tensor, expert_map: Tensor | None) -> tuple[Tensor, Tensor, Tensor]:
+        (_, ends, row_to_slot, _), labels, total = plan(ids, None), new_labels(), new_total()
+        expert_map = None if expert_map is None else expert_map.contiguous()
+        label(ids, expert_map, row_to_slot, ends, labels, total)
+        return row_to_slot, labels, total
+
+    return run
 
 
 @kernel(unspecialized="n map_size experts blocks block_size")
 def _label(
     ids_ptr: tl.tensor,
-    ids_layout: tl.tuple,
-    n: tl.tensor,
     map_ptr: tl.tensor,
-    map_size: tl.tensor,
-    experts: tl.tensor,
     row_to_slot_ptr: tl.tensor,
     ends_ptr: tl.tensor,
     labels_ptr: tl.tensor,
     total_ptr: tl.tensor,
+    ids_layout: tl.tuple,
+    n: tl.tensor,
+    map_size: tl.tensor,
+    experts: tl.tensor,
     blocks: tl.tensor,
     block_size: tl.tensor,
 ) -> None:
+    """Label each block with the expert of its first slot, through the map."""
     block = first_position(_TILE) + tl.arange(0, _TILE)
     total = tl.load(ends_ptr + experts - 1)
     slot = tl.load(row_to_slot_ptr + block * block_size, block < blocks, n)

@@ -9,44 +9,56 @@ import torch
 import triton.language as tl
 from torch import Tensor
 
-from ..._runtime.launch import kernel, tiles
-from .. import tuning
+from ..._runtime import Run, allocator
+from ..._runtime.launch import kernel
 from ..primitives.flags import as_mask
 from ..primitives.layout import first_position, layout_of
-from ..primitives.payload import movable
-from ..primitives.rows import tile_origin
+from ..primitives.rows import tile_origin, tiles
+from ..tuning import Decoding
 from .plan import load_ids, to_expert
 
-_SLOTS, _TILE, _BINS = map(tl.constexpr, (tuning.FEW_SLOTS, tuning.FEW_TILE, tuning.FEW_EXPERTS))
+_SLOTS, _TILE, _BINS = map(tl.constexpr, (Decoding.SLOTS, Decoding.COLUMNS, Decoding.EXPERTS))
 
 
-def sort_tokens(x: Tensor, ids: Tensor, experts: int) -> tuple[Tensor, Tensor, Tensor, None]:
-    """Return rows, `offsets` and `slot_to_row`. Only a gradient would need `row_to_slot`."""
-    x, ids = movable(x), ids.resolve_neg()
-    (tokens, k), width = ids.shape, x.shape[1]
-    slot_to_row, n = ids.new_empty(tokens, k, dtype=torch.int32), tokens * k
-    out, ends = x.new_empty(n, width), slot_to_row.new_empty(experts)
-    _sort_tokens.launch(
-        max(n * tiles(width, tuning.FEW_TILE), tiles(experts, tuning.FEW_EXPERTS)),
-        (x, x.stride(), ids, layout_of(ids), out, ends, slot_to_row, n, k, experts, width),
+def prepare_sort_tokens(x: Tensor, ids: Tensor, experts: int) -> Run | None:
+    """Return rows, `offsets`, `slot_to_row` and `row_to_slot`, or None if the slots are many.
+
+    The rows past the last offset are not zero.
+    """
+    n, k, width = ids.numel(), ids.shape[1], x.shape[1]
+    if not (0 < n <= Decoding.SLOTS and width):
+        return None
+    new_rows = allocator(x, (n, width), x.dtype)
+    new_ends, new_slot_to_row, new_row_to_slot = (
+        allocator(x, shape, torch.int32) for shape in ((experts,), ids.shape, (n,))
     )
-    return out, ends, slot_to_row, None
+    programs = max(n * tiles(width, Decoding.COLUMNS), tiles(experts, Decoding.EXPERTS))
+    launch = _sort_tokens.bind(programs, (x.stride(), layout_of(ids), n, k, experts, width))
+
+    def run(x: Tensor, ids: Tensor) -> tuple[Tensor, ...]:
+        results = new_rows(), new_ends(), new_slot_to_row(), new_row_to_slot()
+        launch(x, ids, *results)
+        return results
+
+    return run
 
 
 @kernel(unspecialized="n k experts")
 def _sort_tokens(
     x_ptr: tl.tensor,
-    x_strides: tl.tuple,
     ids_ptr: tl.tensor,
-    ids_layout: tl.tuple,
     out_ptr: tl.tensor,
     ends_ptr: tl.tensor,
     slot_to_row_ptr: tl.tensor,
+    row_to_slot_ptr: tl.tensor,
+    x_strides: tl.tuple,
+    ids_layout: tl.tuple,
     n: tl.tensor,
     k: tl.tensor,
     experts: tl.tensor,
     width: tl.tensor,
 ) -> None:
+    """A program moves a stretch of one slot's token, and counts the slots of a few experts."""
     this, first_column = tile_origin(width, _TILE, _TILE)
     column = first_column + tl.arange(0, _TILE)
     inside = as_mask((this < n) & (column < width))
@@ -58,6 +70,7 @@ def _sort_tokens(
     row = tl.sum((expert * _SLOTS + slot < own * _SLOTS + this).to(tl.int32))
     tl.store(out_ptr + row.to(tl.int64) * width + column, x, inside)
     tl.store(slot_to_row_ptr + this, tl.where(own < experts, row, -1), this < n)
+    tl.store(row_to_slot_ptr + row, tl.where(own < experts, this, -1), this < n)
 
     bin = first_position(_BINS) + tl.arange(0, _BINS)
     ends = tl.sum((expert[None, :] <= bin[:, None]).to(tl.int32), 1)

@@ -14,82 +14,77 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from ..._runtime.launch import kernel, power_of_two, tiles
-from .. import tuning
-from ..primitives.layout import first_position, known_multiple
-from ..primitives.payload import by_parts, movable, rounded, sum_dtype, widened
-from ..primitives.rows import row_tile, row_tiling
+from ..._runtime import Run, allocator
+from ..._runtime.launch import kernel
+from ..primitives.layout import Dims, first_position, known_multiple
+from ..primitives.payload import by_parts, in_float32, rounded, sum_dtype, widened
+from ..primitives.rows import power_of_two, row_tile, row_tiling, tiles
+from ..tuning import Moving
 
 
-def dispatch(x: Tensor, weights: Tensor | None, slot_to_row: Tensor, row_to_slot: Tensor) -> Tensor:
+def prepare_dispatch(
+    x: Tensor, weights: Tensor | None, slot_to_row: Tensor, row_to_slot: Tensor
+) -> Run:
     dtype, (tokens, k), rows, width = x.dtype, slot_to_row.shape, row_to_slot.shape[0], x.shape[1]
     if dtype is torch.complex128 or (dtype.is_complex and weights is not None):
-        return by_parts(lambda x: dispatch(x, weights, slot_to_row, row_to_slot), x)
-    if dtype.itemsize == 1 and weights is not None:  # not every GPU converts float8
-        return dispatch(x.float(), weights, slot_to_row, row_to_slot).to(dtype)
+        return by_parts(prepare_dispatch, x, weights, slot_to_row, row_to_slot)
+    if dtype.itemsize == 1 and weights is not None:
+        return in_float32(prepare_dispatch, dtype)
     if 0 in (tokens, k, rows, width):
-        return x.new_zeros(rows, width)
+        return _zeros(x, (rows, width), dtype)
 
-    out, x = x.new_empty(rows, width), movable(x)
-    tile, warps = tuning.DISPATCH[dtype.itemsize]
+    tile = Moving.DISPATCH_TILE[dtype.itemsize]
     programs, columns = row_tiling(max(tokens, tiles(rows, k)) * width, width, tile)
-    plan = slot_to_row.contiguous(), row_to_slot.contiguous()
-    _dispatch.launch(
-        programs,
-        (x, x.stride(), _flat(weights), *plan, movable(out), tokens, rows, width),
-        (k, _factor(x), columns, tile),
-        warps,
+    scalars, constants = (x.stride(), tokens, rows, width), (k, _factor(x), columns, tile)
+    run = _dispatch.bind(programs, scalars, constants).into(allocator(x, (rows, width), dtype))
+    return lambda x, weights, slot_to_row, row_to_slot: run(
+        x, _flat(weights), slot_to_row.contiguous(), row_to_slot.contiguous()
     )
-    return out
 
 
-def combine(
-    y: Tensor, weights: Tensor | None, slot_to_row: Tensor, row_to_slot: Tensor | None
-) -> Tensor:
+def prepare_combine(
+    y: Tensor, weights: Tensor | None, slot_to_row: Tensor, row_to_slot: Tensor
+) -> Run:
     dtype, (tokens, k), (rows, width) = y.dtype, slot_to_row.shape, y.shape
     if dtype.is_complex:
-        return by_parts(lambda y: combine(y, weights, slot_to_row, row_to_slot), y)
+        return by_parts(prepare_combine, y, weights, slot_to_row, row_to_slot)
     if dtype.itemsize == 1:
-        return combine(y.float(), weights, slot_to_row, row_to_slot).to(dtype)
+        return in_float32(prepare_combine, dtype)
     if 0 in (tokens, k, rows, width):
-        return y.new_zeros(tokens, width)
+        return _zeros(y, (tokens, width), dtype)
 
-    out, y = y.new_empty(tokens, width), movable(y)
-    tile, warps = tuning.COMBINE
+    tile = Moving.COMBINE_TILE
     programs, columns = row_tiling(tokens * width, width, tile)
-    _combine.launch(
-        programs,
-        (y, y.stride(), _flat(weights), slot_to_row.contiguous(), out, tokens, rows, width),
-        (k, _factor(y), columns, tile),
-        warps,
-    )
-    return out
+    scalars, constants = (y.stride(), tokens, rows, width), (k, _factor(y), columns, tile)
+    run = _combine.bind(programs, scalars, constants).into(allocator(y, (tokens, width), dtype))
+    return lambda y, weights, slot_to_row, _: run(y, _flat(weights), slot_to_row.contiguous())
 
 
-def dots(x: Tensor, y: Tensor, slot_to_row: Tensor, row_to_slot: Tensor) -> Tensor:
+def prepare_dots(x: Tensor, y: Tensor, slot_to_row: Tensor, row_to_slot: Tensor) -> Run:
     dtype, (tokens, k), (rows, width) = y.dtype, slot_to_row.shape, y.shape
     if dtype.is_complex:
-        plan = slot_to_row, row_to_slot
-        return dots(x.real, y.real, *plan) + dots(x.imag, y.imag, *plan)
+        return by_parts(prepare_dots, x, y, slot_to_row, row_to_slot, join=torch.add)
     if dtype.itemsize == 1:
-        return dots(x.float(), y.float(), slot_to_row, row_to_slot)
+        return in_float32(prepare_dots, dtype, narrows=False)
     if 0 in (tokens, k, rows, width):
-        return y.new_zeros(tokens, k, dtype=sum_dtype(dtype))
+        return _zeros(y, (tokens, k), sum_dtype(dtype))
 
-    out, x, y = y.new_empty(tokens, k, dtype=sum_dtype(dtype)), movable(x), movable(y)
-    tile, most_columns, warps = tuning.DOTS
-    columns = min(power_of_two(width), most_columns)
-    _dots.launch(
-        tiles(tokens * k, tile // columns),
-        (x, x.stride(), y, y.stride(), slot_to_row.contiguous(), out, tokens * k, rows, width),
-        (k, min(_factor(x), _factor(y)), columns, tile),
-        warps,
-    )
-    return out
+    tile = Moving.DOTS_TILE
+    columns = min(power_of_two(width), tile)
+    scalars = x.stride(), y.stride(), tokens * k, rows, width
+    constants = k, min(_factor(x), _factor(y)), columns, tile
+    launch = _dots.bind(tiles(tokens * k, tile // columns), scalars, constants)
+    run = launch.into(allocator(y, (tokens, k), sum_dtype(dtype)))
+    return lambda x, y, slot_to_row, _: run(x, y, slot_to_row.contiguous())
+
+
+def _zeros(like: Tensor, shape: Dims, dtype: torch.dtype) -> Run:
+    new_out = allocator(like, shape, dtype)
+    return lambda *_: new_out().zero_()
 
 
 def _flat(weights: Tensor | None) -> Tensor | None:
-    return None if weights is None else movable(weights).contiguous()
+    return None if weights is None else weights.contiguous()
 
 
 def _factor(x: Tensor) -> int:
@@ -114,11 +109,11 @@ def _row_of(
 @kernel(unspecialized="tokens rows")
 def _dispatch(
     x_ptr: tl.tensor,
-    x_strides: tl.tuple,
     weights_ptr: tl.tensor,
     slot_to_row_ptr: tl.tensor,
     row_to_slot_ptr: tl.tensor,
     out_ptr: tl.tensor,
+    x_strides: tl.tuple,
     tokens: tl.tensor,
     rows: tl.tensor,
     width: tl.tensor,
@@ -127,6 +122,7 @@ def _dispatch(
     COLUMNS: tl.constexpr,
     TILE: tl.constexpr,
 ) -> None:
+    """Read a tile of tokens once, and store it to each of their rows."""
     width = known_multiple(width, FACTOR)
     token, column = row_tile(width, COLUMNS, TILE)
     in_row = column < width
@@ -147,10 +143,10 @@ def _dispatch(
 @kernel(unspecialized="tokens rows")
 def _combine(
     y_ptr: tl.tensor,
-    y_strides: tl.tuple,
     weights_ptr: tl.tensor,
     slot_to_row_ptr: tl.tensor,
     out_ptr: tl.tensor,
+    y_strides: tl.tuple,
     tokens: tl.tensor,
     rows: tl.tensor,
     width: tl.tensor,
@@ -159,6 +155,7 @@ def _combine(
     COLUMNS: tl.constexpr,
     TILE: tl.constexpr,
 ) -> None:
+    """Sum the rows of a tile of tokens, in the order of their choices."""
     width = known_multiple(width, FACTOR)
     token, column = row_tile(width, COLUMNS, TILE)
     in_row = column < width
@@ -176,11 +173,11 @@ def _combine(
 @kernel(unspecialized="slots rows")
 def _dots(
     x_ptr: tl.tensor,
-    x_strides: tl.tuple,
     y_ptr: tl.tensor,
-    y_strides: tl.tuple,
     slot_to_row_ptr: tl.tensor,
     out_ptr: tl.tensor,
+    x_strides: tl.tuple,
+    y_strides: tl.tuple,
     slots: tl.tensor,
     rows: tl.tensor,
     width: tl.tensor,
@@ -189,6 +186,7 @@ def _dots(
     COLUMNS: tl.constexpr,
     TILE: tl.constexpr,
 ) -> None:
+    """Multiply each of a few slots' tokens by its row, a stretch of columns at a time."""
     width = known_multiple(width, FACTOR)
     slot = first_position(TILE // COLUMNS) + tl.arange(0, TILE // COLUMNS)[:, None]
     row, is_kept = _row_of(slot_to_row_ptr, slot, slot < slots, rows)

@@ -6,65 +6,107 @@ its block's equals. A slot's row is its expert's first, plus earlier blocks' cou
 
 from __future__ import annotations
 
+from typing import NamedTuple
+
 import torch
 import triton
 import triton.language as tl
 from torch import Tensor
 
-from ..._runtime.launch import kernel, power_of_two, tiles
-from .. import tuning
+from ..._runtime import Run, allocator
+from ..._runtime.launch import kernel
 from ..primitives.flags import as_mask
-from ..primitives.layout import first_position, layout_of, offsets
+from ..primitives.layout import Layout, first_position, layout_of, offsets
 from ..primitives.payload import pad
+from ..primitives.rows import power_of_two, tiles
 from ..primitives.sort import count_below, sort
+from ..tuning import Planning
 
-_CLEAR_TILE = tl.constexpr(tuning.PLAN_CLEAR_TILE)
+_CLEAR_TILE = tl.constexpr(Planning.CLEAR_TILE)
 
 
-def plan(
+class Slots(NamedTuple):
+    """How a kernel finds each slot's expert, from the ids and the map. Its first scalars."""
+
+    ids_layout: Layout
+    n: int
+    map_size: int | None
+    experts: int
+
+    @staticmethod
+    def of(ids: Tensor, expert_map: Tensor | None, experts: int) -> Slots:
+        map_size = None if expert_map is None else expert_map.numel()
+        return Slots(layout_of(ids), ids.numel(), map_size, experts)
+
+
+class _Clearing(NamedTuple):
+    """The length of `row_to_slot`, and what its rows without a slot hold."""
+
+    rows: int
+    padding: int
+
+
+class _Placing(NamedTuple):
+    """Each expert's rows are cut to `capacity`, and padded to a multiple of `align`."""
+
+    align: int
+    capacity: int
+
+
+def prepare_plan(
     ids: Tensor,
+    expert_map: Tensor | None,
     experts: int,
     align: int,
     capacity: int,
     rows: int,
-    expert_map: Tensor | None = None,
     padding: int = -1,
-) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-    """Return a `Plan`'s fields. Rows without a slot hold `padding`."""
-    ids, n, bins = ids.resolve_neg(), ids.numel(), max(power_of_two(experts), 32)
-    slot_to_row = ids.new_empty(*ids.shape, dtype=torch.int32)
-    empty = slot_to_row.new_empty
-    counts, ends, row_to_slot = empty(experts), empty(experts), empty(rows)
-    slots = ids, layout_of(ids), n, *map_arguments(expert_map), experts, slot_to_row, row_to_slot
-    clearing, placing = (rows, padding), (counts, ends, align, capacity)
+) -> Run:
+    """Return a `Plan`'s fields."""
+    slots, bins = Slots.of(ids, expert_map, experts), max(power_of_two(experts), 32)
+    clearing, placing = _Clearing(rows, padding), _Placing(align, capacity)
+    if slots.n <= Planning.ALONE:
+        block = power_of_two(max(slots.n, 32))
+        warps = min(max(max(bins, block) // Planning.ALONE_LANES_PER_WARP, 1), 16)
+        fill: Run = _plan_alone.bind(1, (*slots, *clearing, *placing), (bins, block), warps)
+    else:
+        fill = _bind_by_blocks(ids, slots, clearing, placing, bins)
+    new_by_expert = allocator(ids, (experts,), torch.int32)
+    new_row_to_slot = allocator(ids, (rows,), torch.int32)
+    new_slot_to_row = allocator(ids, ids.shape, torch.int32)
 
-    if n <= tuning.PLAN_ALONE:
-        block = power_of_two(max(n, 32))
-        warps = _warps(max(bins, block))
-        _plan_alone.launch(1, (*slots, *clearing, *placing), (bins, block), warps)
-        return counts, ends, row_to_slot, slot_to_row
+    def run(ids: Tensor, expert_map: Tensor | None) -> tuple[Tensor, ...]:
+        fields = new_by_expert(), new_by_expert(), new_row_to_slot(), new_slot_to_row()
+        fill(ids, None if expert_map is None else expert_map.contiguous(), *fields)
+        return fields
 
-    block, warps = tuning.PLAN_SHORT if n <= tuning.PLAN_SHORT_SLOTS else tuning.PLAN
-    blocks = tiles(n, block)
-    table = empty(blocks, bins)
-    _rank.launch(blocks, (*slots, *clearing, table), (bins, block), warps)
+    return run
+
+
+def _bind_by_blocks(
+    like: Tensor, slots: Slots, clearing: _Clearing, placing: _Placing, bins: int
+) -> Run:
+    """Return what does the work of `_plan_alone`, with a program for each block of slots."""
+    block, warps = Planning.SHORT if slots.n <= Planning.SHORT_SLOTS else Planning.LONG
+    blocks = tiles(slots.n, block)
+    new_table = allocator(like, (blocks, bins), torch.int32)
+    rank = _rank.bind(blocks, (*slots, *clearing), (bins, block), warps)
     # Every block can add up a small table for itself sooner than another launch could.
-    if is_scanned := blocks * bins > tuning.PLAN_SCAN_ABOVE:
-        columns, tile, scan_warps = tuning.PLAN_SCAN
-        _scan_table.launch(bins // columns, (table, blocks), (bins, columns, tile), scan_warps)
-    summed_rows = 0 if is_scanned else max(tuning.PLAN_SUM_TILE // bins, 1)
-    _place.launch(blocks, (*slots, table, *placing), (summed_rows, bins, block), warps)
-    return counts, ends, row_to_slot, slot_to_row
+    scan, summed_rows = None, max(Planning.SUM_TILE // bins, 1)
+    if blocks * bins > Planning.SCAN_ABOVE:
+        columns, (tile, scan_warps) = Planning.SCAN_COLUMNS, Planning.SCAN
+        scan = _scan_table.bind(bins // columns, (blocks,), (bins, columns, tile), scan_warps)
+        summed_rows = 0
+    place = _place.bind(blocks, (*slots, *placing), (summed_rows, bins, block), warps)
 
+    def fill(ids: Tensor, expert_map: Tensor | None, *fields: Tensor) -> None:
+        table, links = new_table(), fields[2:]
+        rank(ids, expert_map, *links, table)
+        if scan:
+            scan(table)
+        place(ids, expert_map, *fields, table)
 
-def map_arguments(expert_map: Tensor | None) -> tuple[Tensor | None, int | None]:
-    if expert_map is None:
-        return None, None
-    return expert_map.resolve_neg().contiguous(), expert_map.numel()
-
-
-def _warps(lanes: int) -> int:
-    return min(max(lanes // tuning.PLAN_ALONE_LANES_PER_WARP, 1), 16)
+    return fill
 
 
 @triton.jit
@@ -152,22 +194,23 @@ def _link(
 @kernel(unspecialized="n map_size experts rows padding capacity")
 def _plan_alone(
     ids_ptr: tl.tensor,
-    ids_layout: tl.tuple,
-    n: tl.tensor,
     map_ptr: tl.tensor,
-    map_size: tl.tensor,
-    experts: tl.tensor,
-    slot_to_row_ptr: tl.tensor,
-    row_to_slot_ptr: tl.tensor,
-    rows: tl.tensor,
-    padding: tl.tensor,
     counts_ptr: tl.tensor,
     ends_ptr: tl.tensor,
+    row_to_slot_ptr: tl.tensor,
+    slot_to_row_ptr: tl.tensor,
+    ids_layout: tl.tuple,
+    n: tl.tensor,
+    map_size: tl.tensor,
+    experts: tl.tensor,
+    rows: tl.tensor,
+    padding: tl.tensor,
     align: tl.tensor,
     capacity: tl.tensor,
     BINS: tl.constexpr,
     BLOCK: tl.constexpr,
 ) -> None:
+    """A whole plan in one program, whose one block's counts are the totals."""
     expert = to_expert(load_ids(ids_ptr, ids_layout, _slots(BLOCK), n, map_ptr, map_size), experts)
     _clear(row_to_slot_ptr, rows, padding)
     slot, expert, rank, totals = _sort_block(expert, BINS)
@@ -180,19 +223,20 @@ def _plan_alone(
 @kernel(unspecialized="n map_size experts rows padding")
 def _rank(
     ids_ptr: tl.tensor,
+    map_ptr: tl.tensor,
+    row_to_slot_ptr: tl.tensor,
+    ranks_ptr: tl.tensor,
+    table_ptr: tl.tensor,
     ids_layout: tl.tuple,
     n: tl.tensor,
-    map_ptr: tl.tensor,
     map_size: tl.tensor,
     experts: tl.tensor,
-    ranks_ptr: tl.tensor,
-    row_to_slot_ptr: tl.tensor,
     rows: tl.tensor,
     padding: tl.tensor,
-    table_ptr: tl.tensor,
     BINS: tl.constexpr,
     BLOCK: tl.constexpr,
 ) -> None:
+    """Sort a block. Its ranks wait in `slot_to_row`, and its counts in a row of the table."""
     expert = to_expert(load_ids(ids_ptr, ids_layout, _slots(BLOCK), n, map_ptr, map_size), experts)
     _clear(row_to_slot_ptr, rows, padding)
     slot, _, rank, counts = _sort_block(expert, BINS)
@@ -208,6 +252,7 @@ def _scan_table(
     COLUMNS: tl.constexpr,
     TILE: tl.constexpr,
 ) -> None:
+    """Turn some experts' counts into running sums over the blocks."""
     table_ptr += first_position(COLUMNS) + tl.arange(0, COLUMNS)[None, :]
     first, carried = 0, tl.zeros((1, COLUMNS), tl.int32)
     while first < blocks:
@@ -242,22 +287,23 @@ def _read_table(table_ptr: tl.tensor, SUMMED_ROWS: tl.constexpr, BINS: tl.conste
 @kernel(unspecialized="n map_size experts capacity")
 def _place(
     ids_ptr: tl.tensor,
-    ids_layout: tl.tuple,
-    n: tl.tensor,
     map_ptr: tl.tensor,
-    map_size: tl.tensor,
-    experts: tl.tensor,
-    slot_to_row_ptr: tl.tensor,
-    row_to_slot_ptr: tl.tensor,
-    table_ptr: tl.tensor,
     counts_ptr: tl.tensor,
     ends_ptr: tl.tensor,
+    row_to_slot_ptr: tl.tensor,
+    slot_to_row_ptr: tl.tensor,
+    table_ptr: tl.tensor,
+    ids_layout: tl.tuple,
+    n: tl.tensor,
+    map_size: tl.tensor,
+    experts: tl.tensor,
     align: tl.tensor,
     capacity: tl.tensor,
     SUMMED_ROWS: tl.constexpr,
     BINS: tl.constexpr,
     BLOCK: tl.constexpr,
 ) -> None:
+    """Turn a block's ranks into rows, and link each slot and its row both ways."""
     slot = _slots(BLOCK)
     expert = to_expert(load_ids(ids_ptr, ids_layout, slot, n, map_ptr, map_size), experts)
     rank = tl.load(slot_to_row_ptr + slot, slot < n, 0)

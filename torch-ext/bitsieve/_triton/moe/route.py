@@ -12,19 +12,22 @@ import triton.language as tl
 from torch import Tensor
 
 from ..._checks.moe import MAX_EXPERTS
-from ..._runtime.launch import kernel, power_of_two, tiles
-from .. import tuning
+from ..._runtime import Run, allocator
+from ..._runtime.launch import kernel
 from ..primitives.layout import first_position
-from ..primitives.payload import fill_bits, movable, rounded
+from ..primitives.payload import fill_bits, rounded
+from ..primitives.rows import power_of_two, tiles
+from ..tuning import Routing
 
-# A 16-bit float leaves these bits of a float32 zero, so its key needs no more than 32.
-_ID_BITS = tl.constexpr(MAX_EXPERTS - 1)
+# As a float32, a 16-bit float has 13 low bits of zero. Its id goes there, for a key of 32 bits.
+_ID_MASK = tl.constexpr((1 << 13) - 1)
+assert _ID_MASK.value >= MAX_EXPERTS - 1, "every id must fit in a short key"
 _ZERO_COST, _NAN_COST = tl.constexpr(0x8000_0000), tl.constexpr(0xFFC0_0000)
 
 _padded = triton.constexpr_function(power_of_two)
 
 
-def route(
+def prepare_route(
     logits: Tensor,
     bias: Tensor | None,
     k: int,
@@ -33,44 +36,42 @@ def route(
     groups: int,
     top_groups: int,
     scale: float,
-) -> tuple[Tensor, Tensor]:
+) -> Run:
     tokens, experts = logits.shape
-    weights = logits.new_empty(tokens, k, dtype=torch.float32)
-    ids = logits.new_empty(tokens, k, dtype=torch.int32)
-    if tokens:
-        logits, bias = movable(logits), None if bias is None else movable(bias).contiguous()
-        members = experts // groups
-        rows, warps = _tiling(tokens, power_of_two(groups) * power_of_two(members))
-        _route.launch(
-            tiles(tokens, rows),
-            (logits, *logits.stride(), bias, weights, ids, tokens, fill_bits(scale, torch.float32)),
-            (k, softmax, renormalize, groups, top_groups, members, rows),
-            warps,
-        )
-    return weights, ids
+    members = experts // groups
+    new_weights = allocator(logits, (tokens, k), torch.float32)
+    new_ids = allocator(logits, (tokens, k), torch.int32)
+    rows, warps = _tiling(tokens, power_of_two(groups) * power_of_two(members))
+    scalars = *logits.stride(), tokens, fill_bits(scale, torch.float32)
+    constants = k, softmax, renormalize, groups, top_groups, members, rows
+    launch = _route.bind(tiles(tokens, rows), scalars, constants, warps)
+
+    def run(logits: Tensor, bias: Tensor | None) -> tuple[Tensor, Tensor]:
+        weights, ids = new_weights(), new_ids()
+        if tokens:
+            launch(logits, None if bias is None else bias.contiguous(), weights, ids)
+        return weights, ids
+
+    return run
 
 
-def route_gradient(
+def prepare_route_gradient(
     grad: Tensor, logits: Tensor, ids: Tensor, softmax: bool, renormalize: bool, scale: float
-) -> Tensor:
+) -> Run:
     tokens, experts = logits.shape
-    out = logits.new_empty(tokens, experts)
-    if tokens:
-        logits, grad, scale_bits = movable(logits), movable(grad), fill_bits(scale, torch.float32)
-        rows, warps = _tiling(tokens, power_of_two(experts))
-        _route_gradient.launch(
-            tiles(tokens, rows),
-            (logits, *logits.stride(), grad, *grad.stride(), ids, out, tokens, scale_bits),
-            (ids.shape[1], softmax, renormalize, experts, rows),
-            warps,
-        )
-    return out
+    new_out = allocator(logits, logits.shape, logits.dtype)
+    if not tokens:
+        return lambda *_: new_out()
+    rows, warps = _tiling(tokens, power_of_two(experts))
+    scalars = *logits.stride(), *grad.stride(), tokens, fill_bits(scale, torch.float32)
+    constants = ids.shape[1], softmax, renormalize, experts, rows
+    run = _route_gradient.bind(tiles(tokens, rows), scalars, constants, warps).into(new_out)
+    return lambda grad, logits, ids: run(logits, grad, ids.contiguous())
 
 
 def _tiling(tokens: int, lanes: int) -> tuple[int, int]:
     """Return the tokens and the warps of a program."""
-    is_few = tokens * lanes <= tuning.ROUTE_FEW_LOGITS
-    tile, warps = tuning.ROUTE_FEW if is_few else tuning.ROUTE
+    tile, warps = Routing.FEW if tokens * lanes <= Routing.FEW_LOGITS else Routing.MANY
     return max(tile // lanes, 1), min(max(lanes // tile, 1) * warps, 16)
 
 
@@ -145,11 +146,11 @@ def _shares(logits: tl.tensor, counted: tl.tensor, SOFTMAX: tl.constexpr) -> tl.
 @kernel(unspecialized="tokens scale")
 def _route(
     logits_ptr: tl.tensor,
-    token_stride: tl.tensor,
-    expert_stride: tl.tensor,
     bias_ptr: tl.tensor,
     weights_ptr: tl.tensor,
     ids_ptr: tl.tensor,
+    token_stride: tl.tensor,
+    expert_stride: tl.tensor,
     tokens: tl.tensor,
     scale: tl.tensor,
     K: tl.constexpr,
@@ -160,6 +161,8 @@ def _route(
     MEMBERS: tl.constexpr,
     ROWS: tl.constexpr,
 ) -> None:
+    """Choose the experts of several tokens, with a lane for each token and expert."""
+    # Each group is padded to a power of two, so that a reshape can split the lanes by group.
     token = first_position(ROWS) + tl.arange(0, ROWS)[:, None]
     lane = tl.arange(0, _padded(GROUPS) * _padded(MEMBERS))[None, :]
     group, member = lane // _padded(MEMBERS), lane % _padded(MEMBERS)
@@ -178,12 +181,14 @@ def _route(
     if TOP_GROUPS < GROUPS:
         keys = _keep_best_groups(keys, bias_ptr is not None and MEMBERS > 1, GROUPS, TOP_GROUPS)
 
+    # Each choice is the lowest key above the last one.
     choice = tl.arange(0, _padded(K))[None, :]
     ids, floor = tl.zeros((ROWS, _padded(K)), tl.int32), tl.zeros((ROWS, 1), keys.dtype)
     for place in tl.range(K, loop_unroll_factor=min(K, 16)):
         best = _lowest_from(keys, floor)
-        ids, floor = tl.where(choice == place, best.to(tl.int32) & _ID_BITS, ids), best + 1
+        ids, floor = tl.where(choice == place, best.to(tl.int32) & _ID_MASK, ids), best + 1
 
+    # Weights come from the chosen logits, without the bias.
     chosen = tl.load(logits_ptr + ids.to(tl.int64) * expert_stride).to(tl.float32)
     if RENORMALIZE:
         weights = _shares(chosen, choice < K, SOFTMAX)
@@ -197,13 +202,13 @@ def _route(
 @kernel(unspecialized="tokens scale")
 def _route_gradient(
     logits_ptr: tl.tensor,
-    token_stride: tl.tensor,
-    expert_stride: tl.tensor,
     grad_ptr: tl.tensor,
-    grad_token_stride: tl.tensor,
-    grad_choice_stride: tl.tensor,
     ids_ptr: tl.tensor,
     out_ptr: tl.tensor,
+    token_stride: tl.tensor,
+    expert_stride: tl.tensor,
+    grad_token_stride: tl.tensor,
+    grad_choice_stride: tl.tensor,
     tokens: tl.tensor,
     scale: tl.tensor,
     K: tl.constexpr,
@@ -212,12 +217,14 @@ def _route_gradient(
     EXPERTS: tl.constexpr,
     ROWS: tl.constexpr,
 ) -> None:
+    """The gradient of the logits, from that of the weights."""
     token = first_position(ROWS) + tl.arange(0, ROWS)[:, None]
     expert = tl.arange(0, _padded(EXPERTS))[None, :]
     inside = (token < tokens) & (expert < EXPERTS)
     logits_ptr += token * token_stride + expert.to(tl.int64) * expert_stride
     logits = tl.load(logits_ptr, inside, 0).to(tl.float32)
 
+    # Spread the weights' gradients over their experts' lanes.
     grad, is_chosen = tl.zeros_like(logits), tl.zeros(logits.shape, tl.int1)
     grad_ptr += token * grad_token_stride
     for place in tl.range(K, loop_unroll_factor=min(K, 16)):
@@ -226,6 +233,8 @@ def _route_gradient(
         is_chosen |= is_this
         grad_ptr += grad_choice_stride
 
+    # For shares p = s / sum(s), the gradient of log s is p * (grad - sum(p * grad)); for bare
+    # scores it is s * grad. Then d log s / d logit is 1 for exp, and sigmoid(-logit) for sigmoid.
     counted = inside & (logits == logits) if SOFTMAX and not RENORMALIZE else is_chosen
     if SOFTMAX or RENORMALIZE:
         shares = _shares(logits, counted, SOFTMAX)

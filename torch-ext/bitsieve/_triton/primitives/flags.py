@@ -2,44 +2,50 @@
 
 from __future__ import annotations
 
+from typing import NamedTuple
+
 import torch
 import triton
 import triton.language as tl
 from torch import Tensor
 
-from ..._runtime.launch import INTERPRETED
+from ..._runtime import INTERPRETED
 from .layout import Layout, fold, layout_of, offsets
-from .payload import as_integers
 
 _INTERPRETED = tl.constexpr(INTERPRETED)
 
-# The bits that make a number non-zero, where that is not all of them: -0.0 is zero. Testing bits
-# instead of comparing floats keeps subnormals, which hardware may flush.
-_MAGNITUDE = {
-    torch.float8_e4m3fn: 0x7F,
-    torch.float8_e5m2: 0x7F,
-    torch.float16: 0x7FFF,
-    torch.bfloat16: 0x7FFF,
-    torch.float32: 0x7FFF_FFFF,
-    torch.float64: 0x7FFF_FFFF_FFFF_FFFF,
-    torch.complex32: 0x7FFF_7FFF,
-    torch.complex64: 0x7FFF_FFFF_7FFF_FFFF,
-    torch.complex128: 0x7FFF_FFFF_FFFF_FFFF,
+
+class FlagFormat(NamedTuple):
+    """How to tell a non-zero element, by its bits: comparing floats may flush subnormals.
+
+    Attributes:
+        magnitude: the bits that count, which leaves out the sign of -0.0. None if there is no zero.
+        parts: 2 for complex128, which a kernel sees as two float64.
+    """
+
+    magnitude: int | None = -1
+    parts: int = 1
+
+
+_ANY_BIT = FlagFormat()
+_FORMATS = {
+    torch.float8_e4m3fn: FlagFormat(0x7F),
+    torch.float8_e5m2: FlagFormat(0x7F),
+    torch.float8_e8m0fnu: FlagFormat(None),
+    torch.float16: FlagFormat(0x7FFF),
+    torch.bfloat16: FlagFormat(0x7FFF),
+    torch.float32: FlagFormat(0x7FFF_FFFF),
+    torch.float64: FlagFormat(0x7FFF_FFFF_FFFF_FFFF),
+    torch.complex32: FlagFormat(0x7FFF_7FFF),
+    torch.complex64: FlagFormat(0x7FFF_FFFF_7FFF_FFFF),
+    torch.complex128: FlagFormat(0x7FFF_FFFF_FFFF_FFFF, parts=2),
 }
 
 
-def flag_source(x: Tensor, ndim: int) -> tuple[Tensor, Layout, int, int]:
+def flag_source(x: Tensor, ndim: int) -> tuple[Layout, FlagFormat]:
     """Return the arguments with which `load_flags` reads the first `ndim` dims of `x`."""
-    dtype, parts = x.dtype, 1
-    if dtype is torch.bool and ndim == x.ndim:
-        return x, layout_of(x), -1, parts
-    if dtype is torch.complex128:
-        x, parts = as_integers(torch.view_as_real(x.resolve_conj())), 2
-    elif dtype is torch.float8_e8m0fnu:  # has no zero
-        x = x.new_ones((), dtype=torch.bool).expand(x.shape)
-    elif dtype is not torch.bool:
-        x = as_integers(x)
-    return x, fold(x.shape[:ndim], x.stride()[:ndim]), _MAGNITUDE.get(dtype, -1), parts
+    layout = layout_of(x) if ndim == x.ndim else fold(x.shape[:ndim], x.stride()[:ndim])
+    return layout, _FORMATS.get(x.dtype, _ANY_BIT)
 
 
 @triton.jit
@@ -52,13 +58,18 @@ def load_flags(
     PARTS: tl.constexpr = 1,
 ) -> tl.tensor:
     """Whether each element is non-zero. Those not `inside` are not."""
-    x_ptr += offsets(position, layout)
-    bits = tl.load(x_ptr, inside, 0)
-    if PARTS == 2:
-        bits |= tl.load(x_ptr + 1, inside, 0)
-    if MAGNITUDE != -1:
-        bits &= MAGNITUDE
-    return bits != 0
+    if MAGNITUDE is None:
+        flags = inside
+    else:
+        BITS: tl.constexpr = tl.core.get_int_dtype(x_ptr.dtype.element_ty.primitive_bitwidth, True)
+        bits_ptr = x_ptr.to(tl.pointer_type(BITS)) + offsets(position, layout) * PARTS
+        bits = tl.load(bits_ptr, inside, 0)
+        if PARTS == 2:
+            bits |= tl.load(bits_ptr + 1, inside, 0)
+        if MAGNITUDE != -1:
+            bits &= MAGNITUDE
+        flags = bits != 0
+    return flags
 
 
 @triton.jit

@@ -7,13 +7,13 @@ compiles to plain vector loads, and so does a slice whose sizes and strides are 
 
 from __future__ import annotations
 
-import functools
+from collections.abc import Sequence
 
 import triton
 import triton.language as tl
 from torch import Tensor
 
-Layout = tuple[int, ...]
+Dims = Layout = tuple[int, ...]
 
 CONTIGUOUS: Layout = (1,)
 
@@ -22,30 +22,38 @@ def layout_of(x: Tensor) -> Layout:
     return CONTIGUOUS if x.is_contiguous() else fold(x.shape, x.stride())
 
 
-@functools.lru_cache(maxsize=1024)
-def fold(shape: tuple[int, ...], strides: tuple[int, ...]) -> Layout:
-    return _fold_alike(shape, strides)[0]
-
-
-@functools.lru_cache(maxsize=1024)
-def fold_pair(shape: tuple[int, ...], *strides: tuple[int, ...]) -> list[Layout]:
-    """Two layouts for `paired_offsets`. If both need divisions, they get the same sizes."""
-    apart = [fold(shape, own) for own in strides]
-    return apart if min(map(len, apart)) == 1 else _fold_alike(shape, *strides)
-
-
-def _fold_alike(shape: tuple[int, ...], *strides: tuple[int, ...]) -> list[Layout]:
-    layouts: list[list[int]] = [[] for _ in strides]
-    for size, *steps in reversed(list(zip(shape, *strides))):
-        if size == 1:
-            continue
-        joins = all(own and step == own[-2] * own[-1] for own, step in zip(layouts, steps))
-        for layout, step in zip(layouts, steps):
-            if joins:
+def fold(shape: Dims, strides: Sequence[int]) -> Layout:
+    layout: list[int] = []
+    dim, span = len(shape), -1
+    while dim:
+        dim -= 1
+        if (size := shape[dim]) == 0:
+            return CONTIGUOUS
+        if size > 1:
+            if (stride := strides[dim]) == span:
                 layout[-1] *= size
             else:
-                layout += [step, size]
-    return [tuple(own[:-1]) if own and 0 not in shape else CONTIGUOUS for own in layouts]
+                layout += stride, size
+            span = stride * size
+    return tuple(layout[:-1]) or CONTIGUOUS
+
+
+def fold_pair(shape: Dims, first: Dims, second: Sequence[int]) -> tuple[Layout, Layout]:
+    """Two layouts for `paired_offsets`. If both need divisions, they get the same sizes."""
+    apart = fold(shape, first), fold(shape, second)
+    if len(apart[0]) == 1 or len(apart[1]) == 1:
+        return apart
+    a: list[int] = []
+    b: list[int] = []
+    for size, a_stride, b_stride in reversed(list(zip(shape, first, second))):
+        if size == 1:
+            continue
+        if a and a_stride == a[-2] * a[-1] and b_stride == b[-2] * b[-1]:
+            a[-1] = b[-1] = a[-1] * size
+        else:
+            a += a_stride, size
+            b += b_stride, size
+    return tuple(a[:-1]), tuple(b[:-1])
 
 
 @triton.jit

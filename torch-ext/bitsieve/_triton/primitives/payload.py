@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from typing import Any, Callable
 
 import torch
@@ -11,51 +10,60 @@ import triton.language as tl
 from torch import Tensor
 
 from ..._checks.values import Scalar
-from ..._runtime.launch import INTERPRETED
+from ..._runtime import INTERPRETED, Run, cache
 
 _TRUNCATES_BF16 = tl.constexpr(INTERPRETED)
-_INTEGER_OF_SIZE = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
-
-# Triton copies these unchanged on every target. Skipping their view saves host time.
-_NATIVE = {*_INTEGER_OF_SIZE.values(), torch.float16, torch.bfloat16, torch.float32, torch.float64}
-
-
-def movable(x: Tensor) -> Tensor:
-    """Return `x`, or its bits, in a dtype that Triton loads and stores exactly.
-
-    A pending conjugation or negation is applied to a copy, so read strides from the result.
-    """
-    if x.dtype not in _NATIVE:
-        return as_integers(x)
-    return x.resolve_neg() if x.is_neg() else x
-
-
-def as_integers(x: Tensor) -> Tensor:
-    return x.resolve_conj().resolve_neg().view(_INTEGER_OF_SIZE[x.itemsize])
 
 
 def sum_dtype(dtype: torch.dtype) -> torch.dtype:
     return dtype if dtype is torch.float64 else torch.float32
 
 
-def by_parts(run: Callable[..., Tensor], *operands: Any) -> Tensor:
-    """Run on the real parts, then on the imaginary ones: Triton has no 128-bit type."""
-    real, imag = (
-        run(*(None if x is None else getattr(x, part) for x in operands))
-        for part in ("real", "imag")
-    )
-    return torch.complex(real, imag)
+def by_parts(prepare: Callable[..., Run], *arguments: Any, join: Run = torch.complex) -> Run:
+    """Run on the real parts of all that is complex, then on the imaginary ones.
+
+    Triton has no 128-bit type, and no complex arithmetic.
+    """
+
+    def parts(name: str, values: tuple[Any, ...]) -> list[Any]:
+        return [getattr(x, name) if _is_complex(x) else x for x in values]
+
+    real, imag = prepare(*parts("real", arguments)), prepare(*parts("imag", arguments))
+    return lambda *operands: join(real(*parts("real", operands)), imag(*parts("imag", operands)))
+
+
+def _is_complex(x: Any) -> bool:
+    return x.is_complex() if isinstance(x, Tensor) else isinstance(x, complex)
+
+
+def complex_fill(fill: Scalar | None) -> complex | None:
+    """So that `by_parts` splits it."""
+    return None if fill is None else complex(fill)
+
+
+def in_float32(
+    prepare: Callable[..., Run], dtype: torch.dtype, *options: Any, narrows: bool = True
+) -> Run:
+    """Compute on a float32 copy of each tensor in this dtype: not every GPU converts float8."""
+
+    def run(*tensors: Any) -> Tensor:
+        wide = [x.float() if x is not None and x.dtype is dtype else x for x in tensors]
+        result = prepare(*wide, *options)(*wide)
+        return result.to(dtype) if narrows else result
+
+    return run
 
 
 def fill_bits(value: Scalar | None, dtype: torch.dtype) -> int | None:
     """Return the bits of `value` in `dtype`, as a signed integer."""
-    return None if value is None else _fill_bits(value, dtype, repr(value))
-
-
-@functools.lru_cache(maxsize=256)
-def _fill_bits(value: Scalar, dtype: torch.dtype, spelling: str) -> int:
-    # `spelling` keeps 0.0 and -0.0, which compare equal, apart in the cache.
-    return int(as_integers(torch.full((1,), value, dtype=dtype, device="cpu")))
+    if value is None or (type(value) is int and value == 0):
+        return value
+    key = dtype, value, repr(value)  # 0.0 and -0.0 are equal, and differ in spelling
+    if not (known := cache.recall(key)):
+        raw = torch.full((1,), value, dtype=dtype, device="cpu").view(torch.uint8)
+        known = (int.from_bytes(raw.tolist(), "little", signed=True),)
+        cache.remember(key, *known)
+    return known[0]
 
 
 @triton.jit

@@ -5,15 +5,20 @@ A tile is several narrow rows, or a stretch of one wide row. Single elements are
 
 from __future__ import annotations
 
-import functools
-
 import triton
 import triton.language as tl
 
-from ..._runtime.launch import power_of_two, tiles
+
+def tiles(n: int, tile: int) -> int:
+    """As triton.cdiv, whose wrapper takes microseconds on the host."""
+    return (n + tile - 1) // tile
 
 
-@functools.lru_cache(maxsize=1024)
+def power_of_two(n: int) -> int:
+    """The smallest power of two that is at least `n`, which is positive."""
+    return 1 << (n - 1).bit_length()
+
+
 def row_tiling(n: int, width: int, tile: int) -> tuple[int, int]:
     """Return the number of tiles, and the columns in each."""
     columns = min(power_of_two(width), tile)

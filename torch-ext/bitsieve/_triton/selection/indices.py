@@ -3,64 +3,73 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
 
 import torch
 import triton
 import triton.language as tl
 from torch import Tensor
 
-from ..._runtime.launch import kernel, tiles
-from .. import tuning
-from ..primitives.layout import first_position
+from ..._runtime import Run
+from ..._runtime.devices import empty_beside
+from ..._runtime.launch import kernel
+from ..primitives.layout import Dims, first_position
 from ..primitives.payload import pad
-from ..primitives.rows import row_tiling, tile_origin
-from .ranked import groups_in, locate, selected_count
+from ..primitives.rows import row_tiling, tile_origin, tiles
+from ..tuning import Indices
+from .ranked import groups_for, locate, selected_count
 
 
-def empty_indices(beside: Tensor, ndim: int, size: int, fill: int | None) -> Tensor:
+def coordinates_allocator(beside: Tensor, ndim: int, fill: int | None) -> Run:
     """As in torch, exact results are column-major and padded ones row-major."""
-    strides = (1, size) if fill is None else (ndim, 1)
-    return beside.new_empty_strided((size, ndim), strides, dtype=torch.int64)
+    empty = empty_beside(beside)
+    return lambda size: empty((size, ndim), (1, size) if fill is None else (ndim, 1), torch.int64)
 
 
-def indices(plan: Tensor, width: int, shape: Sequence[int], size: int, fill: int | None) -> Tensor:
-    """Return `[size, ndim]` coordinates, then `fill`, which is None if they suffice."""
-    out = empty_indices(plan, len(shape), size, fill)
-    if size and shape:
-        n = math.prod(shape)
-        tile, warps = (
-            tuning.INDICES if fill is None or len(shape) == 1 else tuning.INTERLEAVED_INDICES
-        )
-        programs, columns = row_tiling(n, width, tile)
-        _indices.launch(
-            max(programs, tiles(size, tile)),
-            (plan, groups_in(plan), width, tuple(shape), n, out, size, fill),
-            (columns, tile),
-            warps,
-        )
-    return out
+def prepare_indices(
+    like: Tensor, width: int, shape: Dims, size: int | None, fill: int | None
+) -> Run:
+    """Return `[size, ndim]` coordinates, then `fill`, which is None if they suffice.
+
+    With no `size`, each run is told how many are selected. `like` only names the device.
+    """
+    new_out, n = coordinates_allocator(like, len(shape), fill), math.prod(shape)
+    room = n if size is None else size
+    tile, warps = Indices.BY_COLUMN if fill is None or len(shape) == 1 else Indices.BY_ROW
+    programs, columns = row_tiling(n, width, tile)
+    scalars = groups_for(n // width), width, tuple(shape), n, room, fill
+    launch = _indices.bind(max(programs, tiles(room, tile)), scalars, (columns, tile), warps)
+
+    def run(bits: Tensor, size: int = room) -> Tensor:
+        out = new_out(size)
+        if size and shape:
+            launch(bits, out)
+        return out
+
+    return run
 
 
 @kernel(unspecialized="groups n size fill")
 def _indices(
-    plan_ptr: tl.tensor,
+    bits_ptr: tl.tensor,
+    out_ptr: tl.tensor,
     groups: tl.tensor,
     width: tl.tensor,
     shape: tl.tuple,
     n: tl.tensor,
-    out_ptr: tl.tensor,
     size: tl.tensor,
     fill: tl.tensor,
     COLUMNS: tl.constexpr,
     TILE: tl.constexpr,
 ) -> None:
+    """Store the coordinates of a tile's selected elements. Then pad a tile of the result."""
+    if fill is None and len(shape) > 1:  # an exact result's columns are the count apart
+        size = tl.minimum(size, selected_count(bits_ptr, groups, width)).to(size.dtype)
     origin = tile_origin(width, COLUMNS, TILE)
     if origin[0] * width < n:
-        position, _, keep, place = locate(plan_ptr, groups, n, width, origin, COLUMNS, TILE)
+        position, _, keep, place = locate(bits_ptr, groups, n, width, origin, COLUMNS, TILE)
         store_coordinates(out_ptr, size, fill, shape, position, place, keep & (place < size))
     if fill is not None:
-        count = selected_count(plan_ptr, groups, width)
+        count = selected_count(bits_ptr, groups, width)
         pad_coordinates(out_ptr, first_position(TILE), count, size, fill, shape, TILE)
 
 
@@ -74,7 +83,7 @@ def store_coordinates(
     place: tl.tensor,
     keep: tl.tensor,
 ) -> None:
-    """Unravel each kept position into row `place` of what `empty_indices` made."""
+    """Unravel each kept position into row `place` of a result from `coordinates_allocator`."""
     # Streaming stores are faster, but would evict a row-major sector half written.
     CACHE: tl.constexpr = ".cs" if fill is None or len(shape) == 1 else ""
     if fill is None:

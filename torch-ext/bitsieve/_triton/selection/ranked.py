@@ -1,4 +1,4 @@
-"""The plan: a mask packed so that any flag's rank, the number of true flags before it, is O(1).
+"""Ranked bits: a mask packed so that any flag's rank, the true flags before it, is O(1).
 
 Flags come in groups of GROUP. One int64 buffer holds three arrays:
 
@@ -16,78 +16,111 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from ..._runtime.launch import kernel
-from ..._runtime.mailbox import mailbox_for
-from .. import tuning
+from ..._runtime import Run, allocator, mailbox
+from ..._runtime.launch import Launch, kernel
 from ..primitives.flags import bit_and_rank, flag_source, load_flags, popcount, to_words
 from ..primitives.layout import CONTIGUOUS, first_position, narrow
+from ..tuning import Ranking
 
-GROUP = tl.constexpr(tuning.GROUP)
-WORDS = tl.constexpr(tuning.GROUP // 32)
+GROUP = tl.constexpr(Ranking.GROUP)
+WORDS = tl.constexpr(Ranking.GROUP // 32)
 _MAX_FLAGS = 1 << 38  # leaves the rest of an int64 tally to count programs
 _ONE_PROGRAM = tl.constexpr(_MAX_FLAGS)
-_LENGTH_PER_GROUP = tuning.GROUP // 32 * (4 + 2) // 8 + 1
 
 
-def plan_length(flags: int) -> int:
-    return (abs(flags - 1) // tuning.GROUP + 1) * _LENGTH_PER_GROUP + 1  # an empty mask has a group
+def groups_for(flags: int) -> int:
+    return (flags - 1) // Ranking.GROUP + 1 or 1  # an empty mask has a group
 
 
-def groups_in(plan: Tensor) -> int:
-    return plan.numel() // _LENGTH_PER_GROUP
+def prepare_rank(mask: Tensor, row_dims: int, width: int) -> Run:
+    """Rank the first `row_dims` dims of `mask`, and count `width` elements for each true flag."""
+    pack, new_bits, groups = _bind_pack(mask, row_dims, width)
+    new_count = allocator(mask, (), torch.int64)
+
+    def run_one_group(mask: Tensor) -> tuple[Tensor, Tensor]:
+        bits, count = new_bits(), new_count()
+        pack(mask, bits, count, None, None)
+        return bits, count
+
+    if groups == 1:
+        return run_one_group
+
+    # With no tally, no program can tell that it packed the last group, so the scan is a launch.
+    is_long = groups > Ranking.SCAN_WARPS * Ranking.SCAN_TILE_PER_WARP
+    warps = Ranking.LONG_SCAN_WARPS if is_long else Ranking.SCAN_WARPS
+    scan = _scan.bind(1, (groups, width), (warps * Ranking.SCAN_TILE_PER_WARP,), warps)
+
+    def run(mask: Tensor) -> tuple[Tensor, Tensor]:
+        bits, count = new_bits(), new_count()
+        pack(mask, bits, None, None, None)
+        scan(bits, count)
+        return bits, count
+
+    return run
 
 
-def make_plan(mask: Tensor, row_dims: int, width: int) -> tuple[Tensor, Tensor]:
-    """Plan the first `row_dims` dims of `mask`, and count `width` elements for each true flag."""
-    count = mask.new_empty((), dtype=torch.int64)
-    return _build(mask, row_dims, width, count, None), count
+def prepare_rank_and_wait(mask: Tensor, row_dims: int, width: int) -> Run:
+    """As `prepare_rank`, but the count comes to the host."""
+    pack, new_bits, _ = _bind_pack(mask, row_dims, width)
+    device = mask.get_device()
+
+    def run(mask: Tensor) -> tuple[Tensor, int]:
+        bits, box = new_bits(), mailbox.borrow(device)
+        pack(mask, bits, None, box.count, box.tally)
+        return bits, box.collect()
+
+    return run
 
 
-def make_plan_and_wait(mask: Tensor, row_dims: int, width: int) -> tuple[Tensor, int]:
-    mailbox = mailbox_for(mask)
-    return _build(mask, row_dims, width, mailbox.count, mailbox.tally), mailbox.collect()
+def prepare_rank_and_post(mask: Tensor, row_dims: int, width: int) -> Run:
+    """As `prepare_rank`, with a ticket for the count on the host if a mailbox is free."""
+    pack, new_bits, _ = _bind_pack(mask, row_dims, width)
+    new_count, device = allocator(mask, (), torch.int64), mask.get_device()
+
+    def run(mask: Tensor) -> tuple[Tensor, Tensor, mailbox.Ticket | None]:
+        if (box := mailbox.borrow_for_ticket(device)) is None:
+            return *prepare_rank(mask, row_dims, width)(mask), None
+        bits, count = new_bits(), new_count()
+        pack(mask, bits, count, box.count, box.tally)
+        return bits, count, mailbox.Ticket(box)
+
+    return run
 
 
-def _build(mask: Tensor, row_dims: int, width: int, count: Tensor, tally: Tensor | None) -> Tensor:
+def _bind_pack(mask: Tensor, row_dims: int, width: int) -> tuple[Launch, Run, int]:
+    """Return the launch, what allocates the bits, and their number of groups."""
     n = mask.numel() // width
     if n >= _MAX_FLAGS:
         raise RuntimeError(f"mask must have fewer than 2^38 flags after broadcasting, got {n}")
-    plan = mask.new_empty(plan_length(n), dtype=torch.int64)
-    groups = groups_in(plan)
-    mask, layout, magnitude, parts = flag_source(mask, row_dims)
+    groups, (layout, flags) = groups_for(n), flag_source(mask, row_dims)
     as_quads = mask.dtype is torch.bool and layout == CONTIGUOUS and mask.data_ptr() % 4 == 0
-    warps = tuning.PACK_QUADS_WARPS if as_quads else tuning.PACK_WARPS
-    # The scan needs a launch of its own unless a program can tell that it packed the last group.
-    scans = tally is not None or groups == 1
-    _pack.launch(
-        groups,
-        (mask, layout, n, plan, groups, width, count if scans else None, tally),
-        (magnitude, parts, as_quads, warps * tuning.SCAN_TILE_PER_WARP),
-        warps,
-    )
-    if not scans:
-        is_long = groups > tuning.SCAN_WARPS * tuning.SCAN_TILE_PER_WARP
-        warps = tuning.LONG_SCAN_WARPS if is_long else tuning.SCAN_WARPS
-        _scan.launch(1, (plan, groups, width, count), (warps * tuning.SCAN_TILE_PER_WARP,), warps)
-    return plan
+    warps = Ranking.QUADS_WARPS if as_quads else Ranking.WARPS
+    constants = *flags, as_quads, warps * Ranking.SCAN_TILE_PER_WARP
+    pack = _pack.bind(groups, (layout, n, groups, width), constants, warps)
+    return pack, allocator(mask, (groups * Ranking.INT64S_PER_GROUP + 1,), torch.int64), groups
 
 
 @kernel(unspecialized="groups width")
 def _pack(
     mask_ptr: tl.tensor,
+    bits_ptr: tl.tensor,
+    count_ptr: tl.tensor,
+    mailbox_ptr: tl.tensor,
+    tally_ptr: tl.tensor,
     layout: tl.tuple,
     n: tl.tensor,
-    plan_ptr: tl.tensor,
     groups: tl.tensor,
     width: tl.tensor,
-    count_ptr: tl.tensor,
-    tally_ptr: tl.tensor,
     MAGNITUDE: tl.constexpr,
     PARTS: tl.constexpr,
     AS_QUADS: tl.constexpr,
     SCAN_TILE: tl.constexpr,
 ) -> None:
-    """Pack one group, and leave its count in `starts`. With a `count_ptr`, the last one scans."""
+    """Pack one group, and leave its count in `starts`.
+
+    If the total is wanted, on the device or in a mailbox, the last program gives it and scans.
+    """
+    FINISHES: tl.constexpr = count_ptr is not None or mailbox_ptr is not None
     first = first_position(GROUP)
     if AS_QUADS:
         word = _pack_quads(mask_ptr + first, tl.minimum(n - first, GROUP).to(tl.int32))
@@ -95,19 +128,22 @@ def _pack(
         position = narrow(first, n) + tl.arange(0, GROUP)
         word = to_words(load_flags(mask_ptr, layout, position, position < n, MAGNITUDE, PARTS))
 
-    words_ptr, ranks_ptr, starts_ptr = sections(plan_ptr, groups)
+    words_ptr, ranks_ptr, starts_ptr = sections(bits_ptr, groups)
     at = first // 32 + tl.arange(0, WORDS)
     ones = popcount(word)
     count = tl.sum(ones, 0).to(tl.int64)
     tl.store(starts_ptr + tl.program_id(0), count)
-    if count_ptr is not None:
+    if FINISHES:
         # Before the bulk of the stores, which the atomic's fence would otherwise wait for.
         is_last, count = _add_up(tally_ptr, groups, count)
-        tl.store(count_ptr, count * width, is_last)
+        if mailbox_ptr is not None:
+            tl.store(mailbox_ptr, count * width, is_last)
+        if count_ptr is not None:
+            tl.store(count_ptr, count * width, is_last)
     tl.store(words_ptr + at, word)
     tl.store(ranks_ptr + at, tl.cumsum(ones, 0) - ones)
-    if count_ptr is not None and is_last:
-        _counts_to_starts(plan_ptr, groups, SCAN_TILE)
+    if FINISHES and is_last:
+        _counts_to_starts(bits_ptr, groups, SCAN_TILE)
 
 
 @triton.jit
@@ -147,18 +183,19 @@ def _pack_quads(mask_ptr: tl.tensor, n: tl.tensor) -> tl.tensor:
 
 @kernel(unspecialized="groups width")
 def _scan(
-    plan_ptr: tl.tensor,
+    bits_ptr: tl.tensor,
+    count_ptr: tl.tensor,
     groups: tl.tensor,
     width: tl.tensor,
-    count_ptr: tl.tensor,
     TILE: tl.constexpr,
 ) -> None:
-    tl.store(count_ptr, _counts_to_starts(plan_ptr, groups, TILE) * width)
+    """Turn the groups' counts into their starts, in one program."""
+    tl.store(count_ptr, _counts_to_starts(bits_ptr, groups, TILE) * width)
 
 
 @triton.jit
-def _counts_to_starts(plan_ptr: tl.tensor, groups: tl.tensor, TILE: tl.constexpr) -> tl.tensor:
-    _, _, starts_ptr = sections(plan_ptr, groups)
+def _counts_to_starts(bits_ptr: tl.tensor, groups: tl.tensor, TILE: tl.constexpr) -> tl.tensor:
+    _, _, starts_ptr = sections(bits_ptr, groups)
     total = tl.zeros((), tl.int64)
     done = 0
     while done < groups:
@@ -174,23 +211,23 @@ def _counts_to_starts(plan_ptr: tl.tensor, groups: tl.tensor, TILE: tl.constexpr
 
 
 @triton.jit
-def sections(plan_ptr: tl.tensor, groups: tl.tensor) -> tl.tuple:
+def sections(bits_ptr: tl.tensor, groups: tl.tensor) -> tl.tuple:
     words = groups.to(tl.int64) * WORDS
-    words_ptr = plan_ptr.to(tl.pointer_type(tl.int32))
+    words_ptr = bits_ptr.to(tl.pointer_type(tl.int32))
     ranks_ptr = (words_ptr + words).to(tl.pointer_type(tl.int16))
     return words_ptr, ranks_ptr, (ranks_ptr + words).to(tl.pointer_type(tl.int64))
 
 
 @triton.jit
-def selected_count(plan_ptr: tl.tensor, groups: tl.tensor, width: tl.tensor) -> tl.tensor:
-    _, _, starts_ptr = sections(plan_ptr, groups)
+def selected_count(bits_ptr: tl.tensor, groups: tl.tensor, width: tl.tensor) -> tl.tensor:
+    _, _, starts_ptr = sections(bits_ptr, groups)
     return tl.load(starts_ptr + groups) * width
 
 
 @triton.jit
-def _look_up(plan_ptr: tl.tensor, groups: tl.tensor, flag: tl.tensor) -> tl.tuple:
+def _look_up(bits_ptr: tl.tensor, groups: tl.tensor, flag: tl.tensor) -> tl.tuple:
     """Whether each flag is true, and its rank."""
-    words_ptr, ranks_ptr, starts_ptr = sections(plan_ptr, groups)
+    words_ptr, ranks_ptr, starts_ptr = sections(bits_ptr, groups)
     is_true, rank = bit_and_rank(tl.load(words_ptr + flag // 32), (flag % 32).to(tl.int32))
     before = tl.load(starts_ptr + flag // GROUP).to(flag.dtype) + tl.load(ranks_ptr + flag // 32)
     return is_true, before + rank
@@ -198,7 +235,7 @@ def _look_up(plan_ptr: tl.tensor, groups: tl.tensor, flag: tl.tensor) -> tl.tupl
 
 @triton.jit
 def locate(
-    plan_ptr: tl.tensor,
+    bits_ptr: tl.tensor,
     groups: tl.tensor,
     n: tl.tensor,
     width: tl.tensor,
@@ -211,6 +248,6 @@ def locate(
     """
     row = narrow(origin[0], n) + tl.arange(0, TILE // COLUMNS)[:, None]
     column = origin[1] + tl.arange(0, COLUMNS)[None, :]
-    is_true, rank = _look_up(plan_ptr, groups, row)
+    is_true, rank = _look_up(bits_ptr, groups, row)
     in_row = column < width
     return row * width + column, in_row, is_true & in_row, rank * width + column

@@ -1,4 +1,7 @@
-"""Selections that fit one program: a single launch, with a cumulative sum in place of a plan."""
+"""Selections that fit one program: a single launch, which ranks by a cumulative sum.
+
+Each launcher returns None for what does not fit.
+"""
 
 from __future__ import annotations
 
@@ -8,75 +11,110 @@ import triton.language as tl
 from torch import Tensor
 
 from ..._checks.values import Scalar
-from ..._runtime.launch import INTERPRETED, kernel
-from ..._runtime.mailbox import mailbox_for
+from ..._runtime import INTERPRETED, Run, allocator, mailbox
+from ..._runtime.launch import Launch, kernel
 from ..primitives.flags import flag_source, load_flags
 from ..primitives.layout import first_position, layout_of, offsets
-from ..primitives.payload import fill_bits, movable, pad
-from ..tuning import SMALL_TILE, SMALL_WARPS
-from .indices import empty_indices, pad_coordinates, store_coordinates
+from ..primitives.payload import fill_bits, pad
+from ..tuning import SmallSelection
+from .indices import coordinates_allocator, pad_coordinates, store_coordinates
 from .put import SHORT_SOURCE
 
-TILE = tl.constexpr(SMALL_TILE)
+_MOST, _WARPS = SmallSelection.TILE, SmallSelection.WARPS
+TILE = tl.constexpr(_MOST)
 
 
-def fits(x: Tensor, size: int = 1) -> bool:
-    return 0 < x.numel() <= SMALL_TILE and size <= SMALL_TILE and x.itemsize <= 8 and x.ndim > 0
+def _fits(x: Tensor, size: int = 1) -> bool:
+    return 0 < x.numel() <= _MOST and size <= _MOST and x.itemsize <= 8 and x.ndim > 0
 
 
-def select(x: Tensor, mask: Tensor) -> Tensor:
+def prepare_select(x: Tensor, mask: Tensor) -> Run | None:
+    if not _fits(x):
+        return None
     # Room for everything lets the copy run before the count is known.
-    mailbox = mailbox_for(x)
-    return _launch_select(x, mask, x.numel(), None, mailbox.count).resize_(mailbox.collect())
+    launch, device = _bind_select(x, mask, x.numel(), None), x.get_device()
+    new_out = allocator(x, (x.numel(),), x.dtype)
+
+    def run(x: Tensor, mask: Tensor) -> Tensor:
+        out, box = new_out(), mailbox.borrow(device)
+        launch(mask, x, out, box.count)
+        return out.resize_(box.collect())
+
+    return run
 
 
-def select_static(x: Tensor, mask: Tensor, size: int, fill: Scalar) -> tuple[Tensor, Tensor]:
-    count = x.new_empty((), dtype=torch.int64)
-    return _launch_select(x, mask, size, fill_bits(fill, x.dtype), count), count
+def prepare_select_static(x: Tensor, mask: Tensor, size: int, fill: Scalar) -> Run | None:
+    if not _fits(x, size):
+        return None
+    launch = _bind_select(x, mask, size, fill_bits(fill, x.dtype))
+    new_out, new_count = allocator(x, (size,), x.dtype), allocator(x, (), torch.int64)
+
+    def run(x: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
+        out, count = new_out(), new_count()
+        launch(mask, x, out, count)
+        return out, count
+
+    return run
 
 
-def _launch_select(x: Tensor, mask: Tensor, size: int, fill: int | None, count: Tensor) -> Tensor:
-    out = x.new_empty(size)
-    x = movable(x)
-    arguments = (mask, layout_of(mask), x.numel(), x, layout_of(x), movable(out), size, fill, count)
-    _select.launch(1, arguments, warps=SMALL_WARPS)
-    return out
+def _bind_select(x: Tensor, mask: Tensor, size: int, fill: int | None) -> Launch:
+    return _select.bind(1, (layout_of(mask), x.numel(), layout_of(x), size, fill), (), _WARPS)
 
 
-def scatter(base: Tensor, mask: Tensor, source: Tensor) -> Tensor:
-    available = source.numel()
-    if INTERPRETED and int(mask.count_nonzero()) > available:
-        raise RuntimeError(SHORT_SOURCE.value)  # the interpreter skips device assertions
-    out = base.new_empty(size=base.shape)
-    base, source = movable(base), movable(source)
-    inputs = (mask, layout_of(mask), base.numel(), base, layout_of(base), source, layout_of(source))
-    _scatter.launch(1, (*inputs, available, movable(out)), warps=SMALL_WARPS)
-    return out
+def prepare_scatter(base: Tensor, mask: Tensor, source: Tensor) -> Run | None:
+    if not _fits(base):
+        return None
+    available, new_out = source.numel(), allocator(base, base.shape, base.dtype)
+    scalars = layout_of(mask), base.numel(), layout_of(base), layout_of(source), available
+    launch = _scatter.bind(1, scalars, (), _WARPS)
+
+    def run(base: Tensor, mask: Tensor, source: Tensor) -> Tensor:
+        if INTERPRETED and int(mask.count_nonzero()) > available:
+            raise RuntimeError(SHORT_SOURCE.value)  # the interpreter skips device assertions
+        launch(mask, base, source, out := new_out())
+        return out
+
+    return run
 
 
-def nonzero(x: Tensor) -> Tensor:
-    mailbox = mailbox_for(x)
-    out = _launch_nonzero(x, x.numel(), None, mailbox.count)
-    count = mailbox.collect()
-    return out.as_strided_((count, x.ndim), (1, count))
+def prepare_nonzero(x: Tensor) -> Run | None:
+    if not _fits(x):
+        return None
+    n, ndim, device = x.numel(), x.ndim, x.get_device()
+    launch, new_out = _bind_nonzero(x, n, None), coordinates_allocator(x, ndim, None)
+
+    def run(x: Tensor) -> Tensor:
+        out, box = new_out(n), mailbox.borrow(device)
+        launch(x, out, box.count)
+        count = box.collect()
+        return out.as_strided_((count, ndim), (1, count))
+
+    return run
 
 
-def nonzero_static(x: Tensor, size: int, fill: int) -> Tensor:
-    return _launch_nonzero(x, size, fill, None)
+def prepare_nonzero_static(x: Tensor, size: int, fill: int) -> Run | None:
+    if not _fits(x, size):
+        return None
+    launch, new_out = _bind_nonzero(x, size, fill), coordinates_allocator(x, x.ndim, fill)
+
+    def run(x: Tensor) -> Tensor:
+        launch(x, out := new_out(size), None)
+        return out
+
+    return run
 
 
-def _launch_nonzero(x: Tensor, size: int, fill: int | None, count: Tensor | None) -> Tensor:
-    out = empty_indices(x, x.ndim, size, fill)
-    flags, layout, magnitude, _ = flag_source(x, x.ndim)
-    arguments = (flags, layout, x.numel(), tuple(x.shape), out, size, fill, count)
-    _nonzero.launch(1, arguments, (magnitude,), SMALL_WARPS)
-    return out
+def _bind_nonzero(x: Tensor, size: int, fill: int | None) -> Launch:
+    layout, flags = flag_source(x, x.ndim)
+    scalars = layout, x.numel(), tuple(x.shape), size, fill
+    return _nonzero.bind(1, scalars, (flags.magnitude,), _WARPS)
 
 
 @triton.jit
 def _rank_all(
     mask_ptr: tl.tensor, layout: tl.tuple, n: tl.tensor, MAGNITUDE: tl.constexpr = -1
 ) -> tl.tuple:
+    """Every position, whether it is selected, its rank, and the count."""
     position = tl.arange(0, TILE)
     keep = load_flags(mask_ptr, layout, position, position < n, MAGNITUDE)
     ones = keep.to(tl.int32)
@@ -86,15 +124,16 @@ def _rank_all(
 @kernel(unspecialized="n size fill")
 def _select(
     mask_ptr: tl.tensor,
+    x_ptr: tl.tensor,
+    out_ptr: tl.tensor,
+    count_ptr: tl.tensor,
     mask_layout: tl.tuple,
     n: tl.tensor,
-    x_ptr: tl.tensor,
     layout: tl.tuple,
-    out_ptr: tl.tensor,
     size: tl.tensor,
     fill: tl.tensor,
-    count_ptr: tl.tensor,
 ) -> None:
+    """Post the count first, so that the host goes on while the copy runs."""
     position, keep, rank, count = _rank_all(mask_ptr, mask_layout, n)
     tl.store(count_ptr, count)
     value = tl.load(x_ptr + offsets(position, layout), keep)
@@ -106,15 +145,16 @@ def _select(
 @kernel(unspecialized="n available", asserts=True)
 def _scatter(
     mask_ptr: tl.tensor,
+    base_ptr: tl.tensor,
+    source_ptr: tl.tensor,
+    out_ptr: tl.tensor,
     mask_layout: tl.tuple,
     n: tl.tensor,
-    base_ptr: tl.tensor,
     base_layout: tl.tuple,
-    source_ptr: tl.tensor,
     source_layout: tl.tuple,
     available: tl.tensor,
-    out_ptr: tl.tensor,
 ) -> None:
+    """Write each element from the base, or if it is selected, from its rank in the source."""
     position, keep, rank, count = _rank_all(mask_ptr, mask_layout, n)
     old = tl.load(base_ptr + offsets(position, base_layout), position < n)
     new = tl.load(source_ptr + offsets(rank, source_layout), keep & (rank < available))
@@ -125,15 +165,16 @@ def _scatter(
 @kernel(unspecialized="n size fill")
 def _nonzero(
     x_ptr: tl.tensor,
+    out_ptr: tl.tensor,
+    count_ptr: tl.tensor,
     layout: tl.tuple,
     n: tl.tensor,
     shape: tl.tuple,
-    out_ptr: tl.tensor,
     size: tl.tensor,
     fill: tl.tensor,
-    count_ptr: tl.tensor,
     MAGNITUDE: tl.constexpr,
 ) -> None:
+    """With no `fill`, post the count, and lay the columns that far apart."""
     position, keep, rank, count = _rank_all(x_ptr, layout, n, MAGNITUDE)
     if fill is None:
         tl.store(count_ptr, count)

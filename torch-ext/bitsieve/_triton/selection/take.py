@@ -10,45 +10,61 @@ import triton.language as tl
 from torch import Tensor
 
 from ..._checks.values import Scalar
-from ..._runtime.launch import kernel, tiles
-from .. import tuning
+from ..._runtime import Run
+from ..._runtime.devices import contiguous_strides, empty_beside
+from ..._runtime.launch import Launch, kernel
 from ..primitives.flags import bit_and_rank, popcount
-from ..primitives.layout import first_position, known_multiple, layout_of, narrow, offsets
-from ..primitives.payload import by_parts, fill_bits, movable, pad
-from ..primitives.rows import row_tiling, tile_origin
-from .ranked import GROUP, groups_in, locate, sections, selected_count
+from ..primitives.layout import Dims, first_position, known_multiple, layout_of, narrow, offsets
+from ..primitives.payload import by_parts, complex_fill, fill_bits, pad
+from ..primitives.rows import row_tiling, tile_origin, tiles
+from ..tuning import SelectedRows, Take
+from .ranked import GROUP, groups_for, locate, sections, selected_count
 
 
-def take(x: Tensor, plan: Tensor, width: int, size: int, fill: Scalar | None) -> Tensor:
-    """Return `size` elements: the selected ones, then `fill`, which is None if they suffice."""
-    if x.dtype == torch.complex128:
-        return by_parts(lambda x, fill: take(x, plan, width, size, fill), x, fill)
-    out = x.new_empty(size)
-    if size == 0:
+def prepare_take(
+    x: Tensor, bits: Tensor, width: int, size: int | None, fill: Scalar | None, row_shape: Dims
+) -> Run:
+    """Return `size` rows: the selected ones, then `fill`, which is None if they suffice.
+
+    With no `size`, each run is told how many are selected.
+    """
+    dtype, empty = x.dtype, empty_beside(x)
+    if dtype is torch.complex128:
+        return by_parts(prepare_take, x, bits, width, size, complex_fill(fill), row_shape)
+    row, strides = math.prod(row_shape), contiguous_strides((1, *row_shape))
+    room = x.numel() if size is None else size * row
+    launch = _bind(x, width * row, room, fill_bits(fill, dtype)) if room else None
+
+    def run(x: Tensor, bits: Tensor, size: int = size or 0) -> Tensor:
+        out = empty((size, *row_shape), strides, dtype)
+        if launch and size:
+            launch(x, bits, out)
         return out
-    n, itemsize, bits = x.numel(), x.itemsize, fill_bits(fill, x.dtype)
-    x = movable(x)
-    arguments = (x, layout_of(x), n, plan, groups_in(plan), movable(out), size, bits)
+
+    return run
+
+
+def _bind(x: Tensor, width: int, room: int, fill: int | None) -> Launch:
+    """`width` and `room` count elements."""
+    n = x.numel()
+    scalars = layout_of(x), n, groups_for(n // width), room, fill
     if width == 1:
-        tile = tuning.TAKE_TILE
-        constants = (tuning.TAKE_SPARSE_BELOW[itemsize], tuning.TAKE_SPAN, tile)
-        _take_elements.launch(tiles(max(n, size), tile), arguments, constants)
-    else:
-        tile = tuning.ROWS_TILE[itemsize]
-        programs, columns = row_tiling(n, width, tile)
-        constants = (math.gcd(width, size, 16), columns, tile)
-        _take_rows.launch(max(programs, tiles(size, tile)), (*arguments, width), constants)
-    return out
+        constants = Take.SPARSE_BELOW[x.itemsize], Take.SPAN, Take.TILE
+        return _take_elements.bind(tiles(max(n, room), Take.TILE), scalars, constants)
+    tile = SelectedRows.TILE[x.itemsize]
+    programs, columns = row_tiling(n, width, tile)
+    constants = math.gcd(width, room, 16), columns, tile
+    return _take_rows.bind(max(programs, tiles(room, tile)), (*scalars, width), constants)
 
 
 @kernel(unspecialized="n groups size fill")
 def _take_elements(
     x_ptr: tl.tensor,
+    bits_ptr: tl.tensor,
+    out_ptr: tl.tensor,
     layout: tl.tuple,
     n: tl.tensor,
-    plan_ptr: tl.tensor,
     groups: tl.tensor,
-    out_ptr: tl.tensor,
     size: tl.tensor,
     fill: tl.tensor,
     SPARSE_BELOW: tl.constexpr,
@@ -56,10 +72,10 @@ def _take_elements(
     TILE: tl.constexpr,
 ) -> None:
     """Stream the tile, unless its span is sparse, ragged or truncated: then one program walks."""
-    # Last tile first: its part of the plan is still in L2, and a ragged end is slow to walk.
+    # Last tile first: its ranked bits are still in L2, and a ragged end is slow to walk.
     first = (tl.num_programs(0) - 1 - tl.program_id(0)).to(tl.int64) * TILE
     if first < n:
-        words_ptr, ranks_ptr, starts_ptr = sections(plan_ptr, groups)
+        words_ptr, ranks_ptr, starts_ptr = sections(bits_ptr, groups)
         start = tl.load(starts_ptr + first // GROUP)
         stop = tl.load(starts_ptr + first // GROUP + 1)
         span_first = first // SPAN * SPAN
@@ -69,7 +85,7 @@ def _take_elements(
             to_ptr, room = out_ptr + start, size - start
             _walk(x_ptr, layout, narrow(first, n), words_ptr, ranks_ptr, to_ptr, room, SPAN)
     if fill is not None and first < size:
-        pad(out_ptr, first, selected_count(plan_ptr, groups, 1), size, fill, TILE)
+        pad(out_ptr, first, selected_count(bits_ptr, groups, 1), size, fill, TILE)
 
 
 @triton.jit
@@ -124,11 +140,11 @@ def _walk(
 @kernel(unspecialized="n groups size fill width")
 def _take_rows(
     x_ptr: tl.tensor,
+    bits_ptr: tl.tensor,
+    out_ptr: tl.tensor,
     layout: tl.tuple,
     n: tl.tensor,
-    plan_ptr: tl.tensor,
     groups: tl.tensor,
-    out_ptr: tl.tensor,
     size: tl.tensor,
     fill: tl.tensor,
     width: tl.tensor,
@@ -136,12 +152,13 @@ def _take_rows(
     COLUMNS: tl.constexpr,
     TILE: tl.constexpr,
 ) -> None:
+    """Copy the selected rows of a tile, and read no others. Then pad a tile of the result."""
     width = known_multiple(width, VECTOR)
     origin = tile_origin(width, COLUMNS, TILE)
     if origin[0] * width < n:
-        position, _, keep, place = locate(plan_ptr, groups, n, width, origin, COLUMNS, TILE)
+        position, _, keep, place = locate(bits_ptr, groups, n, width, origin, COLUMNS, TILE)
         keep &= place < known_multiple(size, VECTOR)
         tl.store(out_ptr + place, tl.load(x_ptr + offsets(position, layout), keep), keep)
     first = first_position(TILE)
     if fill is not None and first < size:
-        pad(out_ptr, first, selected_count(plan_ptr, groups, width), size, fill, TILE)
+        pad(out_ptr, first, selected_count(bits_ptr, groups, width), size, fill, TILE)

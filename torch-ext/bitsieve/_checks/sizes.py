@@ -1,0 +1,39 @@
+"""Questions about sizes, which under `torch.compile` may depend on data and allow no branch."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+
+
+def holds(condition: Any) -> bool:
+    """Whether a requirement is met. One that depends on data is asserted when the graph runs."""
+    if condition is True or condition is False:
+        return condition
+    from torch.fx.experimental.symbolic_shapes import guard_or_true  # takes a second to import
+
+    if not guard_or_true(condition):
+        return False
+    torch._check(condition)
+    return True
+
+
+def surely(condition: Any) -> bool:
+    """Whether a special case applies. One that depends on data does not."""
+    if condition is True or condition is False:
+        return condition
+    from torch.fx.experimental.symbolic_shapes import guard_or_false
+
+    return guard_or_false(condition)
+
+
+def match(shape: Sequence[int], wanted: Sequence[int]) -> bool:
+    """`holds`, for two shapes being equal."""
+    return len(shape) == len(wanted) and all(holds(a == b) for a, b in zip(shape, wanted))
+
+
+def least(a: int, b: int) -> int:
+    # Dynamo calls a symbolic size an int, and traces `min` but not `sym_min` of two constants.
+    return min(a, b) if type(a) is int and type(b) is int else torch.sym_min(a, b)

@@ -1,0 +1,67 @@
+"""The operators behind selection by index: `gather`, and `scatter_add`, its transpose."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from .._ops import add_op_namespace_prefix
+from .._runtime import Batch, Derivative, Operator, linear_in
+from .._triton import indexing as kernels
+
+
+def _keep_index(ctx: Any, result: Tensor, data: Tensor, index: Tensor) -> tuple[Tensor]:
+    ctx.shape = data.shape
+    return (index,)
+
+
+def _gather_backward(ctx: Any, grad: Tensor, dim: int, fill: Any, sparse: bool) -> tuple[Tensor]:
+    accumulate = _sparse_gradient if sparse else scatter_add
+    return (accumulate(grad, *ctx.saved_tensors, dim, ctx.shape),)
+
+
+def _sparse_gradient(grad: Tensor, index: Tensor, dim: int, shape: torch.Size) -> Tensor:
+    """Label each gradient with its coordinates. Nothing is summed, so there is no kernel."""
+    if shape.numel() == 0:
+        return grad.new_zeros(shape).to_sparse()
+    valid = (index >= 0) & (index.long() < (shape or (1,))[dim])
+    like_input = grad.new_empty(()).expand(shape)
+    return torch.ops.aten._gather_sparse_backward(
+        like_input, dim, index.long().where(valid, 0), grad.where(valid, 0)
+    )
+
+
+def _scatter_add_backward(ctx: Any, grad: Tensor, dim: int, shape: Any) -> tuple[Tensor]:
+    return (gather(grad, *ctx.saved_tensors, dim, 0, False),)
+
+
+def _gather_batch(batch: Batch, input: Tensor, index: Tensor, dim: int, *options: Any) -> Any:
+    input, index = batch.spread("input", input), batch.spread("index", index)
+    return gather(input, index, dim + 1, *options) if input.ndim == index.ndim > 1 else None
+
+
+def _scatter_add_batch(batch: Batch, values: Tensor, index: Tensor, dim: int, shape: Any) -> Any:
+    values, index = batch.spread("values", values), batch.spread("index", index)
+    fits = len(shape) == index.ndim - 1 > 0
+    return scatter_add(values, index, dim + 1, (batch.size, *shape)) if fits else None
+
+
+gather: Operator = Operator(
+    add_op_namespace_prefix("gather"),
+    "(Tensor input, int dim, Tensor index, Scalar? fill, bool sparse_grad) -> Tensor",
+    prepare=kernels.prepare_gather,
+    fake=lambda input, index, *_: input.new_empty(index.shape),
+    derivative=Derivative(_keep_index, _gather_backward, linear_in("input", fill="fill")),
+    batch=_gather_batch,
+)
+
+scatter_add: Operator = Operator(
+    add_op_namespace_prefix("scatter_add"),
+    "(Tensor values, int dim, Tensor index, SymInt[] shape) -> Tensor",
+    prepare=kernels.prepare_scatter_add,
+    fake=lambda values, index, dim, shape: values.new_empty(shape),
+    derivative=Derivative(_keep_index, _scatter_add_backward, linear_in("values")),
+    batch=_scatter_add_batch,
+)

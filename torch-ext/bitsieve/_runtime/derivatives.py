@@ -1,0 +1,149 @@
+"""Reverse and forward mode for any operator, in eager mode, `torch.func` and compiled code."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any, Callable, NamedTuple
+
+import torch
+from torch import _C, Tensor
+from torch._functorch.utils import enable_single_level_autograd_function
+from torch.autograd.forward_ad import _set_fwd_grad_enabled
+
+from .calls import Run, Values
+
+if TYPE_CHECKING:
+    from .operator import Operator
+
+Gradients = tuple[Any, ...]
+Tangent = Callable[["Operator", Values, Values, Values], Any]
+
+
+class Derivative(NamedTuple):
+    """How an operator's first result depends on its tensors.
+
+    Attributes:
+        keep: `keep(ctx, result, *tensors)` returns the tensors for `ctx.saved_tensors`.
+        backward: `backward(ctx, grad, *options)` returns the gradients of the first few tensors.
+        tangent: `tangent(operator, tensors, tangents, options)`, which `linear_in` can make.
+    """
+
+    keep: Callable[..., Values]
+    backward: Callable[..., Gradients]
+    tangent: Tangent
+
+
+def linear_in(*groups: str, fill: str | None = None) -> Tangent:
+    """The tangent of an operator that is linear in each group of tensors, but for a `fill` option.
+
+    It is the operator itself, on a group's tangents and with a fill of zero, summed over groups.
+    """
+
+    def tangent(operator: Operator, tensors: Values, tangents: Values, options: Values) -> Any:
+        names, total = operator.tensor_names, None
+        options = tuple(
+            0 if name == fill and value is not None else value
+            for name, value in zip(operator.option_names, options)
+        )
+        for group in groups:
+            places = [names.index(name) for name in group.split()]
+            if all(tangents[i] is None for i in places):
+                continue
+            operands = list(tensors)
+            for i in places:
+                if tensors[i] is not None:
+                    operands[i] = (
+                        torch.zeros_like(tensors[i]) if tangents[i] is None else tangents[i]
+                    )
+            term = operator(*operands, *options)
+            term = term if isinstance(term, Tensor) else term[0]
+            total = term if total is None else total + term
+        return total
+
+    return tangent
+
+
+def recorder(operator: Operator, name: str) -> Callable[[Run, Values], Run]:
+    """Return what wraps a bound `run` in a node of autograd's graph."""
+    apply = _apply(name, **_reverse_mode(operator))
+    return lambda run, options: lambda *operands: apply(*operands, run, options)
+
+
+def autograd_kernel(operator: Operator) -> Run:
+    """The dispatcher calls it as it does a built-in operator's: once for each transform."""
+    assert operator.derivative
+    methods, tangent = _reverse_mode(operator), operator.derivative.tangent
+    record = methods.pop("forward")
+
+    def forward(ctx: Any, *arguments: Any) -> Any:
+        result = record(ctx, *arguments)
+        ctx.save_for_forward(*arguments[:-2])
+        ctx.more_results = 0 if isinstance(result, Tensor) else len(result) - 1
+        return result
+
+    def jvp(ctx: Any, *tangents: Any) -> Any:
+        # Left off, forward mode would give an outer `jvp` zeros.
+        with _set_fwd_grad_enabled(True):
+            tensors = tuple(map(_without_tangent, ctx.saved_tensors))
+            first = tangent(operator, tensors, tangents, ctx.options)
+        return (first, *[None] * ctx.more_results)
+
+    apply = _apply(operator.registered._opname, forward=forward, jvp=jvp, **methods)
+
+    def kernel(keys: _C.DispatchKeySet, *arguments: Any) -> Any:
+        has_grad, has_tangents = torch.is_grad_enabled(), _C._is_fwd_grad_enabled()
+
+        def run(*_: Any) -> Any:
+            with _C._AutoDispatchBelowAutograd():
+                return operator.registered.redispatch(keys & _C._after_autograd_keyset, *arguments)
+
+        def run_for_outer_transforms(*_: Any) -> Any:  # `apply` switches both modes off
+            with torch.set_grad_enabled(has_grad), _set_fwd_grad_enabled(has_tangents):
+                return run()
+
+        if not (has_grad or has_tangents):
+            return run()
+        tensors, options = operator.split(arguments)
+        if not _C._are_functorch_transforms_active():
+            return apply(*tensors, run, options)
+        with enable_single_level_autograd_function():
+            return apply(*tensors, run_for_outer_transforms, options)
+
+    return kernel
+
+
+def _reverse_mode(operator: Operator) -> dict[str, Run]:
+    """The methods of a Function whose last two arguments are `run` and the options."""
+    assert operator.derivative
+    keep, gradients, _ = operator.derivative
+    count = len(operator.tensor_names)
+
+    def forward(ctx: Any, *arguments: Any) -> Any:
+        *operands, run, ctx.options = arguments
+        result = run(*operands)
+        ctx.set_materialize_grads(False)
+        if True in ctx.needs_input_grad:
+            kept = keep(ctx, result, *operands[:count])
+            # Autograd cannot watch a tensor from `inference_mode` for changes, so it gets a copy.
+            ctx.save_for_backward(
+                *[x if x is None or not x.is_inference() else x.clone() for x in kept]
+            )
+        return result
+
+    def backward(ctx: Any, grad: Tensor | None, *_: None) -> Gradients:
+        leading = () if grad is None else gradients(ctx, grad, *ctx.options)
+        return leading + (None,) * (len(ctx.needs_input_grad) - len(leading))
+
+    return {"forward": forward, "backward": backward}
+
+
+def _apply(name: str, **methods: Run) -> Run:
+    members = {key: staticmethod(method) for key, method in methods.items()}
+    function: Any = type(name, (torch.autograd.Function,), members)
+    # The C method. Its Python wrapper is slow, and only routes torch.func, as the dispatcher has.
+    return super(torch.autograd.Function, function).apply  # type: ignore[misc]
+
+
+def _without_tangent(x: Tensor | None) -> Tensor | None:
+    if x is None or not (x.is_floating_point() or x.is_complex()):
+        return x
+    return torch._VF._unpack_dual(x, level=0)[0]  # a compiled graph sets no level in Python

@@ -1,0 +1,57 @@
+"""The ways from a call to its kernels, and which one its tensors and torch's modes allow."""
+
+from __future__ import annotations
+
+import enum
+from collections.abc import Sequence
+from functools import reduce
+from operator import or_
+from typing import Any, Callable
+
+import torch
+from torch import _C, Tensor
+
+
+class Route(enum.Enum):
+    """A family never looks at its route: it only hands it on to `bind`."""
+
+    DIRECT = "straight to the launches"
+    RECORDED = "the same, inside a node of autograd's graph"
+    DISPATCHED = "through torch's dispatcher, where tracers and transforms see each operator"
+
+
+DIRECT, RECORDED, DISPATCHED = Route
+
+ORDINARY_TYPES = frozenset({Tensor, torch.nn.Parameter})
+# With any other key a tensor is more than its memory: conjugated, batched, all zero, meta...
+_ORDINARY_NAMES = ("CPU", "CUDA", "ADInplaceOrView", "AutogradCPU", "AutocastCPU", "AutocastCUDA")
+_ORDINARY_KEYS = reduce(
+    or_, (_C.DispatchKeySet(getattr(_C.DispatchKey, name)).raw_repr() for name in _ORDINARY_NAMES)
+)
+
+
+def eager_route(tensors: Sequence[Any]) -> Route:
+    """The shortest route with gradients on, outside Dynamo and forward mode."""
+    if _C._len_torch_dispatch_stack() or _C._are_functorch_transforms_active() or _C._is_tracing():
+        return DISPATCHED
+    for x in tensors:
+        if type(x) not in ORDINARY_TYPES or _C._dispatch_keys(x).raw_repr() & ~_ORDINARY_KEYS:
+            return DISPATCHED
+    return RECORDED if any(x.requires_grad for x in tensors) else DIRECT
+
+
+def shortcut(prepare: Callable[..., Any], *, loses_gradients: bool) -> Callable[[Any], Any]:
+    """Decorate a way to bind operators with a launcher that gives the same result sooner.
+
+    The launcher serves calls that no tracer needs to see, unless it returns None.
+    """
+
+    def decorate(bind: Callable[..., Any]) -> Callable[..., Any]:
+        def choose(route: Route, *arguments: Any) -> Any:
+            if route is DIRECT or (route is RECORDED and not loses_gradients):
+                return prepare(*arguments) or bind(route, *arguments)
+            return bind(route, *arguments)
+
+        return choose
+
+    return decorate

@@ -1,0 +1,86 @@
+"""A mask as the kernels keep it: what a `Selection` is on a GPU."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from .. import reference
+from .._checks import selection as checks
+from .._checks import values
+from .._checks.values import Scalar
+from .._runtime import Route, Run, entry, mailbox
+from . import operators as ops
+
+
+class RankedMask:
+    """A mask's ranked bits and its count, with the methods of `reference.Selection`."""
+
+    def __init__(
+        self, shape: torch.Size, width: int, bits: Tensor, count: Tensor, ticket: Any
+    ) -> None:
+        self._shape, self._width, self._bits = shape, width, bits
+        self._count, self._ticket = count, ticket
+        self._fetched: int | None = None
+
+    @property
+    def count(self) -> Tensor:
+        return self._count.clone()  # a caller's `count += ...` must not resize later results
+
+    def take(self, x: Tensor, *, size: int | None, fill_value: Scalar) -> Tensor:
+        return _take((x, self._bits), (self._shape, self._width, size, fill_value), self)
+
+    def put(self, x: Tensor, source: Tensor) -> Tensor:
+        return _put((x, source, self._bits), (self._shape, self._width))
+
+    def indices(self, *, size: int | None, fill_value: int) -> Tensor:
+        return _indices((self._bits,), (self._shape, self._width, size, fill_value), self)[:, 0]
+
+    def fetch_count(self) -> int:
+        if self._fetched is None:
+            self._fetched, self._ticket = mailbox.fetch(self._count, self._ticket), None
+        return self._fetched
+
+
+def _prepare_rank(route: Route, mask: Tensor) -> Run:
+    values.mask(mask)
+    shape, (dims, width) = mask.shape, ops.flag_dims(mask)
+    rank = ops.bind_rank_and_post(route, mask, dims, width)
+    return lambda mask: RankedMask(shape, width, *rank(mask))
+
+
+def _prepare_take(
+    route: Route, x: Tensor, bits: Tensor, shape: torch.Size, width: int, size: Any, fill: Scalar
+) -> Run:
+    row_shape, fill = checks.covered(x, shape, bits), values.fill("fill_value", fill, x.dtype)
+    if size is None:
+        take = ops.take.bind(route, x, bits, width, None, None, row_shape)
+        return lambda x, bits, mask: take(x, bits, mask.fetch_count())
+    take = ops.take.bind(route, x, bits, width, values.size(size), fill, row_shape)
+    return lambda x, bits, _: take(x, bits)
+
+
+def _prepare_put(
+    route: Route, x: Tensor, source: Tensor, bits: Tensor, shape: torch.Size, width: int
+) -> Run:
+    row_shape = checks.covered(x, shape, bits)
+    checks.source_rows(source, x, row_shape)
+    return ops.put.bind(route, x, source, bits, width * math.prod(row_shape), x.shape, True)
+
+
+def _prepare_indices(
+    route: Route, bits: Tensor, shape: torch.Size, width: int, size: Any, fill: int
+) -> Run:
+    flat_shape, fill = (math.prod(shape),), checks.index_fill(fill)
+    if size is None:
+        indices = ops.indices.bind(route, bits, width, flat_shape, None, None)
+        return lambda bits, mask: indices(bits, mask.fetch_count())
+    indices = ops.indices.bind(route, bits, width, flat_shape, values.size(size), fill)
+    return lambda bits, _: indices(bits)
+
+
+rank = entry(_prepare_rank, reference.Selection)
+_take, _put, _indices = entry(_prepare_take), entry(_prepare_put), entry(_prepare_indices)
