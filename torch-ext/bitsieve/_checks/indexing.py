@@ -17,6 +17,12 @@ def gather_out(out: Tensor, input: Tensor, index: Tensor) -> None:
     outs.check_resize(out, index, input, index)
 
 
+def gather_rows_pass(input: Tensor, index: Tensor, dim: int, *_: object) -> bool:
+    """Whether a call with elements passes, given that it has passed with other leading sizes."""
+    rows, index_rows = input.shape[0], index.shape[0]
+    return 0 < index_rows <= rows or (dim % input.ndim == 0 and index_rows > rows > 0)
+
+
 def gather(
     input: Tensor, dim: int, index: Tensor, fill_value: Scalar | None
 ) -> tuple[int, Scalar | None]:

@@ -83,5 +83,5 @@ def _bind_gather_for(
     return lambda input, index, out: run(input, index)
 
 
-_gather = entry(_prepare_gather, reference.gather)
+_gather = entry(_prepare_gather, reference.gather, checks.gather_rows_pass)
 _gather_for = entry(_prepare_gather_for, lambda out, **others: reference.gather(**others))

@@ -1,7 +1,7 @@
 """How a call reaches a kernel: all that knows the insides of torch and Triton."""
 
 from .batching import Batch, by_rows
-from .calls import Run, entry
+from .calls import Run, entry, resizable
 from .derivatives import Derivative, linear_in
 from .devices import INTERPRETED, allocator
 from .operator import Operator
@@ -18,5 +18,6 @@ __all__ = [
     "by_rows",
     "entry",
     "linear_in",
+    "resizable",
     "shortcut",
 ]

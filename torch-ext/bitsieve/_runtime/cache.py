@@ -14,8 +14,8 @@ _items: OrderedDict[Hashable, tuple[Any, ...]] = OrderedDict()
 recall, clear = _items.get, _items.clear
 
 
-def remember(key: Hashable, item: Any, others: tuple[Any, ...] = ()) -> None:
-    """Put `item` in front of the `others` that `recall` gave for this key."""
-    _items[key] = (item, *others[: MAX_ITEMS_PER_KEY - 1])
+def remember(key: Hashable, *items: Any) -> None:
+    """Keep the first few items under this key."""
+    _items[key] = items[:MAX_ITEMS_PER_KEY]
     if len(_items) > MAX_KEYS:
         _items.popitem(False)

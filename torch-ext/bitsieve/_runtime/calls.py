@@ -10,6 +10,7 @@ remainder by 16 is fixed. It must not leave a tensor in `run`.
 from __future__ import annotations
 
 import inspect
+from collections.abc import Hashable
 from numbers import Integral
 from typing import Any, Callable
 
@@ -21,22 +22,29 @@ from torch.compiler import is_dynamo_compiling
 
 from .cache import recall, remember
 from .devices import on_device, runs_kernels
+from .guards import free_rows, free_sizes, guard
 from .routes import DIRECT, DISPATCHED, ORDINARY_TYPES, RECORDED, Route, eager_route
 
 Run = Callable[..., Any]
 Values = tuple[Any, ...]
 
-# Dynamo's test of several tensors in one C call: their types, dtypes, devices, sizes, strides and
-# `requires_grad`, and their dispatch keys under this thread's modes. A tensor may appear only once.
-_TensorGuards = _C._dynamo.guards.TensorGuards
 _EXACT_TYPES = frozenset({type(None), bool, int, str, tuple, _C.Size})
 
 
-def entry(prepare: Callable[..., Run], reference: Run | None = None) -> Run:
+def entry(
+    prepare: Callable[..., Run],
+    reference: Run | None = None,
+    row_class: Callable[..., Hashable] | None = None,
+) -> Run:
     """Return `call(tensors, options, *late)`, which gives `run(*tensors, *late)`.
 
     Any of `tensors` may be None. `late` values change from call to call without a new `prepare`.
-    CPU tensors go to `reference`, whose keywords are the names of `prepare`'s parameters.
+
+    Args:
+        reference: takes CPU tensors. Its keywords are the names of `prepare`'s parameters.
+        row_class: lets a `resizable` run serve other leading sizes, with no new `prepare`.
+            `row_class(*tensors, *options)` must be false where those sizes could fail a check, and
+            equal only where they lead to the same launchers.
     """
     keywords = tuple(inspect.signature(prepare).parameters)[1:]
 
@@ -48,29 +56,47 @@ def entry(prepare: Callable[..., Run], reference: Run | None = None) -> Run:
             key = (prepare, is_deterministic(), is_grad_enabled(), options, *map(type, options))
             for x in tensors:
                 # A nested tensor would crash `accepts`, but has no shape.
-                key += (x.shape, x.data_ptr() & 15) if type(x) in ORDINARY_TYPES else (x is None,)
-            known = recall(key, ())
+                key += (x.shape, x.data_ptr() & 15) if type(x) in ORDINARY_TYPES else (x is None, 0)
+            known = recall(key)
         except (RuntimeError, TypeError):  # a tensor without memory, or a symbolic option
-            key, known = (), ()
+            return call_uncached(tensors, options, late)
 
-        for accepts, spelling, device, run in known:
+        for accepts, spelling, device, run in known or ():
             if accepts(*tensors) and (not spelling or spelling == repr(options)):
                 if device < 0 or device == _C._cuda_getDevice():  # spares `on_device`'s frame
                     return run(*tensors, *late)
                 return on_device(device, run, *tensors, *late)
 
-        present = [x for x in tensors if x is not None]
-        route = route_of(present) if key and is_ours(tensors[0]) else DISPATCHED
-        if route is DISPATCHED:
-            return call_uncached(tensors, options, late)
-        run, device = prepare(route, *tensors, *options), present[0].get_device()
         spelling = "" if _EXACT_TYPES.issuperset(map(type, options)) else _spelling(options)
-        if spelling is not None:
-            remember(key, (_acceptor(present, tensors), spelling, device, run), known)
+        if (made := make(key, spelling, tensors, options)) is None:
+            return call_uncached(tensors, options, late)
+        device, run = made
+        if known is None:  # most sizes never return, so a key must come twice to earn a guard
+            remember(key)
+        elif spelling is not None:
+            remember(key, (guard(tensors), spelling, device, run), *known)
         return on_device(device, run, *tensors, *late)
 
-    def is_ours(first: Any) -> bool:
-        return reference is None or runs_kernels(first)
+    def make(key: Values, spelling: str | None, tensors: Values, options: Values) -> Any:
+        """Return the device and the run, or None for a call that takes no short route."""
+        kind = None
+        if row_class and spelling is not None and type(tensors[0]) in ORDINARY_TYPES:
+            head = len(options) + 4
+            kind = key[:head], key[head + 1 :: 2], spelling, tensors[0].stride()
+            for accepts, device, its_class, fit in recall(kind, ()):
+                if accepts(*tensors) and row_class(*tensors, *options) == its_class:
+                    return device, fit(*tensors)
+
+        present = [x for x in tensors if x is not None]
+        is_ours = reference is None or runs_kernels(tensors[0])
+        if not is_ours or (route := route_of(present)) is DISPATCHED:
+            return None
+        run, device = prepare(route, *tensors, *options), present[0].get_device()
+        if row_class and kind and hasattr(run, "fit") and all(x.ndim for x in present):  # noqa: SIM102
+            if its_class := row_class(*tensors, *options):
+                item = guard(tensors, free_rows), device, its_class, run.fit
+                remember(kind, item, *recall(kind, ()))
+        return device, run
 
     def call_uncached(tensors: Values, options: Values, late: Values) -> Any:
         if reference is None or runs_kernels(tensors[0]):
@@ -78,26 +104,24 @@ def entry(prepare: Callable[..., Run], reference: Run | None = None) -> Run:
         return reference(**dict(zip(keywords, tensors + options)))
 
     def route_of(tensors: list[Any]) -> Route:
-        """Sizes do not bear on the route, so a new size finds it under the tensors' kind."""
-        kinds = recall(key := (prepare, len(tensors)), ())
-        for is_of_kind, route in kinds:  # noqa: B007
-            if is_of_kind(*tensors):
+        """No size bears on the route, so it is kept for all sizes."""
+        known = recall(key := (prepare, len(tensors)), ())
+        for accepts, route in known:  # noqa: B007
+            if accepts(*tensors):
                 break
         else:
             if (route := eager_route(tensors)) is not DISPATCHED:
-                free = [[None] * x.ndim for x in tensors]
-                guards = _TensorGuards(*tensors, dynamic_dims_sizes=free, dynamic_dims_strides=free)
-                remember(key, (guards.check, route), kinds)
+                remember(key, (guard(tensors, free_sizes), route), *known)
         return DIRECT if route is RECORDED and not is_grad_enabled() else route
 
     return call
 
 
-def _acceptor(present: list[Any], tensors: Values) -> Callable[..., bool]:
-    check = _TensorGuards(*present, dynamic_dims_sizes=None, dynamic_dims_strides=None).check
-    if len(present) == len(tensors):
-        return check
-    return lambda *tensors: check(*[x for x in tensors if x is not None])
+def resizable(fit: Callable[..., Run], *tensors: Any) -> Run:
+    """Return `fit(*tensors)`, a run that keeps `fit` for tensors with other leading sizes."""
+    run: Any = fit(*tensors)
+    run.fit = fit
+    return run
 
 
 def _spelling(options: Values) -> str | None:

@@ -66,9 +66,12 @@ class Operator:
         if route is DISPATCHED:
             return lambda *operands: self._dispatch(operands, arguments[count:])
         run = self._prepare(*arguments)
-        if route is RECORDED and self._record:
-            return self._record(run, arguments[count:])
-        return run
+        if route is not RECORDED or (record := self._record) is None:
+            return run
+        recorded: Any = record(run, options := arguments[count:])
+        if fit := getattr(run, "fit", None):
+            recorded.fit = lambda *tensors: record(fit(*tensors), options)
+        return recorded
 
     def split(self, arguments: Values) -> tuple[Values, Values]:
         """Turn what the dispatcher passes, which leaves defaults out, into tensors and options."""

@@ -14,6 +14,7 @@ from .._checks import values
 from .._checks.values import Scalar
 from .._runtime import Route, Run, entry, shortcut
 from .._triton import selection as kernels
+from .._triton.tuning import SmallSelection
 from . import operators as ops
 
 
@@ -109,9 +110,22 @@ def _prepare_nonzero_static(route: Route, input: Tensor, size: int, fill_value: 
 @shortcut(kernels.small.prepare_select, loses_gradients=True)
 def _bind_select(route: Route, input: Tensor, mask: Tensor) -> Run:
     dims, width = ops.flag_dims(mask)
-    rank = ops.bind_rank_and_wait(route, mask, dims, width)
-    take = ops.take.bind(route, input, None, width, None, None, ())
+    rank: Any = ops.bind_rank_and_wait(route, mask, dims, width)
+    take: Any = ops.take.bind(route, input, None, width, None, None, ())
+    run: Any = _take_ranked(take, rank)
+    if hasattr(take, "fit") and dims:  # with no dims, the leading size is part of the width
+        run.fit = lambda input, mask: _take_ranked(take.fit(input, None), rank.fit(mask))
+    return run
+
+
+def _take_ranked(take: Run, rank: Run) -> Run:
     return lambda input, mask: take(input, *rank(mask))
+
+
+def _select_row_class(input: Tensor, mask: Tensor) -> str | None:
+    if input.shape != mask.shape or not (n := input.numel()):
+        return None
+    return "small" if n <= SmallSelection.TILE else "large"
 
 
 @shortcut(kernels.small.prepare_select_static, loses_gradients=True)
@@ -151,7 +165,7 @@ def _bind_nonzero_static(route: Route, input: Tensor, size: int, fill: int) -> R
     return lambda input: indices(rank(input)[0])
 
 
-_select = entry(_prepare_select, reference.masked_select)
+_select = entry(_prepare_select, reference.masked_select, _select_row_class)
 _select_static = entry(_prepare_select_static, reference.masked_select_static)
 _scatter = entry(_prepare_scatter, reference.masked_scatter)
 _nonzero = entry(_prepare_nonzero, reference.nonzero)

@@ -8,7 +8,8 @@ import triton.language as tl
 from torch import Tensor
 
 from ..._checks.values import Scalar
-from ..._runtime import INTERPRETED, Run, allocator
+from ..._runtime import INTERPRETED, Run, resizable
+from ..._runtime.devices import contiguous_strides, empty_beside
 from ..._runtime.launch import Launch, kernel
 from ..primitives.layout import fold, known_multiple, narrow, offsets, paired_offsets
 from ..primitives.payload import by_parts, complex_fill, fill_bits, from_bits
@@ -22,32 +23,45 @@ def prepare_gather(x: Tensor, index: Tensor, dim: int, fill: Scalar | None, *_: 
     dtype = x.dtype
     if dtype is torch.complex128:
         return by_parts(prepare_gather, x, index, dim, complex_fill(fill))
-    shape = index.shape
-    new_out = allocator(x, shape, dtype)
-    if 0 in shape:
-        return lambda *_: new_out()
-    geometry = Geometry(x.shape, x.stride(), dtype.itemsize, dim, index)
-    launch, size = _choose_path(geometry, fill_bits(fill, dtype)), geometry.size
+    empty, out_strides = empty_beside(x), contiguous_strides(index.shape)
+    if 0 in index.shape:
+        return lambda x, index, *_: empty(tuple(index.shape), out_strides, dtype)
+    strides, itemsize, bits = x.stride(), dtype.itemsize, fill_bits(fill, dtype)
+    geometry = Geometry(x.shape, strides, itemsize, dim, index)
+    (_, index_layout, line_layout, stride, _), width, factor = _rows_or_elements(geometry)
 
-    def run(x: Tensor, index: Tensor, out: Tensor | None = None) -> Tensor:
-        if INTERPRETED and fill is None:  # the interpreter skips device assertions
-            _check_range(index, dim, size)
-        if out is None:
-            out = new_out()
-        launch(x, index, out)
-        return out
+    def fit(x: Tensor, index: Tensor) -> Run:
+        shape, sized = tuple(index.shape), Geometry(x.shape, strides, itemsize, dim, index)
+        walk = Walk(index.numel() // width, index_layout, line_layout, stride, sized.size)
+        if width > 1:
+            launch = _bind_rows(sized, Rows(walk, width, factor), bits)
+        else:
+            launch = _bind_elements(sized, walk, bits)
 
-    return run
+        def run(x: Tensor, index: Tensor, out: Tensor | None = None) -> Tensor:
+            if INTERPRETED and fill is None:  # the interpreter skips device assertions
+                _check_range(index, dim, walk.size)
+            if out is None:
+                out = empty(shape, out_strides, dtype)
+            launch(x, index, out)
+            return out
+
+        return run
+
+    return resizable(fit, x, index)
 
 
-def _choose_path(geometry: Geometry, fill: int | None) -> Launch:
-    itemsize, size = geometry.itemsize, geometry.size
-    if geometry.inner * itemsize >= RowGather.MIN_BYTES and 0 in geometry.index_strides:
+def _rows_or_elements(geometry: Geometry) -> Rows:
+    narrowest = RowGather.MIN_BYTES // geometry.itemsize
+    if geometry.inner >= narrowest and 0 in geometry.index_strides:
         rows = geometry.rows()
-        if rows.width * itemsize >= RowGather.MIN_BYTES:
-            return _bind_rows(geometry, rows, fill)
+        if rows.width >= narrowest:
+            return rows
+    return Rows(geometry.walk(), 1, 1)
 
-    walk = n, index_layout, line_layout, stride, _ = geometry.walk()
+
+def _bind_elements(geometry: Geometry, walk: Walk, fill: int | None) -> Launch:
+    (n, index_layout, line_layout, stride, size), itemsize = walk, geometry.itemsize
     tiling = DirectGather.PLAIN
     if len(index_layout) > 3 or len(line_layout) > 3:  # more than one division
         tiling = DirectGather.DIVIDING

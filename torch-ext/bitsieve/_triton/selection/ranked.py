@@ -11,12 +11,16 @@ That is 0.19 byte a flag. No program waits on another, so nothing can hang.
 
 from __future__ import annotations
 
+from functools import partial
+from typing import Callable
+
 import torch
 import triton
 import triton.language as tl
 from torch import Tensor
 
-from ..._runtime import Run, allocator, mailbox
+from ..._runtime import Run, allocator, mailbox, resizable
+from ..._runtime.devices import empty_beside
 from ..._runtime.launch import Launch, kernel
 from ..primitives.flags import bit_and_rank, flag_source, load_flags, popcount, to_words
 from ..primitives.layout import CONTIGUOUS, first_position, narrow
@@ -34,8 +38,8 @@ def groups_for(flags: int) -> int:
 
 def prepare_rank(mask: Tensor, row_dims: int, width: int) -> Run:
     """Rank the first `row_dims` dims of `mask`, and count `width` elements for each true flag."""
-    pack, new_bits, groups = _bind_pack(mask, row_dims, width)
-    new_count = allocator(mask, (), torch.int64)
+    pack, new_bits = _packer(mask, row_dims, width)(mask)
+    new_count, groups = allocator(mask, (), torch.int64), pack.programs
 
     def run_one_group(mask: Tensor) -> tuple[Tensor, Tensor]:
         bits, count = new_bits(), new_count()
@@ -61,20 +65,24 @@ def prepare_rank(mask: Tensor, row_dims: int, width: int) -> Run:
 
 def prepare_rank_and_wait(mask: Tensor, row_dims: int, width: int) -> Run:
     """As `prepare_rank`, but the count comes to the host."""
-    pack, new_bits, _ = _bind_pack(mask, row_dims, width)
-    device = mask.get_device()
+    bind_pack, device = _packer(mask, row_dims, width), mask.get_device()
 
-    def run(mask: Tensor) -> tuple[Tensor, int]:
-        bits, box = new_bits(), mailbox.borrow(device)
-        pack(mask, bits, None, box.count, box.tally)
-        return bits, box.collect()
+    def fit(mask: Tensor) -> Run:
+        pack, new_bits = bind_pack(mask)
 
-    return run
+        def run(mask: Tensor) -> tuple[Tensor, int]:
+            bits, box = new_bits(), mailbox.borrow(device)
+            pack(mask, bits, None, box.count, box.tally)
+            return bits, box.collect()
+
+        return run
+
+    return resizable(fit, mask)
 
 
 def prepare_rank_and_post(mask: Tensor, row_dims: int, width: int) -> Run:
     """As `prepare_rank`, with a ticket for the count on the host if a mailbox is free."""
-    pack, new_bits, _ = _bind_pack(mask, row_dims, width)
+    pack, new_bits = _packer(mask, row_dims, width)(mask)
     new_count, device = allocator(mask, (), torch.int64), mask.get_device()
 
     def run(mask: Tensor) -> tuple[Tensor, Tensor, mailbox.Ticket | None]:
@@ -87,17 +95,22 @@ def prepare_rank_and_post(mask: Tensor, row_dims: int, width: int) -> Run:
     return run
 
 
-def _bind_pack(mask: Tensor, row_dims: int, width: int) -> tuple[Launch, Run, int]:
-    """Return the launch, what allocates the bits, and their number of groups."""
-    n = mask.numel() // width
-    if n >= _MAX_FLAGS:
-        raise RuntimeError(f"mask must have fewer than 2^38 flags after broadcasting, got {n}")
-    groups, (layout, flags) = groups_for(n), flag_source(mask, row_dims)
+def _packer(mask: Tensor, row_dims: int, width: int) -> Callable[[Tensor], tuple[Launch, Run]]:
+    """Return what gives, for this mask at any leading size, the launch and its bits' allocator."""
+    (layout, flags), empty = flag_source(mask, row_dims), empty_beside(mask)
     as_quads = mask.dtype is torch.bool and layout == CONTIGUOUS and mask.data_ptr() % 4 == 0
     warps = Ranking.QUADS_WARPS if as_quads else Ranking.WARPS
     constants = *flags, as_quads, warps * Ranking.SCAN_TILE_PER_WARP
-    pack = _pack.bind(groups, (layout, n, groups, width), constants, warps)
-    return pack, allocator(mask, (groups * Ranking.INT64S_PER_GROUP + 1,), torch.int64), groups
+
+    def bind(mask: Tensor) -> tuple[Launch, Run]:
+        n = mask.numel() // width
+        if n >= _MAX_FLAGS:
+            raise RuntimeError(f"mask must have fewer than 2^38 flags after broadcasting, got {n}")
+        groups = groups_for(n)
+        new_bits = partial(empty, (groups * Ranking.INT64S_PER_GROUP + 1,), (1,), torch.int64)
+        return _pack.bind(groups, (layout, n, groups, width), constants, warps), new_bits
+
+    return bind
 
 
 @kernel(unspecialized="groups width")

@@ -11,7 +11,8 @@ import triton.language as tl
 from torch import Tensor
 
 from ..._checks.values import Scalar
-from ..._runtime import INTERPRETED, Run, allocator, mailbox
+from ..._runtime import INTERPRETED, Run, allocator, mailbox, resizable
+from ..._runtime.devices import empty_beside
 from ..._runtime.launch import Launch, kernel
 from ..primitives.flags import flag_source, load_flags
 from ..primitives.layout import first_position, layout_of, offsets
@@ -31,22 +32,29 @@ def _fits(x: Tensor, size: int = 1) -> bool:
 def prepare_select(x: Tensor, mask: Tensor) -> Run | None:
     if not _fits(x):
         return None
-    # Room for everything lets the copy run before the count is known.
-    launch, device = _bind_select(x, mask, x.numel(), None), x.get_device()
-    new_out = allocator(x, (x.numel(),), x.dtype)
+    layouts, device = (layout_of(mask), layout_of(x)), x.get_device()
+    empty, dtype = empty_beside(x), x.dtype
 
-    def run(x: Tensor, mask: Tensor) -> Tensor:
-        out, box = new_out(), mailbox.borrow(device)
-        launch(mask, x, out, box.count)
-        return out.resize_(box.collect())
+    def fit(x: Tensor, mask: Tensor) -> Run:
+        # Room for everything lets the copy run before the count is known.
+        n = x.numel()
+        launch = _select.bind(1, (*layouts, n, n, None), (), _WARPS)
 
-    return run
+        def run(x: Tensor, mask: Tensor) -> Tensor:
+            out, box = empty((n,), (1,), dtype), mailbox.borrow(device)
+            launch(mask, x, out, box.count)
+            return out.resize_(box.collect())
+
+        return run
+
+    return resizable(fit, x, mask)
 
 
 def prepare_select_static(x: Tensor, mask: Tensor, size: int, fill: Scalar) -> Run | None:
     if not _fits(x, size):
         return None
-    launch = _bind_select(x, mask, size, fill_bits(fill, x.dtype))
+    scalars = layout_of(mask), layout_of(x), x.numel(), size, fill_bits(fill, x.dtype)
+    launch = _select.bind(1, scalars, (), _WARPS)
     new_out, new_count = allocator(x, (size,), x.dtype), allocator(x, (), torch.int64)
 
     def run(x: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
@@ -55,10 +63,6 @@ def prepare_select_static(x: Tensor, mask: Tensor, size: int, fill: Scalar) -> R
         return out, count
 
     return run
-
-
-def _bind_select(x: Tensor, mask: Tensor, size: int, fill: int | None) -> Launch:
-    return _select.bind(1, (layout_of(mask), x.numel(), layout_of(x), size, fill), (), _WARPS)
 
 
 def prepare_scatter(base: Tensor, mask: Tensor, source: Tensor) -> Run | None:
@@ -128,8 +132,8 @@ def _select(
     out_ptr: tl.tensor,
     count_ptr: tl.tensor,
     mask_layout: tl.tuple,
-    n: tl.tensor,
     layout: tl.tuple,
+    n: tl.tensor,
     size: tl.tensor,
     fill: tl.tensor,
 ) -> None:

@@ -10,11 +10,19 @@ import triton.language as tl
 from torch import Tensor
 
 from ..._checks.values import Scalar
-from ..._runtime import Run
+from ..._runtime import Run, resizable
 from ..._runtime.devices import contiguous_strides, empty_beside
 from ..._runtime.launch import Launch, kernel
 from ..primitives.flags import bit_and_rank, popcount
-from ..primitives.layout import Dims, first_position, known_multiple, layout_of, narrow, offsets
+from ..primitives.layout import (
+    Dims,
+    Layout,
+    first_position,
+    known_multiple,
+    layout_of,
+    narrow,
+    offsets,
+)
 from ..primitives.payload import by_parts, complex_fill, fill_bits, pad
 from ..primitives.rows import row_tiling, tile_origin, tiles
 from ..tuning import SelectedRows, Take
@@ -32,26 +40,31 @@ def prepare_take(
     if dtype is torch.complex128:
         return by_parts(prepare_take, x, bits, width, size, complex_fill(fill), row_shape)
     row, strides = math.prod(row_shape), contiguous_strides((1, *row_shape))
-    room = x.numel() if size is None else size * row
-    launch = _bind(x, width * row, room, fill_bits(fill, dtype)) if room else None
+    layout, itemsize, pattern = layout_of(x), dtype.itemsize, fill_bits(fill, dtype)
 
-    def run(x: Tensor, bits: Tensor, size: int = size or 0) -> Tensor:
-        out = empty((size, *row_shape), strides, dtype)
-        if launch and size:
-            launch(x, bits, out)
-        return out
+    def fit(x: Tensor, bits: Tensor) -> Run:
+        n = x.numel()
+        room = n if size is None else size * row
+        launch = _bind(layout, n, itemsize, width * row, room, pattern) if room else None
 
-    return run
+        def run(x: Tensor, bits: Tensor, size: int = size or 0) -> Tensor:
+            out = empty((size, *row_shape), strides, dtype)
+            if launch and size:
+                launch(x, bits, out)
+            return out
+
+        return run
+
+    return resizable(fit, x, bits)
 
 
-def _bind(x: Tensor, width: int, room: int, fill: int | None) -> Launch:
+def _bind(layout: Layout, n: int, itemsize: int, width: int, room: int, fill: int | None) -> Launch:
     """`width` and `room` count elements."""
-    n = x.numel()
-    scalars = layout_of(x), n, groups_for(n // width), room, fill
+    scalars = layout, n, groups_for(n // width), room, fill
     if width == 1:
-        constants = Take.SPARSE_BELOW[x.itemsize], Take.SPAN, Take.TILE
+        constants = Take.SPARSE_BELOW[itemsize], Take.SPAN, Take.TILE
         return _take_elements.bind(tiles(max(n, room), Take.TILE), scalars, constants)
-    tile = SelectedRows.TILE[x.itemsize]
+    tile = SelectedRows.TILE[itemsize]
     programs, columns = row_tiling(n, width, tile)
     constants = math.gcd(width, room, 16), columns, tile
     return _take_rows.bind(max(programs, tiles(room, tile)), (*scalars, width), constants)

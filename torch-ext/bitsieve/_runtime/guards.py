@@ -1,0 +1,37 @@
+"""Testing in one C call that tensors are like some earlier ones, with Dynamo's `TensorGuards`.
+
+It compares types, dtypes, devices, sizes, strides and `requires_grad`, and dispatch keys under this
+thread's modes. It fails a tensor that is passed twice.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, Callable
+
+from torch import _C, Tensor
+
+# A tensor's sizes and strides, with None for each that may differ.
+Pattern = Callable[[Tensor], tuple[list[Any], list[Any]]]
+
+
+def free_sizes(x: Tensor) -> tuple[list[Any], list[Any]]:
+    return [None] * x.ndim, [None] * x.ndim
+
+
+def free_rows(x: Tensor) -> tuple[list[Any], list[Any]]:
+    """A single row stays fixed: layouts leave its stride out, and it may be broadcast."""
+    rows, *rest = x.shape
+    return [None if rows > 1 else rows, *rest], list(x.stride())
+
+
+def guard(tensors: Sequence[Any], pattern: Pattern | None = None) -> Callable[..., bool]:
+    """Return `accepts(*tensors)`. It skips Nones, whose places the caller must compare."""
+    present = [x for x in tensors if x is not None]
+    sizes, strides = map(list, zip(*map(pattern, present))) if pattern else (None, None)
+    guards = _C._dynamo.guards.TensorGuards(
+        *present, dynamic_dims_sizes=sizes, dynamic_dims_strides=strides
+    )
+    if len(present) == len(tensors):
+        return guards.check
+    return lambda *tensors: guards.check(*[x for x in tensors if x is not None])
