@@ -1,0 +1,118 @@
+"""What was written against the last release, or stored by it, still works.
+
+The code of commit 7205041 wrote every data file in tests/released, on a CPU with torch 2.11:
+
+    mkdir ../release && git archive 7205041 | tar -x -C ../release
+    TRITON_INTERPRET=1 python -m tests.released.write ../release
+
+record.json         its public names, signatures, operators' schemas and examples' flags
+words.safetensors   a mask, and its words from `pack_bits`
+demo.safetensors    from the demo's `--save`, with the model's outputs cut down first
+NAME.pt2.gz         from `torch.export.save`, without stack traces, then gzipped
+NAME.safetensors    inputs for that program, and the release's results
+
+They stand for users' files: never write them again with newer code to make a test pass.
+"""
+
+import gzip
+import inspect
+import io
+import json
+from operator import attrgetter
+
+import pytest
+import torch
+from safetensors.torch import load_file
+from torch.export.passes import move_to_device_pass
+
+from .helpers import DEVICE, ROOT, assert_same, run_python
+from .released import surface
+
+FOLDER = ROOT / "tests" / "released"
+RECORD = json.loads((FOLDER / "record.json").read_text())
+PROGRAMS = ["selection", "indexing", "moe", "gradients"]
+
+# One worker imports the second copy of the package, and loads the programs.
+pytestmark = pytest.mark.xdist_group("released")
+
+
+@pytest.fixture(scope="session")
+def pip_package(tmp_path_factory):
+    return surface.import_as_pip_installs(ROOT, tmp_path_factory.mktemp("site"))
+
+
+@pytest.fixture(scope="module")
+def programs(pip_package):
+    files = {name: gzip.decompress((FOLDER / f"{name}.pt2.gz").read_bytes()) for name in PROGRAMS}
+    return {name: torch.export.load(io.BytesIO(file)) for name, file in files.items()}
+
+
+def assert_accepts(function, released):
+    """Whatever call fitted the `released` signature binds to the same parameters and defaults."""
+    old = inspect.signature(eval(f"lambda {released[1:-1]}: None")).parameters
+    new = inspect.signature(function).parameters
+    for position, (name, was) in enumerate(old.items()):
+        assert name in new
+        assert new[name].kind in (was.kind, was.POSITIONAL_OR_KEYWORD), name
+        assert was.kind > was.POSITIONAL_OR_KEYWORD or [*new].index(name) == position, name
+        assert was.default is was.empty or repr(new[name].default) == repr(was.default), name
+    for added in (new[name] for name in new.keys() - old.keys()):
+        is_variadic = added.kind in (added.VAR_POSITIONAL, added.VAR_KEYWORD)
+        assert is_variadic or added.default is not added.empty, added.name
+
+
+def test_names_stay_public(bitsieve):
+    assert RECORD["names"].keys() <= dict(surface.public_names(bitsieve)).keys()
+
+
+@pytest.mark.parametrize("name", [name for name, text in RECORD["names"].items() if text])
+def test_signatures_accept_the_same_calls(bitsieve, name):
+    assert_accepts(attrgetter(name)(bitsieve), RECORD["names"][name])
+
+
+def test_a_plan_unpacks_into_the_same_fields(impl):
+    assert f"({', '.join(impl.moe.Plan._fields)})" == RECORD["names"]["moe.Plan"]
+
+
+@pytest.mark.parametrize("script", RECORD["flags"])
+def test_examples_keep_their_flags(script):
+    assert {*RECORD["flags"][script]} <= {*surface.flags(ROOT / script)}
+
+
+def test_stored_words(impl):
+    stored = load_file(FOLDER / "words.safetensors", device=DEVICE)
+    mask, words = stored["mask"], stored["words"]
+    assert_same(impl.unpack_bits(words, mask.shape[-1]), mask)
+    assert_same(impl.pack_bits(mask), words)
+
+
+def test_the_demo_loads_its_saved_file():
+    saved = FOLDER / "demo.safetensors"
+    done = run_python("examples/demo.py", "--load", saved, env={"HF_HUB_OFFLINE": "1"})
+    assert done.returncode == 0, done.stderr
+    assert {*RECORD["demo"]} <= {*done.stdout.splitlines()}
+
+
+def test_schemas_accept_the_same_calls(pip_package):
+    for old in map(torch._C.parse_schema, RECORD["schemas"]):
+        new = torch._C._get_schema(old.name, "")
+        assert new.is_backward_compatible_with(old), f"{old} became {new}"
+
+
+def test_the_programs_name_every_released_operator(programs):
+    named = set().union(*map(surface.operators, programs.values()))
+    assert named == {schema.partition("(")[0] for schema in RECORD["schemas"]}
+
+
+@pytest.mark.parametrize("name", PROGRAMS)
+def test_exported_programs_give_the_stored_results(programs, name):
+    stored = load_file(FOLDER / f"{name}.safetensors", device=DEVICE)
+    inputs, expected = (
+        [stored[f"{kind}.{i}"] for i in range(sum(key.startswith(kind) for key in stored))]
+        for kind in ("input", "result")
+    )
+    run = move_to_device_pass(programs[name], DEVICE).module()
+    # A GPU rounds sums and exponentials in its own way. All else only moves data.
+    tolerance = 1e-4 if name in ("moe", "gradients") else 0
+    for _ in range(3):  # the third call is the first that the cache serves whole
+        torch.testing.assert_close([*run(*inputs)], expected, rtol=tolerance, atol=tolerance)
