@@ -155,6 +155,16 @@ def test_out(impl):
         assert impl.masked_select(x, mask, out=randn(7)).tolist() == [1, 3]
 
 
+@pytest.mark.parametrize("n", [4, LARGE])
+def test_out_must_not_grow_over_the_input(impl, n):
+    a, all_true = randn(n + 2), random_mask(n, density=1)
+    before, out = a.clone(), a[:0]
+    with pytest.raises(RuntimeError, match="share memory"):
+        impl.masked_select(a[2:], all_true, out=out)
+    assert_same(a, before)
+    assert out.shape == (0,)
+
+
 def test_a_broadcast_past_the_limits_is_refused(bitsieve):
     one = randn(1, 1)
     with pytest.raises(RuntimeError, match=r"fewer than 2\^38 flags"):
