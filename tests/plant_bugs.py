@@ -9,7 +9,9 @@ from pathlib import Path
 
 from .helpers import ROOT, run_python
 
-# The file under _triton, the right code, the wrong code, and the tests that must notice.
+KERNELS = Path("torch-ext/bitsieve/_triton")
+
+# The file under KERNELS, the right code, the wrong code, and the tests that must notice.
 BUGS = {
     "a dropped tail mask on a store": (
         "selection/small.py",
@@ -31,14 +33,20 @@ BUGS = {
     ),
     "a launcher cache that ignores alignment": (
         "../_runtime/launch.py",
-        "tensor.dtype, not address & 15",
-        "tensor.dtype, True",
+        "x.dtype, not address & 15",
+        "x.dtype, True",
         "runtime/test_targets.py::test_the_launcher_agrees_with_triton_on_few_variants",
     ),
     "a launcher cache that ignores sizes": (
         "../_runtime/launch.py",
-        ", _specialization(self._scalars(arguments))]",
-        "]",
+        "self.constants, verdicts",
+        "self.constants",
+        "runtime/test_targets.py::test_the_launcher_agrees_with_triton_on_few_variants",
+    ),
+    "a call cache that ignores alignment": (
+        "../_runtime/calls.py",
+        "x.shape, x.data_ptr() & 15",
+        "x.shape, 0",
         "runtime/test_targets.py::test_the_launcher_agrees_with_triton_on_few_variants",
     ),
     "a sort that is not stable": (
@@ -50,12 +58,19 @@ BUGS = {
 }
 
 
+def check_places():
+    """Fail at once, not minutes into the run, if the source or a test has moved."""
+    for file, right, _, tests in BUGS.values():
+        assert (ROOT / KERNELS / file).read_text().count(right) == 1, f"{file} lost {right!r}"
+        path, _, function = tests.partition("::")
+        assert f"def {function}" in (ROOT / "tests" / path).read_text(), f"{tests} is gone"
+
+
 def is_caught(file, right, wrong, tests):
     with tempfile.TemporaryDirectory() as folder:
         copy = Path(folder) / "copy"
         shutil.copytree(ROOT, copy, ignore=shutil.ignore_patterns(".*", "build", "__pycache__"))
-        path = copy / "torch-ext" / "bitsieve" / "_triton" / file
-        assert path.read_text().count(right) == 1, f"{file} no longer holds {right!r}"
+        path = copy / KERNELS / file
         path.write_text(path.read_text().replace(right, wrong))
         done = run_python(
             "-m", "pytest", "-qx", f"tests/{tests}", cwd=copy, env={"LOCAL_KERNELS": ""}
@@ -66,6 +81,7 @@ def is_caught(file, right, wrong, tests):
 
 
 if __name__ == "__main__":
+    check_places()
     healthy = run_python("-m", "pytest", "-qx", *{f"tests/{bug[-1]}" for bug in BUGS.values()})
     assert healthy.returncode == 0, f"the tests fail with no bug planted:\n{healthy.stdout}"
     missed = []
