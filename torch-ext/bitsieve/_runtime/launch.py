@@ -74,10 +74,13 @@ class Launch:
         self.variant: _Variant | None = None
 
     def __call__(self, *tensors: Any) -> None:
-        if variant := self.variant or self._find_variant(tensors):
+        addresses = []  # given a tensor, Triton would ask the driver where it is
+        for x in tensors:
+            addresses.append(None if x is None else x.data_ptr())
+        if variant := self.variant or self._find_variant(tensors, addresses):
             start, header, device, _ = variant
             stream = _C._cuda_getCurrentRawStream(device)
-            start(self.programs, 1, 1, stream, *header, *tensors, *self.scalars, *self.constants)
+            start(self.programs, 1, 1, stream, *header, *addresses, *self.scalars, *self.constants)
 
     def into(self, new_result: Callable[[], Tensor]) -> Callable[..., Tensor]:
         """Return a `run` that makes the result, and launches with it after its own tensors."""
@@ -92,15 +95,15 @@ class Launch:
         """As Triton is shown them."""
         return *map(_in_native_dtype, tensors), *self.scalars, *self.constants
 
-    def _find_variant(self, tensors: Values) -> _Variant | None:
+    def _find_variant(self, tensors: Values, addresses: list[Any]) -> _Variant | None:
         """Return None after launching through Triton, which compiles what it must."""
         # The key must tell apart all that Triton does, or a wrong variant runs silently. Its
         # verdict on an integer is the width, whether it is 1, and whether 16 divides it.
         verdicts = native_specialize_impl(BaseBackend, self.scalars, False, True, True)
         device, kernel = tensors[0].get_device(), self.kernel
         key: Values = device, self.warps, self.constants, verdicts
-        for x in tensors:
-            key += (None,) if x is None else (x.dtype, not x.data_ptr() & 15)
+        for x, address in zip(tensors, addresses):
+            key += (None,) if x is None else (x.dtype, not address & 15)
         self.variant = variant = kernel.variants.get(key)
         if variant is None:
             launch = kernel.function[(self.programs,)]

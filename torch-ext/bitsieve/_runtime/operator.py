@@ -52,7 +52,7 @@ class Operator:
         self._to_schema = [(tensors + options).index(name) for name in names]
 
         self.call = entry(self.bind)
-        self._launch = entry(lambda route, *arguments: prepare(*arguments))
+        self._launch = entry(self._prepare_dispatched)
         self._record = recorder(self, name.partition("::")[2]) if derivative else None
         self._register(name, schema, batch)
 
@@ -79,6 +79,13 @@ class Operator:
         ours = [arguments[i] for i in self._from_schema]
         count = len(self.tensor_names)
         return tuple(ours[:count]), tuple(tuple(x) if type(x) is list else x for x in ours[count:])
+
+    def _prepare_dispatched(self, route: Route, *arguments: Any) -> Run:
+        """An exported program skips the functions' checks, and a launch trusts every address."""
+        devices = {str(x.device) for x in arguments[: len(self.tensor_names)] if x is not None}
+        if len(devices) > 1:
+            raise RuntimeError(f"tensors must be on one device, got {sorted(devices)}")
+        return self._prepare(*arguments)
 
     def _dispatch(self, operands: Values, options: Values) -> Any:
         count = len(self.tensor_names)

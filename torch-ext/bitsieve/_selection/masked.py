@@ -112,14 +112,21 @@ def _bind_select(route: Route, input: Tensor, mask: Tensor) -> Run:
     dims, width = ops.flag_dims(mask)
     rank: Any = ops.bind_rank_and_wait(route, mask, dims, width)
     take: Any = ops.take.bind(route, input, None, width, None, None, ())
-    run: Any = _take_ranked(take, rank)
+    run: Any = _take_ranked(rank, take)
     if hasattr(take, "fit") and dims:  # with no dims, the leading size is part of the width
-        run.fit = lambda input, mask: _take_ranked(take.fit(input, None), rank.fit(mask))
+        run.fit = lambda input, mask: _take_ranked(rank.fit(mask), None, take.fit)
     return run
 
 
-def _take_ranked(take: Run, rank: Run) -> Run:
-    return lambda input, mask: take(input, *rank(mask))
+def _take_ranked(rank: Run, take: Any, fit_take: Any = None) -> Run:
+    def run(input: Tensor, mask: Tensor) -> Tensor:
+        nonlocal take
+        bits, wait = rank(mask)
+        if take is None:  # free while the GPU counts
+            take = fit_take(input, None)
+        return take(input, bits, wait())
+
+    return run
 
 
 def _select_row_class(input: Tensor, mask: Tensor) -> str | None:
@@ -154,7 +161,12 @@ def _bind_nonzero(route: Route, input: Tensor) -> Run:
     dims, width = ops.flag_dims(input)
     rank = ops.bind_rank_and_wait(route, input, dims, width)
     indices = ops.indices.bind(route, input, width, input.shape, None, None)
-    return lambda input: indices(*rank(input))
+
+    def run(input: Tensor) -> Tensor:
+        bits, wait = rank(input)
+        return indices(bits, wait())
+
+    return run
 
 
 @shortcut(kernels.small.prepare_nonzero_static, loses_gradients=False)

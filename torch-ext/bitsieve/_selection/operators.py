@@ -33,14 +33,14 @@ def flag_dims(mask: Tensor) -> tuple[int, int]:
 
 @shortcut(kernels.prepare_rank_and_wait, loses_gradients=False)
 def bind_rank_and_wait(route: Route, mask: Tensor, dims: int, width: int) -> Run:
-    """As `rank.bind`, but the count comes as an int."""
+    """As `rank.bind`, but the second result is `wait()`, which gives the count as an int."""
     run = rank.bind(route, mask, dims, width)
 
-    def wait(mask: Tensor) -> tuple[Tensor, int]:
+    def start(mask: Tensor) -> tuple[Tensor, Run]:
         bits, count = run(mask)
-        return bits, mailbox.fetch(count)
+        return bits, lambda: mailbox.fetch(count)
 
-    return wait
+    return start
 
 
 @shortcut(kernels.prepare_rank_and_post, loses_gradients=False)

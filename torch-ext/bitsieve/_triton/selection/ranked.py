@@ -64,16 +64,16 @@ def prepare_rank(mask: Tensor, row_dims: int, width: int) -> Run:
 
 
 def prepare_rank_and_wait(mask: Tensor, row_dims: int, width: int) -> Run:
-    """As `prepare_rank`, but the count comes to the host."""
+    """As `prepare_rank`, but with a function that brings the count to the host. Call it once."""
     bind_pack, device = _packer(mask, row_dims, width), mask.get_device()
 
     def fit(mask: Tensor) -> Run:
         pack, new_bits = bind_pack(mask)
 
-        def run(mask: Tensor) -> tuple[Tensor, int]:
+        def run(mask: Tensor) -> tuple[Tensor, Callable[[], int]]:
             bits, box = new_bits(), mailbox.borrow(device)
             pack(mask, bits, None, box.count, box.tally)
-            return bits, box.collect()
+            return bits, box.collect
 
         return run
 
