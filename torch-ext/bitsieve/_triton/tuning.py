@@ -121,6 +121,8 @@ class Atomics:
     OWNED = Tiling(1024, warps=16)
     OWNED_SHORTEST, OWNED_LONGEST = 1024, 8192
     OWNED_MIN_LINES, OWNED_MAX_ADDENDS = 1024, 32768
+    # So does a sum that the GPU does at once, where it saves the host a launch: case `eager`.
+    OWNED_FEW_LINES, OWNED_FEW_ADDENDS = 512, 1024
 
 
 class SortedRuns:

@@ -41,12 +41,14 @@ def prepare_add(values: Tensor, index: Tensor, geometry: Geometry, shape: Dims) 
     dtype, dim, size = values.dtype, geometry.dim, geometry.size
     new_sums = allocator(values, shape, sum_dtype(dtype))
     lines, taken = math.prod(shape) // size, geometry.index_shape[dim]
+    is_small = lines <= Atomics.OWNED_FEW_LINES and taken <= Atomics.OWNED_FEW_ADDENDS
+    fills_gpu = lines >= Atomics.OWNED_MIN_LINES and size >= Atomics.OWNED_SHORTEST
     if (
-        geometry.strides[dim] == 1
+        (is_small or fills_gpu)
+        and geometry.strides[dim] == 1
         and geometry.index_shape[:dim] == shape[:dim]
-        and Atomics.OWNED_SHORTEST <= size <= Atomics.OWNED_LONGEST
+        and size <= Atomics.OWNED_LONGEST
         and taken <= Atomics.OWNED_MAX_ADDENDS
-        and lines >= Atomics.OWNED_MIN_LINES
     ):
         tile, warps = Atomics.OWNED
         scalars = layout_of(values), layout_of(index), index.numel(), taken, size
