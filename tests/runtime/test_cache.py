@@ -119,6 +119,17 @@ def test_scalars_that_python_calls_equal_are_kept_apart(bitsieve):
         assert_same(values, torch.full_like(x, math.copysign(0, fill)))
 
 
+def test_a_tensor_that_is_passed_twice_finds_its_call(bitsieve, monkeypatch):
+    x, mask, _ = operands(6)
+    for _ in range(2):
+        bitsieve.masked_scatter(x, mask, x)
+    with monkeypatch.context() as patch:
+        patch.setattr(bitsieve._checks.selection, "must_broadcast", None)  # only prepare calls it
+        assert_same(bitsieve.masked_scatter(x, mask, x), x.masked_scatter(mask, x))
+    source = torch.cat([x, x], 1)[:, ::2]
+    assert_same(bitsieve.masked_scatter(x, mask, source), x.masked_scatter(mask, source))
+
+
 @pytest.mark.gpu
 def test_an_operator_refuses_two_devices_even_with_its_kernel_compiled(bitsieve):
     gather, (x, _, index) = bitsieve._indexing.operators.gather.registered, operands(6)

@@ -1,7 +1,7 @@
 """Testing in one C call that tensors are like some earlier ones, with Dynamo's `TensorGuards`.
 
 It compares types, dtypes, devices, sizes, strides and `requires_grad`, and dispatch keys under this
-thread's modes. It fails a tensor that is passed twice.
+thread's modes.
 """
 
 from __future__ import annotations
@@ -28,10 +28,17 @@ def free_rows(x: Tensor) -> tuple[list[Any], list[Any]]:
 def guard(tensors: Sequence[Any], pattern: Pattern | None = None) -> Callable[..., bool]:
     """Return `accepts(*tensors)`. It skips Nones, whose places the caller must compare."""
     present = [x for x in tensors if x is not None]
+    if len(set(map(id, present))) < len(present):  # TensorGuards fails a tensor that comes twice
+        singles = [guard([x], pattern) for x in tensors]
+        return lambda *tensors: all(accepts(x) for accepts, x in zip(singles, tensors))
+    if not present:
+        return lambda *_: True
     sizes, strides = map(list, zip(*map(pattern, present))) if pattern else (None, None)
-    guards = _C._dynamo.guards.TensorGuards(
+    check = _C._dynamo.guards.TensorGuards(
         *present, dynamic_dims_sizes=sizes, dynamic_dims_strides=strides
-    )
+    ).check
     if len(present) == len(tensors):
-        return guards.check
-    return lambda *tensors: guards.check(*[x for x in tensors if x is not None])
+        return check
+    if len(present) == 1 and present[0] is tensors[0]:
+        return lambda x, *_: check(x)
+    return lambda *tensors: check(*[x for x in tensors if x is not None])
