@@ -236,3 +236,12 @@ def test_a_gradient_that_torch_knows_is_zero(impl):
     x = randn(3).requires_grad_()
     torch.cat([x[:1], impl.gather(x, 0, tensor([2, 0]))]).sgn().sum().backward()
     assert x.grad.tolist() == [0, 0, 0]
+
+
+@pytest.mark.parametrize("name", ["gather", "masked_select"])
+def test_out_under_a_transform_is_refused_by_name(impl, name):
+    x, mask, index = operands(3)
+    arguments = (0, index[0]) if name == "gather" else (mask[0],)
+    out = x.new_empty(4)
+    with pytest.raises(RuntimeError, match="out= does not work under"):
+        torch.vmap(lambda row: getattr(impl, name)(row, *arguments, out=out))(x)

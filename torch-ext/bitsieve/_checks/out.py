@@ -6,6 +6,7 @@ import warnings
 
 import torch
 from torch import Tensor
+from torch._C._functorch import is_functorch_wrapped_tensor as _is_transformed
 
 from . import values
 
@@ -21,7 +22,11 @@ def check(out: Tensor, input: Tensor, *others: Tensor) -> None:
         )
     if any(stride == 0 and size > 1 for size, stride in zip(out.shape, out.stride())):
         raise RuntimeError("out must not be expanded: its elements share a single memory location")
-    if _has_addresses(out) and any(_overlap(out, x) for x in (input, *others)):
+    if not _has_addresses(out):
+        return
+    if any(isinstance(x, Tensor) and _is_transformed(x) for x in (out, input, *others)):
+        raise RuntimeError("out= does not work under torch.func's transforms: leave it out")
+    if any(_overlap(out, x) for x in (input, *others)):
         raise RuntimeError("out must not share memory with an input: clone it first")
 
 
