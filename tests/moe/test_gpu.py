@@ -39,7 +39,7 @@ def test_a_layer_on_more_than_65535_tokens_repeats_its_bits(bitsieve):
     module, ids = Experts(has_bias=True).bfloat16(), randint(-1, EXPERTS, 70_001, 2)
     inputs = module, randn(70_001, 16).bfloat16(), ids, randn(70_001, 2)
     assert_same(*(both_ways(bitsieve.moe.experts_forward, *inputs) for _ in range(2)))
-    check(bitsieve.moe.experts_forward, module.float(), ids, tolerance=1e-3)
+    check(bitsieve.moe.experts_forward, module.float(), ids)
 
 
 @pytest.mark.skipif(

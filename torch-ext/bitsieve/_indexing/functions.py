@@ -63,7 +63,8 @@ def _prepare_in_place(
     ):
         return None
     # Two, since `out` may be aligned otherwise than a new tensor.
-    into_out, into_new = (kernels.prepare_gather(input, index, dim, fill) for _ in range(2))
+    into_out = kernels.prepare_gather(input, index, dim, fill)
+    into_new = kernels.prepare_gather(input, index, dim, fill)
 
     def run(input: Tensor, index: Tensor, out: Tensor) -> Tensor:
         if outs.shares_storage(out, input) or outs.shares_storage(out, index):

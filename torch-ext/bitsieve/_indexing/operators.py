@@ -18,8 +18,9 @@ def _keep_index(ctx: Any, result: Tensor, data: Tensor, index: Tensor) -> tuple[
 
 
 def _gather_backward(ctx: Any, grad: Tensor, dim: int, fill: Any, sparse: bool) -> tuple[Tensor]:
+    (index,) = ctx.saved_tensors
     accumulate = _sparse_gradient if sparse else scatter_add
-    return (accumulate(grad, *ctx.saved_tensors, dim, ctx.shape),)
+    return (accumulate(grad, index, dim, ctx.shape),)
 
 
 def _sparse_gradient(grad: Tensor, index: Tensor, dim: int, shape: torch.Size) -> Tensor:

@@ -140,7 +140,7 @@ def _apply(name: str, **methods: Run) -> Run:
     members = {key: staticmethod(method) for key, method in methods.items()}
     function: Any = type(name, (torch.autograd.Function,), members)
     # The C method. Its Python wrapper is slow, and only routes torch.func, as the dispatcher has.
-    return super(torch.autograd.Function, function).apply  # type: ignore[misc]
+    return super(torch.autograd.Function, function).apply
 
 
 def _without_tangent(x: Tensor | None) -> Tensor | None:

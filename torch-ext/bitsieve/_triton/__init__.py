@@ -20,4 +20,4 @@ if not HAS_TRITON:
         def __call__(self, *arguments: Any) -> NoReturn:
             raise ImportError("GPU tensors need Triton, which is not installed: pip install triton")
 
-    compaction = indexing = moe = selection = _Missing()  # type: ignore[assignment]
+    compaction = indexing = moe = selection = _Missing()

@@ -63,7 +63,7 @@ def _prepare_plan(
 ) -> Run:
     sizes = checks.plan(ids, num_experts, align, capacity, expert_map)
     run = sort_slots.bind(route, ids, expert_map, *sizes)
-    return lambda ids, expert_map: Plan(*run(ids, expert_map))
+    return lambda ids, expert_map: Plan._make(run(ids, expert_map))
 
 
 def _prepare_align_block_size(

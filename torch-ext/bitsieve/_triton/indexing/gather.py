@@ -28,11 +28,12 @@ def prepare_gather(x: Tensor, index: Tensor, dim: int, fill: Scalar | None, *_: 
         return lambda x, index, *_: empty(tuple(index.shape), out_strides, dtype)
     strides, itemsize, bits = x.stride(), dtype.itemsize, fill_bits(fill, dtype)
     geometry = Geometry(x.shape, strides, itemsize, dim, index)
-    (_, index_layout, line_layout, stride, _), width, factor = _rows_or_elements(geometry)
+    walk, width, factor = _rows_or_elements(geometry)
+    lines = walk.index_layout, walk.line_layout, walk.stride
 
     def fit(x: Tensor, index: Tensor) -> Run:
         shape, sized = tuple(index.shape), Geometry(x.shape, strides, itemsize, dim, index)
-        walk = Walk(index.numel() // width, index_layout, line_layout, stride, sized.size)
+        walk = Walk(index.numel() // width, *lines, sized.size)
         if width > 1:
             launch = _bind_rows(sized, Rows(walk, width, factor), bits)
         else:

@@ -13,7 +13,8 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-Dims = Layout = tuple[int, ...]
+Dims = tuple[int, ...]
+Layout = tuple[int, ...]
 
 CONTIGUOUS: Layout = (1,)
 

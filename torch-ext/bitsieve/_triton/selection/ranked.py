@@ -87,7 +87,8 @@ def prepare_rank_and_post(mask: Tensor, row_dims: int, width: int) -> Run:
 
     def run(mask: Tensor) -> tuple[Tensor, Tensor, mailbox.Ticket | None]:
         if (box := mailbox.borrow_for_ticket(device)) is None:
-            return *prepare_rank(mask, row_dims, width)(mask), None
+            bits, count = prepare_rank(mask, row_dims, width)(mask)
+            return bits, count, None
         bits, count = new_bits(), new_count()
         pack(mask, bits, count, box.count, box.tally)
         return bits, count, mailbox.Ticket(box)
