@@ -5,11 +5,11 @@ A launcher is `prepare(*tensors, *options) -> run(*tensors)`, as `_runtime.calls
 
 from __future__ import annotations
 
-from typing import Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn
 
 from .._runtime.devices import HAS_TRITON
 
-if not HAS_TRITON:
+if not TYPE_CHECKING and not HAS_TRITON:
 
     class _Missing:
         """Stands in for each family and its launchers, so that all else loads without Triton."""
