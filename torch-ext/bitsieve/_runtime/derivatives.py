@@ -8,6 +8,7 @@ import torch
 from torch import _C, Tensor
 from torch._functorch.utils import enable_single_level_autograd_function
 from torch.autograd.forward_ad import _set_fwd_grad_enabled
+from torch.autograd.function import Function, _SingleLevelFunction
 
 from .calls import Run, Values
 
@@ -64,7 +65,7 @@ def linear_in(*groups: str, fill: str | None = None) -> Tangent:
 
 def recorder(operator: Operator, name: str) -> Callable[[Run, Values], Run]:
     """Return what wraps a bound `run` in a node of autograd's graph."""
-    apply = _apply(name, **_reverse_mode(operator))
+    apply = _apply(Function, name, **_reverse_mode(operator))
     return lambda run, options: lambda *operands: apply(*operands, run, options)
 
 
@@ -87,7 +88,11 @@ def autograd_kernel(operator: Operator) -> Run:
             first = tangent(operator, tensors, tangents, ctx.options)
         return (first, *[None] * ctx.more_results)
 
-    apply = _apply(operator.registered._opname, forward=forward, jvp=jvp, **methods)
+    # A `Function` would pass through torch.func's transforms again, as the dispatcher just has.
+    apply, apply_at_this_level = (
+        _apply(base, operator.registered._opname, forward=forward, jvp=jvp, **methods)
+        for base in (Function, _SingleLevelFunction)
+    )
 
     def kernel(keys: _C.DispatchKeySet, *arguments: Any) -> Any:
         has_grad, has_tangents = torch.is_grad_enabled(), _C._is_fwd_grad_enabled()
@@ -106,7 +111,7 @@ def autograd_kernel(operator: Operator) -> Run:
         if not _C._are_functorch_transforms_active():
             return apply(*tensors, run, options)
         with enable_single_level_autograd_function():
-            return apply(*tensors, run_for_outer_transforms, options)
+            return apply_at_this_level(*tensors, run_for_outer_transforms, options)
 
     return kernel
 
@@ -136,11 +141,11 @@ def _reverse_mode(operator: Operator) -> dict[str, Run]:
     return {"forward": forward, "backward": backward}
 
 
-def _apply(name: str, **methods: Run) -> Run:
+def _apply(base: type, name: str, **methods: Run) -> Run:
     members = {key: staticmethod(method) for key, method in methods.items()}
-    function: Any = type(name, (torch.autograd.Function,), members)
-    # The C method. Its Python wrapper is slow, and only routes torch.func, as the dispatcher has.
-    return super(torch.autograd.Function, function).apply
+    function: Any = type(name, (base,), members)
+    # The C method, without the slow Python wrapper that only routes torch.func.
+    return super(_SingleLevelFunction, function).apply
 
 
 def _without_tangent(x: Tensor | None) -> Tensor | None:
