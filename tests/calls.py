@@ -23,6 +23,15 @@ DIFFERENTIABLE = {
     "compaction": lambda b, x, m, i: b.compaction(x, i, m, fill_value=0.5)[0],
     "gather": lambda b, x, m, i: b.gather(x, 1, i),
     "gather_fill": lambda b, x, m, i: b.gather(x, 1, i - 1, fill_value=2),
+    "index_select": lambda b, x, m, i: b.index_select(x, 1, i[0]),
+    # One addend a target at most, so that no order of additions shows.
+    "index_add": lambda b, x, m, i: b.index_add(x, 1, i[0].argsort(stable=True), x, alpha=2),
+    "index_add_": lambda b, x, m, i: b.index_add_(2 * x, 1, i[0, :1], x[:, :1]),
+    "scatter_add": lambda b, x, m, i: b.scatter_add(x, 1, i[:, :1], x),
+    "scatter_add_": lambda b, x, m, i: b.scatter_add_(2 * x, 1, i.argsort(stable=True), x),
+    "index_take": lambda b, x, m, i: b.Index(i[0, :2] - 1, x.shape[0]).take(x, fill_value=2),
+    "index_mean": lambda b, x, m, i: b.Index(i[0, :2] - 1, 3).reduce(x[:2], "mean"),
+    "index_amax": lambda b, x, m, i: b.Index(i - 1, 4).reduce(x, "amax"),
     "masked_select": lambda b, x, m, i: b.masked_select(x, m),
     "masked_select_rows": lambda b, x, m, i: b.masked_select(x, m[:, :1]),
     "masked_select_static": lambda b, x, m, i: b.masked_select_static(x, m, size=3)[0],
@@ -36,6 +45,7 @@ DIFFERENTIABLE = {
 DISCRETE = {
     "bits": lambda b, x, m, i: b.unpack_bits(b.pack_bits(m), 3),
     "count": lambda b, x, m, i: b.masked_select_static(x, m[:, :1])[1] + b.Selection(m).count,
+    "counts": lambda b, x, m, i: b.Index(i, 3).counts,
     "nonzero": lambda b, x, m, i: b.nonzero(x * m),
     "nonzero_tuple": lambda b, x, m, i: b.nonzero(m, as_tuple=True),
     "nonzero_static": lambda b, x, m, i: b.nonzero_static(m, size=9),

@@ -16,7 +16,7 @@ from . import workload
 
 VECTORISED = {
     *("_take_elements", "_take_rows", "_put", "_gather_staged", "_gather_rows"),
-    *("_route", "_dispatch", "_combine", "_dots", "_sort_tokens"),
+    *("_route", "_dispatch", "_combine", "_dots", "_sort_tokens", "_reduce_runs"),
 }
 
 

@@ -50,6 +50,22 @@ def gather(bitsieve, x, index):
     scatter_add(many, 1, index[:1].expand_as(many), many.shape)
 
 
+def add(bitsieve, x, index):
+    ids, narrow = index[0], x.t()[:, :3]
+    for data in (x.t().contiguous(), narrow, narrow.float(), narrow.to(torch.int8)):
+        table = data[:40].clone()
+        bitsieve.index_add(table, 0, ids, data, alpha=2)
+        bitsieve.index_add_(table, 0, ids[:1], data[:1])
+    with deterministic():
+        bitsieve.scatter_add_(x.clone(), 1, index, x)
+    bitsieve.index_add_(x.clone(), 1, ids[:9], x[:, :9])
+    bitsieve.index_add(x[:1, :1], 0, ids[:1] * 0, x[:1, :1])
+    skewed = index[:3] * (index[:3] > 30) - (index[:3] == 1).long()
+    source = x[:3, :, None].expand(-1, -1, 5)
+    for op, size in (("sum", 1), ("mean", 40), ("amax", 2**20)):  # the last takes two passes
+        bitsieve.Index(skewed, size).reduce(source, op)
+
+
 def route(bitsieve, x, index):
     moe, ops = bitsieve.moe, operators(bitsieve)
     logits, wide, x = x[:, :96].clone(), x, x[:, : x.shape[1] - 1048].clone()
@@ -90,7 +106,7 @@ def run(bitsieve, rows=40, columns=2048, device="cpu"):
         proceed()
 
     with launching.watching(tick_off):
-        for family in (select, gather, route):
+        for family in (select, add, gather, route):
             family(bitsieve, x, index)
     assert not missed, f"never launched: {[kernel.name for kernel in missed]}"
     return kernels

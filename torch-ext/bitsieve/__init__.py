@@ -2,7 +2,7 @@
 
 from . import layers, moe, reference
 from ._compaction import compaction, pack_bits, unpack_bits
-from ._indexing import gather
+from ._indexing import Index, gather, index_add, index_add_, index_select, scatter_add, scatter_add_
 from ._selection import (
     Selection,
     masked_scatter,
@@ -14,10 +14,14 @@ from ._selection import (
 from .reference import compaction as compaction_torch
 
 __all__ = [
+    "Index",
     "Selection",
     "compaction",
     "compaction_torch",
     "gather",
+    "index_add",
+    "index_add_",
+    "index_select",
     "layers",
     "masked_scatter",
     "masked_select",
@@ -27,5 +31,7 @@ __all__ = [
     "nonzero_static",
     "pack_bits",
     "reference",
+    "scatter_add",
+    "scatter_add_",
     "unpack_bits",
 ]

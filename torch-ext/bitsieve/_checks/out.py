@@ -1,4 +1,4 @@
-"""The `out=` argument, with torch's rules. They depend on addresses, so they run on every call."""
+"""torch's rules for a tensor that is written to. They depend on addresses, so every call asks."""
 
 from __future__ import annotations
 
@@ -20,14 +20,25 @@ def check(out: Tensor, input: Tensor, *others: Tensor) -> None:
         raise RuntimeError(
             "out= does not support automatic differentiation, but an argument requires grad"
         )
-    if any(stride == 0 and size > 1 for size, stride in zip(out.shape, out.stride())):
-        raise RuntimeError("out must not be expanded: its elements share a single memory location")
+    _refuse_expanded("out", out)
     if not _has_addresses(out):
         return
     if any(isinstance(x, Tensor) and _is_transformed(x) for x in (out, input, *others)):
         raise RuntimeError("out= does not work under torch.func's transforms: leave it out")
     if any(_overlap(out, x) for x in (input, *others)):
         raise RuntimeError("out must not share memory with an input: clone it first")
+
+
+def check_in_place(input: Tensor, *others: Tensor) -> bool:
+    """`input` lies over none of the `others`. Return whether it might, in the gaps of a view."""
+    values.tensor("input", input)
+    _refuse_expanded("input", input)
+    if not _has_addresses(input) or torch._C._are_functorch_transforms_active():
+        return False
+    neighbours = [x for x in others if isinstance(x, Tensor) and torch._C._is_alias_of(input, x)]
+    if any(_overlap(input, x) for x in neighbours):
+        raise RuntimeError("input must not share memory with another argument: clone it first")
+    return bool(neighbours)
 
 
 def check_resize(out: Tensor, like: Tensor, *inputs: Tensor) -> None:
@@ -58,6 +69,14 @@ def deliver(result: Tensor, out: Tensor) -> Tensor:
 
 def shares_storage(a: Tensor, b: Tensor) -> bool:
     return a.untyped_storage().data_ptr() == b.untyped_storage().data_ptr()
+
+
+def _refuse_expanded(name: str, x: Tensor) -> None:
+    strides = x.stride()
+    if 0 in strides and any(stride == 0 and size > 1 for size, stride in zip(x.shape, strides)):
+        raise RuntimeError(
+            f"{name} must not be expanded: its elements share a single memory location"
+        )
 
 
 def _has_addresses(x: Tensor) -> bool:

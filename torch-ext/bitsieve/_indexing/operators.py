@@ -1,4 +1,4 @@
-"""The operators behind selection by index: `gather`, and `scatter_add`, its transpose."""
+"""`gather`, and its transpose: `scatter_add` onto zeros, and `scatter_add_onto` a tensor."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from .._checks.sizes import surely
 from .._ops import add_op_namespace_prefix
 from .._runtime import Batch, Derivative, Operator, linear_in
 from .._triton import indexing as kernels
@@ -38,6 +39,15 @@ def _scatter_add_backward(ctx: Any, grad: Tensor, dim: int, shape: Any) -> tuple
     return (gather(grad, *ctx.saved_tensors, dim, 0, False),)
 
 
+def _onto_backward(ctx: Any, grad: Tensor, dim: int, alpha: Any) -> tuple[Tensor, Tensor | None]:
+    if not ctx.needs_input_grad[1]:
+        return grad, None
+    taken = gather(grad, *ctx.saved_tensors, dim, 0, False)
+    if surely(alpha == 1):
+        return grad, taken
+    return grad, taken * (alpha.conjugate() if isinstance(alpha, complex) else alpha)
+
+
 def _gather_batch(batch: Batch, input: Tensor, index: Tensor, dim: int, *options: Any) -> Any:
     input, index = batch.spread("input", input), batch.spread("index", index)
     return gather(input, index, dim + 1, *options) if input.ndim == index.ndim > 1 else None
@@ -47,6 +57,17 @@ def _scatter_add_batch(batch: Batch, values: Tensor, index: Tensor, dim: int, sh
     values, index = batch.spread("values", values), batch.spread("index", index)
     fits = len(shape) == index.ndim - 1 > 0
     return scatter_add(values, index, dim + 1, (batch.size, *shape)) if fits else None
+
+
+def _onto_batch(
+    batch: Batch, input: Tensor, src: Tensor, index: Tensor, dim: int, alpha: Any
+) -> Any:
+    input, src, index = map(batch.spread, ("input", "src", "index"), (input, src, index))
+    return (
+        scatter_add_onto(input, src, index, dim + 1, alpha)
+        if input.ndim == index.ndim > 1
+        else None
+    )
 
 
 gather: Operator = Operator(
@@ -65,4 +86,15 @@ scatter_add: Operator = Operator(
     fake=lambda values, index, dim, shape: values.new_empty(shape),
     derivative=Derivative(_keep_index, _scatter_add_backward, linear_in("values")),
     batch=_scatter_add_batch,
+)
+
+scatter_add_onto: Operator = Operator(
+    add_op_namespace_prefix("scatter_add_onto"),
+    "(Tensor input, Tensor src, int dim, Tensor index, Scalar alpha) -> Tensor",
+    prepare=kernels.prepare_scatter_add_onto,
+    fake=lambda input, *_: input.new_empty(input.shape),
+    derivative=Derivative(
+        lambda ctx, result, input, src, index: (index,), _onto_backward, linear_in("input src")
+    ),
+    batch=_onto_batch,
 )

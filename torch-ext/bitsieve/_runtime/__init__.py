@@ -4,6 +4,7 @@ from .batching import Batch, by_rows
 from .calls import Run, entry, resizable
 from .derivatives import Derivative, linear_in
 from .devices import INTERPRETED, allocator
+from .in_place import bind_in_place
 from .operator import Operator
 from .routes import Route, shortcut
 
@@ -15,6 +16,7 @@ __all__ = [
     "Route",
     "Run",
     "allocator",
+    "bind_in_place",
     "by_rows",
     "entry",
     "linear_in",

@@ -126,6 +126,8 @@ def _reverse_mode(operator: Operator) -> dict[str, Run]:
         *operands, run, ctx.options = arguments
         result = run(*operands)
         ctx.set_materialize_grads(False)
+        if result is operands[0]:
+            ctx.mark_dirty(result)
         if True in ctx.needs_input_grad:
             kept = keep(ctx, result, *operands[:count])
             # Autograd cannot watch a tensor from `inference_mode` for changes, so it gets a copy.

@@ -66,9 +66,13 @@ class Operator:
         if route is DISPATCHED:
             return lambda *operands: self._dispatch(operands, arguments[count:])
         run = self._prepare(*arguments)
-        if route is not RECORDED or (record := self._record) is None:
+        return self.recorded(run, arguments[count:]) if route is RECORDED else run
+
+    def recorded(self, run: Run, options: Values) -> Run:
+        """Return `run` inside a node of autograd's graph, if the operator has a derivative."""
+        if (record := self._record) is None:
             return run
-        recorded: Any = record(run, options := arguments[count:])
+        recorded: Any = record(run, options)
         if fit := getattr(run, "fit", None):
             recorded.fit = lambda *tensors: record(fit(*tensors), options)
         return recorded

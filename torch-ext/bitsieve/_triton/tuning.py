@@ -4,6 +4,7 @@ All were measured on an H100 80GB HBM3 with Triton 3.6. Each policy names the ca
 that show a change to it. Keys of 1 to 8 are bytes an element.
 """
 
+import math
 from typing import Final, NamedTuple
 
 
@@ -116,7 +117,7 @@ class Atomics:
     """Cases `gather backward` and `gather deterministic`, on single elements."""
 
     SEND = Tiling(256)
-    FIXED_POINT_TILE = 1024
+    FINISH_TILE = 1024
     # Within these limits, one program owns a line: it zeroes it and adds to it.
     OWNED = Tiling(1024, warps=16)
     OWNED_SHORTEST, OWNED_LONGEST = 1024, 8192
@@ -125,15 +126,45 @@ class Atomics:
     OWNED_FEW_LINES, OWNED_FEW_ADDENDS = 512, 1024
 
 
-class SortedRuns:
-    """Cases `gather backward` and `gather deterministic`, on tokens and rows."""
+class RadixSort:
+    """The bound `sort` in cases `reduce`."""
 
-    # A sum sorts if there are this many elements for each row of indices. Unless it must be
-    # deterministic, there must also be enough of them to repay the sort's launches.
+    # The first that holds a whole line, or else the last.
+    BLOCKS = Tiling(64, warps=1), Tiling(512, warps=2), Tiling(2048, warps=8)
+    DIGIT_BITS = 11
+    # With no more counts than this, one pass sorts by all bits. So many programs fill the GPU.
+    SMALL_TABLE, PROGRAMS = 1 << 20, 256
+    MERGE_WARPS, SEARCH_TILE = 8, 256
+
+
+class TableScan:
+    """As `RadixSort`, and cases `moe routing`."""
+
+    # The first that covers the table's rows, or else the last.
+    ROWS = 16, 64, 512
+    COLUMNS: Final = {16: 128, 64: 32, 512: 8}
+    WARPS = 8
+
+
+class SortedRuns:
+    """Cases `index_add`, `reduce` and `gather backward`, and `make sweep`."""
+
+    # A sum always sorts if so many columns share an index.
+    MIN_WIDTH = 32
+    # A narrower one sorts to spare a buffer, if that has so many elements for each entry. Unless
+    # it must be deterministic, there must also be enough of them to repay the sort's launches.
     SPARSITY, MIN_ELEMENTS = 16, 1 << 24
-    TILE, CHUNK = 2048, 64
-    # A row this wide gets programs of its own, with this many columns to a warp.
-    ALONE_WIDTH, COLUMNS_PER_WARP = 256, 512
+    # With more targets than this, programs go through the entries instead.
+    TARGETS_PER_ENTRY = 8
+
+    # A tile's bytes, its warps, and the rows that a lane loads at once, by the mean run's length.
+    LONG_RUN, LONG, SHORT = 4, (1024, 2, 8), (4096, 4, 2)
+    SCALARS_PER_WARP, FEWEST_COLUMNS = 128, 4
+
+    # These fix the order of the additions, so a change to them changes the last bits of sums.
+    SHORTEST_CHUNK, MOST_PIECES, UNCUT = 32, 1 << 21, 256
+    JOINED_ROWS = (32, 1 << 11), (128, 1 << 16), (1024, math.inf)
+    JOIN = 2048, 8, 4
 
 
 class Routing:
@@ -149,8 +180,8 @@ class Planning:
     # Up to this many slots, a whole plan is one program.
     ALONE, ALONE_LANES_PER_WARP = 512, 64
     LONG, SHORT, SHORT_SLOTS = Tiling(512), Tiling(256), 1 << 14
-    # A table with more counts than this is scanned, by programs of so many columns.
-    SCAN_ABOVE, SCAN_COLUMNS, SCAN = 1 << 14, 8, Tiling(4096, warps=8)
+    # A table with more counts than this is scanned.
+    SCAN_ABOVE = 1 << 14
     SUM_TILE, CLEAR_TILE, LABEL_TILE = 8192, 512, 128
 
 

@@ -2,7 +2,7 @@
 
 from . import moe
 from ._compaction import compaction, pack_bits, unpack_bits
-from ._indexing import gather
+from ._indexing import gather, index_select
 from ._selection import (
     Selection,
     masked_scatter,
@@ -11,14 +11,19 @@ from ._selection import (
     nonzero,
     nonzero_static,
 )
+from ._sums import Index, index_add, index_add_, scatter_add, scatter_add_
 
 compaction_torch = compaction
 
 __all__ = [
+    "Index",
     "Selection",
     "compaction",
     "compaction_torch",
     "gather",
+    "index_add",
+    "index_add_",
+    "index_select",
     "masked_scatter",
     "masked_select",
     "masked_select_static",
@@ -26,5 +31,7 @@ __all__ = [
     "nonzero",
     "nonzero_static",
     "pack_bits",
+    "scatter_add",
+    "scatter_add_",
     "unpack_bits",
 ]

@@ -26,11 +26,7 @@ def gather(
         checks.gather_out(out, input, index)
         return outs.deliver(gather(input, dim, index, fill_value=fill_value), out)
     dim, fill_value = checks.gather(input, dim, index, fill_value)
-    # torch's CPU backward misplaces the rows of an expanded index that is narrower than the input.
-    is_as_wide = all(surely(a == b) for a, b in zip(index.shape[dim + 1 :], input.shape[dim + 1 :]))
-    index = index.long() if is_as_wide else index.long().contiguous()
-    if input.requires_grad and not torch.compiler.is_compiling() and index.is_inference():
-        index = index.clone()  # autograd cannot keep it
+    index = safe_for_torch(index, input, input, dim)
 
     def pick(x: Tensor, index: Tensor = index) -> Tensor:
         if x.ndim == 0 and not sparse_grad:  # torch's deterministic GPU backward needs a dim
@@ -49,3 +45,26 @@ def gather(
     if fill_value is None or surely(index.numel() == 0):
         return move(pick, input)
     return move(pick_or_fill, input, scalar_like(input, fill_value))
+
+
+def index_select(
+    input: Tensor,
+    dim: int,
+    index: Tensor,
+    *,
+    out: Tensor | None = None,
+    fill_value: Scalar | None = None,
+) -> Tensor:
+    """The pure-torch twin of `bitsieve.index_select`."""
+    dim, fill_value = checks.index_select(input, dim, index, fill_value)
+    return gather(input, dim, checks.spread(input, dim, index), out=out, fill_value=fill_value)
+
+
+def safe_for_torch(index: Tensor, data: Tensor, indexed: Tensor, dim: int) -> Tensor:
+    """The index in a form that torch's `gather` and `scatter_add` get right."""
+    # On the CPU, torch misplaces the rows of an expanded index that is narrower than its target.
+    inner = zip(index.shape[dim + 1 :], indexed.shape[dim + 1 :])
+    index = index.long() if all(surely(a == b) for a, b in inner) else index.long().contiguous()
+    if data.requires_grad and not torch.compiler.is_compiling() and index.is_inference():
+        return index.clone()  # autograd cannot keep it
+    return index

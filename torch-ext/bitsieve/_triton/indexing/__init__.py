@@ -1,6 +1,16 @@
-"""Gather along a dim, and its transpose."""
+"""Gather along a dim, its transpose, and both by an index that is sorted once."""
 
 from .gather import prepare_gather
-from .scatter_add import prepare_scatter_add
+from .groups import prepare_reduce_rows, prepare_sort_index, prepare_take_rows
+from .scatter_add import prepare_scatter_add, prepare_scatter_add_onto
+from .sort import position_dtype
 
-__all__ = ["prepare_gather", "prepare_scatter_add"]
+__all__ = [
+    "position_dtype",
+    "prepare_gather",
+    "prepare_reduce_rows",
+    "prepare_scatter_add",
+    "prepare_scatter_add_onto",
+    "prepare_sort_index",
+    "prepare_take_rows",
+]

@@ -18,11 +18,13 @@ import triton.language as tl
 from torch import Tensor
 
 from ..._runtime import Run, allocator
+from ..._runtime.devices import contiguous_strides
 from ..._runtime.launch import Launch, kernel
-from ..primitives.layout import Dims, first_position, layout_of, narrow, offsets
-from ..primitives.payload import rounded, sum_dtype
+from ..primitives.layout import CONTIGUOUS, first_position, fold, layout_of, narrow, offsets
+from ..primitives.payload import fill_bits, from_bits, rounded, sum_dtype, widened
 from ..primitives.rows import tiles
 from ..tuning import Atomics
+from .sums import Sum
 from .walk import Geometry, load_index, positions, targets
 
 # This many leave each addend 32 bits below its target's largest, where float32 keeps 24.
@@ -31,59 +33,121 @@ _SUM_BITS = 54
 _NOT_FINITE = tl.constexpr(255)
 
 
-def prepare_place(values: Tensor, geometry: Geometry, shape: Dims) -> Run:
+def prepare_add_alone(base: Tensor | None, values: Tensor, job: Sum) -> Run:
     """For one index a line, where no two can collide."""
-    new_out = allocator(values, shape, values.dtype)
-    return _bind_send(values, geometry, _store).into(lambda: new_out().zero_())
+    return _prepare_send(base, values, job, _add_alone)
 
 
-def prepare_add(values: Tensor, index: Tensor, geometry: Geometry, shape: Dims) -> Run:
-    dtype, dim, size = values.dtype, geometry.dim, geometry.size
-    new_sums = allocator(values, shape, sum_dtype(dtype))
-    lines, taken = math.prod(shape) // size, geometry.index_shape[dim]
-    is_small = lines <= Atomics.OWNED_FEW_LINES and taken <= Atomics.OWNED_FEW_ADDENDS
-    fills_gpu = lines >= Atomics.OWNED_MIN_LINES and size >= Atomics.OWNED_SHORTEST
-    if (
-        (is_small or fills_gpu)
-        and geometry.strides[dim] == 1
-        and geometry.index_shape[:dim] == shape[:dim]
-        and size <= Atomics.OWNED_LONGEST
-        and taken <= Atomics.OWNED_MAX_ADDENDS
-    ):
-        tile, warps = Atomics.OWNED
-        scalars = layout_of(values), layout_of(index), index.numel(), taken, size
-        add = _add_by_lines.bind(lines, scalars, (tile,), warps).into(new_sums)
-    else:
-        add = _bind_send(values, geometry, _add_float).into(lambda: new_sums().zero_())
-    return add if sum_dtype(dtype) is dtype else lambda values, index: add(values, index).to(dtype)
+def prepare_add(base: Tensor | None, values: Tensor, job: Sum) -> Run:
+    wide = sum_dtype(values.dtype)
+    if wide is values.dtype:
+        by_lines = None if job.in_place else _prepare_by_lines(base, values, job, base is not None)
+        return by_lines or _prepare_send(base, values, job, _add)
+    onto_zeros, checks = job._replace(alpha=1, in_place=False), base is not None
+    finish, new_sums = _prepare_finish(base, values, job), allocator(values, job.shape, wide)
+    if by_lines := _prepare_by_lines(None, values, onto_zeros, checks):
+        return lambda base, values, index: finish(by_lines(None, values, index), base)
+    send = _bind_send(None, values, onto_zeros, wide.itemsize, _add, checks)
 
-
-def prepare_add_in_fixed_point(values: Tensor, geometry: Geometry, shape: Dims) -> Run:
-    new_cells, new_out = (allocator(values, shape, dtype) for dtype in (torch.int64, values.dtype))
-    geometry.itemsize = torch.int64.itemsize  # a panel holds cells
-    bits = _SUM_BITS - (geometry.index_shape[geometry.dim] - 1).bit_length()
-    scale = _bind_send(values, geometry, _raise_exponent)
-    add = _bind_send(values, geometry, _add_integer, bits)
-    n, tile = math.prod(shape), Atomics.FIXED_POINT_TILE
-    to_float = _to_float.bind(tiles(n, tile), (n, bits), (tile,)).into(new_out)
-
-    def run(values: Tensor, index: Tensor) -> Tensor:
-        cells = new_cells().zero_()
-        scale(values, index, cells)
-        add(values, index, cells)
-        return to_float(cells)
+    def run(base: Tensor | None, values: Tensor, index: Tensor) -> Tensor:
+        send(values, index, sums := new_sums().zero_())
+        return finish(sums, base)
 
     return run
 
 
-def _bind_send(values: Tensor, geometry: Geometry, deliver: Any, bits: int = 0) -> Launch:
+def prepare_add_in_fixed_point(base: Tensor | None, values: Tensor, job: Sum) -> Run:
+    new_cells, onto_zeros = allocator(values, job.shape, torch.int64), job._replace(alpha=1)
+    bits = _SUM_BITS - (values.shape[job.dim] - 1).bit_length()
+    scale = _bind_send(None, values, onto_zeros, 8, _raise_exponent, base is not None)
+    add = _bind_send(None, values, onto_zeros, 8, _add_integer, False, bits)
+    finish = _prepare_finish(base, values, job, bits)
+
+    def run(base: Tensor | None, values: Tensor, index: Tensor) -> Tensor:
+        cells = new_cells().zero_()
+        scale(values, index, cells)
+        add(values, index, cells)
+        return finish(cells, base)
+
+    return run
+
+
+def _alpha_bits(values: Tensor, job: Sum) -> int | None:
+    return None if job.alpha == 1 else fill_bits(job.alpha, sum_dtype(values.dtype))
+
+
+def _prepare_send(base: Tensor | None, values: Tensor, job: Sum, deliver: Any) -> Run:
+    """Straight to the result, with no buffer."""
+    into, start = base if job.in_place else None, job.starter(values)
+    send = _bind_send(into, values, job, values.itemsize, deliver, base is not None)
+
+    def run(base: Tensor | None, values: Tensor, index: Tensor) -> Tensor:
+        send(values, index, out := start(base))
+        return out
+
+    return run
+
+
+def _bind_send(
+    into: Tensor | None,
+    values: Tensor,
+    job: Sum,
+    itemsize: int,
+    deliver: Any,
+    checks: bool,
+    bits: int = 0,
+) -> Launch:
+    """`launch(values, index, into)`, where None stands for a contiguous tensor."""
+    strides = contiguous_strides(job.shape) if into is None else into.stride()
+    geometry = Geometry(job.shape, strides, itemsize, job.dim, values.shape, job.index_strides)
     (tile, warps), walk = Atomics.SEND, geometry.walk()
     programs, inner, panel = geometry.tiling(walk.n, tile)
-    scalars = layout_of(values), *walk, inner, bits
-    return _send.bind(programs, scalars, (deliver, panel, tile), warps)
+    scalars = layout_of(values), *walk, inner, _alpha_bits(values, job), bits
+    return _send.bind(programs, scalars, (deliver, checks, panel, tile), warps)
 
 
-@kernel(unspecialized="size bits")
+def _prepare_by_lines(base: Tensor | None, values: Tensor, job: Sum, checks: bool) -> Run | None:
+    """Into new, wide sums, if it pays to give each contiguous line to one program."""
+    dim, size, taken = job.dim, job.shape[job.dim], values.shape[job.dim]
+    lines = math.prod(job.shape) // size
+    is_small = lines <= Atomics.OWNED_FEW_LINES and taken <= Atomics.OWNED_FEW_ADDENDS
+    fills_gpu = lines >= Atomics.OWNED_MIN_LINES and size >= Atomics.OWNED_SHORTEST
+    if not (
+        (is_small or fills_gpu)
+        and lines == math.prod(job.shape[:dim]) == values.numel() // taken
+        and size <= Atomics.OWNED_LONGEST
+        and taken <= Atomics.OWNED_MAX_ADDENDS
+    ):
+        return None
+    tile, warps = Atomics.OWNED
+    base_layout = CONTIGUOUS if base is None else layout_of(base)
+    layouts = layout_of(values), fold(values.shape, job.index_strides), base_layout
+    scalars = *layouts, values.numel(), taken, size, _alpha_bits(values, job)
+    add = _add_by_lines.bind(lines, scalars, (checks, tile), warps)
+    run = add.into(allocator(values, job.shape, sum_dtype(values.dtype)))
+    return lambda base, values, index: run(values, index, base)
+
+
+def _prepare_finish(base: Tensor | None, like: Tensor, job: Sum, bits: int | None = None) -> Run:
+    """`run(sums, base)` gives the result. With `bits`, the sums are cells in fixed point."""
+    n, tile, start = math.prod(job.shape), Atomics.FINISH_TILE, job.starter(like, True)
+    base_layout = CONTIGUOUS if base is None else layout_of(base)
+    layouts = base_layout, base_layout if job.in_place else CONTIGUOUS
+    finish = _finish.bind(tiles(n, tile), (*layouts, n, _alpha_bits(like, job), bits), (tile,))
+
+    def run(sums: Tensor, base: Tensor | None) -> Tensor:
+        finish(sums, base, out := start(base))
+        return out
+
+    return run
+
+
+@triton.jit
+def _scaled(value: tl.tensor, alpha: tl.tensor) -> tl.tensor:
+    return widened(value) if alpha is None else widened(value) * from_bits(alpha, widened(value))
+
+
+@kernel(unspecialized="size alpha bits", asserts=True)
 def _send(
     values_ptr: tl.tensor,
     index_ptr: tl.tensor,
@@ -95,8 +159,10 @@ def _send(
     stride: tl.tensor,
     size: tl.tensor,
     inner: tl.tensor,
+    alpha: tl.tensor,
     bits: tl.tensor,
     DELIVER: tl.constexpr,
+    CHECKS: tl.constexpr,
     PANEL: tl.constexpr,
     TILE: tl.constexpr,
 ) -> None:
@@ -105,27 +171,36 @@ def _send(
     target, valid = targets(index_ptr, position, inside, (index_layout, line_layout, stride, size))
     values_ptr += offsets(position, values_layout)
     value = tl.load(values_ptr, inside, 0, eviction_policy="evict_first")
-    DELIVER(out_ptr + target, value, valid, bits)
+    DELIVER(out_ptr + target, _scaled(value, alpha), valid, bits)
+    if CHECKS:
+        tl.device_assert(valid | ~inside, "index out of bounds")
 
 
-@kernel(unspecialized="n")
+@kernel(unspecialized="n alpha", asserts=True)
 def _add_by_lines(
     values_ptr: tl.tensor,
     index_ptr: tl.tensor,
+    base_ptr: tl.tensor,
     sums_ptr: tl.tensor,
     values_layout: tl.tuple,
     index_layout: tl.tuple,
+    base_layout: tl.tuple,
     n: tl.tensor,
     taken: tl.tensor,
     size: tl.tensor,
+    alpha: tl.tensor,
+    CHECKS: tl.constexpr,
     TILE: tl.constexpr,
 ) -> None:
-    """A line's zeros are still in L2 when its addends come, so it goes to memory only once."""
+    """A line's start is still in L2 when its addends come, so it goes to memory only once."""
     line, lane = tl.program_id(0).to(tl.int64), tl.arange(0, TILE)
     sums_ptr += line * size
     first = 0
     while first < size:
-        tl.store(sums_ptr + first + lane, 0, first + lane < size)
+        at, start = first + lane, 0
+        if base_ptr is not None:
+            start = tl.load(base_ptr + offsets(line * size + at, base_layout), at < size)
+        tl.store(sums_ptr + at, start, at < size)
         first += TILE
     tl.debug_barrier()
 
@@ -134,31 +209,33 @@ def _add_by_lines(
         position, inside = narrow(line, n) * taken + first + lane, first + lane < taken
         index, valid = load_index(index_ptr + offsets(position, index_layout), inside, size)
         value = tl.load(values_ptr + offsets(position, values_layout), inside, 0)
-        _add_float(sums_ptr + index, value, valid, 0)
+        _add(sums_ptr + index, _scaled(value, alpha), valid, 0)
+        if CHECKS:
+            tl.device_assert(valid | ~inside, "index out of bounds")
         first += TILE
 
 
 @triton.jit
-def _store(out_ptr: tl.tensor, value: tl.tensor, valid: tl.tensor, bits: tl.tensor) -> None:
-    tl.store(out_ptr, value, valid)
+def _add_alone(out_ptr: tl.tensor, value: tl.tensor, valid: tl.tensor, bits: tl.tensor) -> None:
+    total = widened(tl.load(out_ptr, valid, 0)) + value
+    tl.store(out_ptr, rounded(total, out_ptr), valid)
 
 
 @triton.jit
-def _add_float(sum_ptr: tl.tensor, value: tl.tensor, valid: tl.tensor, bits: tl.tensor) -> None:
-    tl.atomic_add(sum_ptr, value.to(sum_ptr.dtype.element_ty), valid, "relaxed")
+def _add(sum_ptr: tl.tensor, value: tl.tensor, valid: tl.tensor, bits: tl.tensor) -> None:
+    tl.atomic_add(sum_ptr, value, valid, "relaxed")
 
 
 @triton.jit
 def _raise_exponent(
     cell_ptr: tl.tensor, value: tl.tensor, valid: tl.tensor, bits: tl.tensor
 ) -> None:
-    exponent = value.to(tl.float32).to(tl.int32, bitcast=True) >> 23 & 255
+    exponent = value.to(tl.int32, bitcast=True) >> 23 & 255
     tl.atomic_max(cell_ptr, exponent.to(tl.int64), valid, "relaxed")
 
 
 @triton.jit
 def _add_integer(cell_ptr: tl.tensor, value: tl.tensor, valid: tl.tensor, bits: tl.tensor) -> None:
-    value = value.to(tl.float32)
     exponent = tl.load(cell_ptr, valid, 0, cache_modifier=".cg") & 255
     is_finite = exponent != _NOT_FINITE
     # A float32 with the biased exponent e is under 2^(e - 126). Times 2^(bits + 126 - e) it is
@@ -170,22 +247,55 @@ def _add_integer(cell_ptr: tl.tensor, value: tl.tensor, valid: tl.tensor, bits: 
     tl.atomic_or(cell_ptr, flags.to(tl.int64) << 8, valid & (flags != 0), "relaxed")
 
 
-@kernel(unspecialized="bits")
-def _to_float(
-    cells_ptr: tl.tensor,
+@kernel(unspecialized="n alpha bits")
+def _finish(
+    sums_ptr: tl.tensor,
+    base_ptr: tl.tensor,
     out_ptr: tl.tensor,
+    base_layout: tl.tuple,
+    out_layout: tl.tuple,
     n: tl.tensor,
+    alpha: tl.tensor,
     bits: tl.tensor,
     TILE: tl.constexpr,
 ) -> None:
-    """Undo each cell's scale, and round once."""
-    position = first_position(TILE) + tl.arange(0, TILE)
-    cell = tl.load(cells_ptr + position, position < n, 0)
+    """Add the sums to the base, and round once."""
+    position = narrow(first_position(TILE), n) + tl.arange(0, TILE)
+    if base_ptr is not None:
+        base_ptr += offsets(position, base_layout)
+    sums_ptr, out_ptr = sums_ptr + position, out_ptr + offsets(position, out_layout)
+    if first_position(TILE) + TILE <= n:  # unmasked, so that it is vectorised
+        _finish_tile(sums_ptr, base_ptr, out_ptr, tl.full((TILE,), 1, tl.int1), alpha, bits)
+    else:
+        _finish_tile(sums_ptr, base_ptr, out_ptr, position < n, alpha, bits)
+
+
+@triton.jit
+def _finish_tile(
+    sums_ptr: tl.tensor,
+    base_ptr: tl.tensor,
+    out_ptr: tl.tensor,
+    inside: tl.tensor,
+    alpha: tl.tensor,
+    bits: tl.tensor,
+) -> None:
+    total = tl.load(sums_ptr, inside, 0)
+    if bits is not None:
+        total = _from_fixed_point(total, bits)
+    if base_ptr is None:
+        result = rounded(total, out_ptr)
+    else:
+        base = tl.load(base_ptr, inside, 0)
+        result = tl.where(total == 0, base, rounded(widened(base) + _scaled(total, alpha), out_ptr))
+    tl.store(out_ptr, result, inside)
+
+
+@triton.jit
+def _from_fixed_point(cell: tl.tensor, bits: tl.tensor) -> tl.tensor:
     exponent, total = cell & 255, cell >> 8
     finite = (total.to(tl.float64) * _two_to(exponent - 126 - bits)).to(tl.float32)
     other = tl.where(total == 1, float("inf"), tl.where(total == 2, float("-inf"), float("nan")))
-    value = tl.where(exponent == _NOT_FINITE, other, finite)
-    tl.store(out_ptr + position, rounded(value, out_ptr), position < n)
+    return tl.where(exponent == _NOT_FINITE, other, finite)
 
 
 @triton.jit

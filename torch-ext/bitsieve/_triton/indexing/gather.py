@@ -15,7 +15,7 @@ from ..primitives.layout import fold, known_multiple, narrow, offsets, paired_of
 from ..primitives.payload import by_parts, complex_fill, fill_bits, from_bits
 from ..primitives.rows import power_of_two, row_tile, tiles
 from ..tuning import DirectGather, Panels, RowGather, StagedGather
-from .walk import Geometry, Rows, Walk, load_index, positions, targets
+from .walk import Geometry, Rows, Walk, check_range, load_index, positions, targets
 
 
 def prepare_gather(x: Tensor, index: Tensor, dim: int, fill: Scalar | None, *_: bool) -> Run:
@@ -27,12 +27,14 @@ def prepare_gather(x: Tensor, index: Tensor, dim: int, fill: Scalar | None, *_: 
     if 0 in index.shape:
         return lambda x, index, *_: empty(tuple(index.shape), out_strides, dtype)
     strides, itemsize, bits = x.stride(), dtype.itemsize, fill_bits(fill, dtype)
-    geometry = Geometry(x.shape, strides, itemsize, dim, index)
+    index_strides = index.stride()
+    geometry = Geometry(x.shape, strides, itemsize, dim, index.shape, index_strides)
     walk, width, factor = _rows_or_elements(geometry)
     lines = walk.index_layout, walk.line_layout, walk.stride
 
     def fit(x: Tensor, index: Tensor) -> Run:
-        shape, sized = tuple(index.shape), Geometry(x.shape, strides, itemsize, dim, index)
+        shape = tuple(index.shape)
+        sized = Geometry(x.shape, strides, itemsize, dim, shape, index_strides)
         walk = Walk(index.numel() // width, *lines, sized.size)
         if width > 1:
             launch = _bind_rows(sized, Rows(walk, width, factor), bits)
@@ -40,8 +42,8 @@ def prepare_gather(x: Tensor, index: Tensor, dim: int, fill: Scalar | None, *_: 
             launch = _bind_elements(sized, walk, bits)
 
         def run(x: Tensor, index: Tensor, out: Tensor | None = None) -> Tensor:
-            if INTERPRETED and fill is None:  # the interpreter skips device assertions
-                _check_range(index, dim, walk.size)
+            if INTERPRETED and fill is None:
+                check_range(index, dim, walk.size)
             if out is None:
                 out = empty(shape, out_strides, dtype)
             launch(x, index, out)
@@ -105,14 +107,6 @@ def _bind_staged(geometry: Geometry, walk: Walk, fill: int | None) -> Launch:
     indices = fold(outer, geometry.index_strides), geometry.index_strides[dim], taken
     scalars = fill, *lines, *indices, segments
     return _gather_staged.bind(walk.n // taken * segments, scalars, (line, segment, tile), warps)
-
-
-def _check_range(index: Tensor, dim: int, size: int) -> None:
-    for extreme in map(int, index.aminmax()):
-        if not 0 <= extreme < size:
-            raise RuntimeError(
-                f"index {extreme} is out of bounds for dimension {dim} with size {size}"
-            )
 
 
 @triton.jit

@@ -1,4 +1,4 @@
-"""The transpose of gather: sum values into the positions that their indices name."""
+"""The transpose of gather: choosing how to sum values into the positions that an index names."""
 
 from __future__ import annotations
 
@@ -7,38 +7,119 @@ import math
 import torch
 from torch import Tensor
 
-from ..._runtime import Run, allocator
+from ..._checks.values import Scalar
+from ..._runtime import INTERPRETED, Run
 from ..._runtime.devices import contiguous_strides
-from ..primitives.layout import Dims
-from ..primitives.payload import by_parts, in_float32, sum_dtype
+from ..primitives.layout import Dims, fold
+from ..primitives.payload import is_summed_as_copy, sum_dtype
 from ..tuning import SortedRuns
-from . import atomics, sorted_runs
-from .walk import Geometry
+from . import atomics
+from .sort import Lines, prepare_sort
+from .sorted_runs import Matrix, Reduction, columns_by_stride, prepare_reduce
+from .sums import Sum
+from .walk import check_range
 
 
 def prepare_scatter_add(values: Tensor, index: Tensor, dim: int, shape: Dims) -> Run:
-    """Sums are at least float32 until they are complete. An index out of range adds nothing."""
-    dtype, elements = values.dtype, math.prod(shape)
-    if dtype.is_complex:
-        return by_parts(prepare_scatter_add, values, index, dim, shape)
-    if dtype.itemsize == 1:
-        return in_float32(prepare_scatter_add, dtype, dim, shape)
-    if elements == 0 or index.numel() == 0:
-        new_out = allocator(values, shape, dtype)
-        return lambda *_: new_out().zero_()
+    """Onto zeros. An index out of range adds nothing."""
+    run = _prepare(None, values, Sum(tuple(shape), dim, index.stride()))
+    return lambda values, index: run(None, values, index)
 
-    geometry = Geometry(shape, contiguous_strides(shape), sum_dtype(dtype).itemsize, dim, index)
-    taken = geometry.index_shape[dim]
+
+def prepare_scatter_add_onto(
+    base: Tensor, values: Tensor, index: Tensor, dim: int, alpha: Scalar, in_place: bool = False
+) -> Run:
+    """Every index must be in range. `run` also takes one that `index` is an expanded view of."""
+    size, is_checked = (base.shape or (1,))[dim], INTERPRETED and values.numel()
+    add = _prepare(base, values, Sum(tuple(base.shape), dim, index.stride(), alpha, in_place))
+
+    def check_and_add(base: Tensor, values: Tensor, index: Tensor) -> Tensor:
+        check_range(index, dim, size)
+        return add(base, values, index)
+
+    return check_and_add if is_checked else add
+
+
+def _prepare(base: Tensor | None, values: Tensor, job: Sum) -> Run:
+    """Return `run(base, values, index)`. Sums are at least 32 bits wide until they are complete."""
+    dtype, elements = values.dtype, math.prod(job.shape)
+    if elements == 0 or values.numel() == 0:
+        start = job.starter(values)
+        return lambda base, *_: start(base)
+    if dtype.is_complex or is_summed_as_copy(dtype) or not (job.shape and values.ndim):
+        return _converted(job)
+
+    shape, taken = values.shape, values.shape[job.dim]
     if taken == 1:
-        return atomics.prepare_place(values, geometry, shape)
+        return atomics.prepare_add_alone(base, values, job)
+    others = [dim for dim, size in enumerate(shape) if dim != job.dim and size > 1]
+    shared = [dim for dim in others if job.index_strides[dim] == 0]
+    width = math.prod(shape[dim] for dim in shared)
+    # Sorting costs by the entry of the index; a buffer of wider sums costs by the result's element.
+    is_sparse = values.numel() // width * SortedRuns.SPARSITY <= elements
+    if width >= SortedRuns.MIN_WIDTH:
+        sorts = True
+    elif dtype.is_floating_point and torch.are_deterministic_algorithms_enabled():
+        sorts = is_sparse or width >= SortedRuns.SPARSITY or dtype is torch.float64
+        if not sorts and taken <= atomics.MAX_FIXED_POINT_ADDENDS:
+            return atomics.prepare_add_in_fixed_point(base, values, job)
+        sorts = True
+    else:
+        sorts = is_sparse and sum_dtype(dtype) != dtype and elements >= SortedRuns.MIN_ELEMENTS
+    if not sorts:
+        return atomics.prepare_add(base, values, job)
+    return _prepare_sorted(base, values, job, [dim for dim in others if dim not in shared], shared)
 
-    # Sorting costs by the row of indices; a buffer of wider sums costs by the element.
-    rows = geometry.rows()
-    few_rows = rows.walk.n * SortedRuns.SPARSITY <= max(elements, index.numel())
-    if torch.are_deterministic_algorithms_enabled():
-        if few_rows or dtype is torch.float64 or taken > atomics.MAX_FIXED_POINT_ADDENDS:
-            return sorted_runs.prepare_add(values, rows, shape)
-        return atomics.prepare_add_in_fixed_point(values, geometry, shape)
-    if few_rows and dtype.itemsize == 2 and elements >= SortedRuns.MIN_ELEMENTS:
-        return sorted_runs.prepare_add(values, rows, shape)
-    return atomics.prepare_add(values, index, geometry, shape)
+
+def _converted(job: Sum) -> Run:
+    """Sum what the kernels cannot take as something that they can: a view of it, or a copy."""
+
+    def run(base: Tensor | None, values: Tensor, index: Tensor) -> Tensor:
+        dtype, shape = values.dtype, job.shape or (1,)
+        plain = job._replace(shape=shape, index_strides=job.index_strides or (1,))
+        onto, values = None if base is None else torch.atleast_1d(base), torch.atleast_1d(values)
+        if dtype.is_complex:
+            if isinstance(job.alpha, complex):
+                values, plain = values * job.alpha, plain._replace(alpha=1)
+            onto, values = (x if x is None else torch.view_as_real(x) for x in (onto, values))
+            plain = plain._replace(shape=(*shape, 2), index_strides=(*plain.index_strides, 0))
+        elif is_summed_as_copy(dtype):
+            onto, values = (x if x is None else x.float() for x in (onto, values))
+        result = _prepare(onto, values, plain)(onto, values, index)
+        if job.in_place and base is not None:
+            return base.copy_(result.view(job.shape)) if is_summed_as_copy(dtype) else base
+        result = torch.view_as_complex(result) if dtype.is_complex else result.to(dtype)
+        return result.view(job.shape).detach()  # autograd must not take it for a view
+
+    return run
+
+
+def _prepare_sorted(
+    base: Tensor | None, values: Tensor, job: Sum, own: list[int], shared: list[int]
+) -> Run:
+    """Along its `own` dims each line has another index, and along the `shared` ones the same."""
+    dim, shape, rows = job.dim, values.shape, [*own, job.dim]
+    lines = Lines(math.prod(shape[d] for d in own), shape[dim], job.shape[dim])
+    by_entry = lines.size > lines.taken * SortedRuns.TARGETS_PER_ENTRY
+    layout = fold(tuple(shape[d] for d in rows), [job.index_strides[d] for d in rows])
+    sort = prepare_sort(values, layout, lines, by_entry, checks=base is not None)
+
+    reached = (*shape[:dim], lines.size, *shape[dim + 1 :])
+    fills = reached == job.shape and not (by_entry or job.in_place)
+    columns, adjacent = columns_by_stride(values, shared, values.stride(dim))
+    source = Matrix.of(shape, values.stride(), rows, columns)
+    onto = out = Matrix.of(reached, contiguous_strides(job.shape), rows, columns)
+    if base is not None:
+        onto = Matrix.of(reached, base.stride(), rows, columns)
+    width, out = math.prod(shape[d] for d in shared), onto if job.in_place else out
+    reduce = prepare_reduce(
+        values,
+        Reduction(lines, width, adjacent, source, onto, out, "sum", job.alpha, fills, by_entry),
+    )
+    start = job.starter(values, is_overwritten=fills)
+
+    def run(base: Tensor | None, values: Tensor, index: Tensor) -> Tensor:
+        reduce(values, *sort(index), base, out := start(base))
+        return out
+
+    return run

@@ -1,146 +1,354 @@
-"""Summing rows of values in the order of their targets, with no buffer of the result's size.
+"""Reducing rows in the order of their targets: no atomics, and no buffer of the result's size.
 
-A stable sort brings equal targets together in a run, and one lane for each column adds the run up.
-Chunks that lie inside one run are summed beforehand, so that a long run is not one long chain.
+A lane adds up one column of one target's run, row after row. So that a long run is not one long
+chain, the positions are cut into chunks. Each chunk that begins inside a long run adds up its piece
+of that run, and a second launch adds up the pieces. No order depends on strides or on timing.
 """
 
 from __future__ import annotations
 
 import math
+from typing import NamedTuple
 
 import torch
 import triton
 import triton.language as tl
 from torch import Tensor
 
+from ..._checks.values import Scalar
 from ..._runtime import Run, allocator
 from ..._runtime.launch import kernel
 from ..primitives.flags import as_mask
-from ..primitives.layout import Dims, known_multiple, layout_of, offsets
-from ..primitives.payload import rounded, sum_dtype
-from ..primitives.rows import power_of_two, row_tile, row_tiling, tile_origin, tiles
+from ..primitives.layout import Dims, Layout, fold, known_multiple, narrow, offsets
+from ..primitives.payload import fill_bits, from_bits, rounded, sum_dtype, widened
+from ..primitives.rows import power_of_two, tiles
 from ..tuning import SortedRuns
-from .walk import Rows, positions, targets
-
-CHUNK = tl.constexpr(SortedRuns.CHUNK)
+from .sort import Lines
 
 
-def prepare_add(values: Tensor, rows: Rows, shape: Dims) -> Run:
-    (walk, width, factor), tile = rows, SortedRuns.TILE
-    chunks = tiles(walk.n, SortedRuns.CHUNK)
-    new_out = allocator(values, shape, values.dtype)
-    new_list = allocator(
-        values, (walk.n,), torch.int32 if math.prod(shape) < 2**31 else torch.int64
+class Matrix(NamedTuple):
+    """A tensor as rows of columns. Each `factor` columns are contiguous, and aligned to as many."""
+
+    row_layout: Layout
+    column_layout: Layout
+    factor: int
+
+    @staticmethod
+    def of(shape: Dims, strides: Dims, rows: list[int], columns: list[int]) -> Matrix:
+        """`rows` and `columns` are dims, the outermost first."""
+        row_layout, column_layout = (
+            fold(tuple(shape[dim] for dim in dims), [strides[dim] for dim in dims])
+            for dims in (rows, columns)
+        )
+        width = math.prod(shape[dim] for dim in columns)
+        factor = math.gcd(8, width, *row_layout[::2], *column_layout[1:3], *column_layout[4::2])
+        return Matrix(row_layout, column_layout, factor if column_layout[0] == 1 else 1)
+
+
+class Reduction(NamedTuple):
+    """`out = base + alpha * op(source)`, over the runs of a sorted index.
+
+    Attributes:
+        adjacent: how many of the `width` columns lie together in the source, between its rows.
+        fills: whether a target with no entries is written too.
+    """
+
+    lines: Lines
+    width: int
+    adjacent: int
+    source: Matrix
+    base: Matrix
+    out: Matrix
+    op: str = "sum"
+    alpha: Scalar = 1
+    fills: bool = True
+    by_entry: bool = False
+
+
+def columns_by_stride(source: Tensor, dims: list[int], row_stride: int) -> tuple[list[int], int]:
+    """Put these dims in the order of the source's memory. Also return `Reduction.adjacent`."""
+    shape, strides = source.shape, source.stride()
+    inner = [dim for dim in dims if strides[dim] < row_stride or not row_stride]
+    ordered = sorted(dims, key=lambda dim: -strides[dim]) if all(strides) else dims
+    return ordered, math.prod(shape[dim] for dim in inner)
+
+
+def prepare_reduce(like: Tensor, job: Reduction) -> Run:
+    """`run(source, order, targets, starts, base, out)`. The base may be None, or `out` itself."""
+    (lines, taken, size), width, dtype = job.lines, job.width, like.dtype
+    n, wide = lines * taken, sum_dtype(dtype)
+    chunk = max(SortedRuns.SHORTEST_CHUNK, tiles(n * width, SortedRuns.MOST_PIECES))
+    chunks = tiles(n, chunk) if taken > max(chunk, SortedRuns.UNCUT) else 0
+    alpha = None if job.alpha == 1 else fill_bits(job.alpha, wide)
+    shared = n, taken, size, chunk if chunks else taken, width, alpha, *job.base[:2], *job.out[:2]
+    constants = job.op, job.by_entry, math.gcd(job.base.factor, job.out.factor)
+
+    is_long = job.by_entry is False and taken >= size * SortedRuns.LONG_RUN
+    tile_bytes, warps, unroll = SortedRuns.LONG if is_long else SortedRuns.SHORT
+    tile = tile_bytes // max(dtype.itemsize, 2)
+    if job.source.factor * dtype.itemsize < 8:  # each element then takes a register and a load
+        tile = min(tile, SortedRuns.SCALARS_PER_WARP * warps)
+    columns = min(power_of_two(min(max(job.adjacent, SortedRuns.FEWEST_COLUMNS), width)), tile)
+    rows, runs = tile // columns, n if job.by_entry else lines * size
+    down = tiles(chunks, rows), tiles(chunks, rows) + tiles(runs, rows)
+    reduce_runs = _reduce_runs.bind(
+        down[1] * tiles(width, columns),
+        (*shared, *job.source[:2], _identity(job.op, dtype), runs, *down),
+        (*constants, job.source.factor, job.fills, unroll, rows, columns),
+        warps,
     )
-    new_chunk_sums = allocator(values, (chunks, width), sum_dtype(values.dtype))
-    list_targets = _list_targets.bind(tiles(walk.n, tile), (*walk,), (tile,)).into(new_list)
+    if not chunks:
+        return lambda *tensors: reduce_runs(*tensors, None)
 
-    if width >= SortedRuns.ALONE_WIDTH:
-        tile = min(power_of_two(width), tile)
-    scalars, warps = (layout_of(values), walk.n, width), tiles(tile, SortedRuns.COLUMNS_PER_WARP)
-    programs, columns = row_tiling(chunks * width, width, tile)
-    sum_chunks = _sum_chunks.bind(programs, scalars, (factor, columns, tile), warps)
-    programs, columns = row_tiling(walk.n * width, width, tile)
-    sum_runs = _sum_runs.bind(programs, scalars, (factor, columns, tile), warps)
+    # A run's pieces are added in two steps, each about as long as the root of their number.
+    rows = next(rows for rows, most in SortedRuns.JOINED_ROWS if tiles(taken, chunk) <= most)
+    tile, warps, unroll = SortedRuns.JOIN
+    columns = min(power_of_two(width), tile // rows)
+    join_pieces = _join_pieces.bind(
+        tiles(chunks, rows) * tiles(width, columns),
+        (*shared, _identity(job.op, wide)),
+        (*constants, math.gcd(4, width), unroll, rows, columns),
+        warps,
+    )
+    new_pieces = allocator(like, (chunks, width), wide)
 
-    def run(values: Tensor, index: Tensor) -> Tensor:
-        out = new_out().zero_()
-        (ordered, order), chunk_sums = list_targets(index).sort(stable=True), new_chunk_sums()
-        sum_chunks(values, ordered, order, chunk_sums)
-        sum_runs(values, ordered, order, chunk_sums, out)
-        return out
+    def run(source: Tensor, order: Tensor, *others: Tensor | None) -> None:
+        reduce_runs(source, order, *others, pieces := new_pieces())
+        join_pieces(*others, pieces)
 
     return run
 
 
-@kernel(unspecialized="n size")
-def _list_targets(
-    index_ptr: tl.tensor,
-    out_ptr: tl.tensor,
-    n: tl.tensor,
-    index_layout: tl.tuple,
-    line_layout: tl.tuple,
-    stride: tl.tensor,
+def _identity(op: str, dtype: torch.dtype) -> int | None:
+    """The bits of what changes no result."""
+    if op in ("sum", "mean"):
+        return 0
+    if dtype.is_floating_point:
+        return fill_bits(-math.inf if op == "amax" else math.inf, dtype)
+    return fill_bits(torch.iinfo(dtype).min if op == "amax" else torch.iinfo(dtype).max, dtype)
+
+
+@triton.jit
+def _addresses(
+    x_ptr: tl.tensor, column: tl.tensor, width: tl.tensor, layout: tl.tuple, FACTOR: tl.constexpr
+) -> tl.tuple:
+    """These columns of the first row, and which exist, in a form that the compiler vectorises.
+
+    Columns are a tile's first dim, since lanes go down that one where nothing is contiguous.
+    """
+    first = known_multiple(column, FACTOR)
+    at = known_multiple(offsets(first, layout), FACTOR) + column % FACTOR
+    return x_ptr + at[:, None], (first < width)[:, None]
+
+
+@triton.jit
+def _rows(row: tl.tensor, layout: tl.tuple, FACTOR: tl.constexpr) -> tl.tensor:
+    return known_multiple(offsets(row, layout), FACTOR)[None, :]
+
+
+@triton.jit
+def _find_run(
+    starts_ptr: tl.tensor,
+    position: tl.tensor,
+    line: tl.tensor,
+    target: tl.tensor,
     size: tl.tensor,
-    TILE: tl.constexpr,
-) -> None:
-    """The offset of each row's target, or -1, as the key to sort by."""
-    position, inside, _ = positions(n, 1, 0, TILE)
-    target, valid = targets(index_ptr, position, inside, (index_layout, line_layout, stride, size))
-    tl.store(out_ptr + position, tl.where(valid, target, -1), inside)
+    BY_ENTRY: tl.constexpr,
+) -> tl.tuple:
+    """Return a target's row of the result, and its run's start and length: 0 for `size`."""
+    row = line.to(tl.int64) * size + target
+    starts_ptr += 2 * (position if BY_ENTRY else line).to(tl.int64) + (0 if BY_ENTRY else row)
+    start = tl.load(starts_ptr, target < size, 0)
+    return row, start, tl.load(starts_ptr + 1, target < size, 0) - start
 
 
 @triton.jit
-def _any(flags: tl.tensor) -> tl.tensor:
-    return flags if len(flags.shape) == 0 else tl.max(flags.to(tl.int32)) > 0
-
-
-@triton.jit
-def _target_at(sorted_ptr: tl.tensor, at: tl.tensor, n: tl.tensor) -> tl.tensor:
-    return tl.load(sorted_ptr + at, (at >= 0) & (at < n), -1)
-
-
-@kernel(unspecialized="n")
-def _sum_chunks(
-    values_ptr: tl.tensor,
-    sorted_ptr: tl.tensor,
+def _reduce(
+    columns: tl.tuple,
+    row_layout: tl.tuple,
     order_ptr: tl.tensor,
-    chunk_sums_ptr: tl.tensor,
-    values_layout: tl.tuple,
-    n: tl.tensor,
-    width: tl.tensor,
+    first: tl.tensor,
+    count: tl.tensor,
+    identity: tl.tensor,
+    OP: tl.constexpr,
     FACTOR: tl.constexpr,
-    COLUMNS: tl.constexpr,
-    TILE: tl.constexpr,
-) -> None:
-    """Sum each chunk whose first and last rows have the same target."""
-    width = known_multiple(width, FACTOR)
-    chunk, column = row_tile(width, COLUMNS, TILE)
-    first = chunk * CHUNK
-    target = _target_at(sorted_ptr, first, n)
-    is_uniform = (target >= 0) & (target == _target_at(sorted_ptr, first + CHUNK - 1, n))
-    if _any(is_uniform):
-        wanted = is_uniform & (column < width)
-        total = tl.zeros(wanted.shape, chunk_sums_ptr.dtype.element_ty)
-        for step in tl.range(CHUNK, loop_unroll_factor=4):
-            position = tl.load(order_ptr + first + step, is_uniform, 0) * width + column
-            total += tl.load(values_ptr + offsets(position, values_layout), wanted, 0).to(
-                total.dtype
-            )
-        tl.store(chunk_sums_ptr + chunk * width + column, total, wanted)
+    UNROLL: tl.constexpr,
+    STEP: tl.constexpr = 1,
+) -> tl.tensor:
+    """Reduce `count` rows from each `first`, through the order if there is one."""
+    columns_ptr, in_row = columns
+    nothing = from_bits(identity, columns_ptr)
+    total = tl.broadcast_to(widened(nothing), (in_row.numel, first.numel))
+    done, most = 0, tl.max(count)
+    while done < most:
+        rows, values = (), ()  # all loads of one kind are issued before any is awaited
+        for i in tl.static_range(UNROLL):
+            row = first + (done + i) * STEP
+            rows += (row if order_ptr is None else tl.load(order_ptr + row, done + i < count, 0),)
+        for i in tl.static_range(UNROLL):
+            wanted = in_row & (done + i < count)[None, :]
+            values += (tl.load(columns_ptr + _rows(rows[i], row_layout, FACTOR), wanted, nothing),)
+        for i in tl.static_range(UNROLL):
+            if OP == "amax":
+                total = tl.maximum(total, widened(values[i]), tl.PropagateNan.ALL)
+            elif OP == "amin":
+                total = tl.minimum(total, widened(values[i]), tl.PropagateNan.ALL)
+            else:
+                total += widened(values[i])
+        done += UNROLL
+    return total
 
 
-@kernel(unspecialized="n")
-def _sum_runs(
-    values_ptr: tl.tensor,
-    sorted_ptr: tl.tensor,
-    order_ptr: tl.tensor,
-    chunk_sums_ptr: tl.tensor,
+@triton.jit
+def _finish(
+    total: tl.tensor,
+    length: tl.tensor,
+    base: tl.tensor,
+    alpha: tl.tensor,
     out_ptr: tl.tensor,
-    values_layout: tl.tuple,
+    OP: tl.constexpr,
+) -> tl.tensor:
+    """Round once. A target with no entries gets the bits of its base, or 0."""
+    if OP == "mean":
+        entries = tl.maximum(length, 1).to(total.dtype)[None, :]
+        total = total / entries if total.dtype == tl.float64 else tl.div_rn(total, entries)
+    if alpha is not None:
+        total *= from_bits(alpha, total)
+    if base is None:
+        return rounded(tl.where(length[None, :] > 0, total, 0), out_ptr)
+    else:
+        return tl.where(length[None, :] > 0, rounded(widened(base) + total, out_ptr), base)
+
+
+@kernel(unspecialized="n taken size chunk width alpha identity runs chunk_tiles down")
+def _reduce_runs(
+    source_ptr: tl.tensor,
+    order_ptr: tl.tensor,
+    targets_ptr: tl.tensor,
+    starts_ptr: tl.tensor,
+    base_ptr: tl.tensor,
+    out_ptr: tl.tensor,
+    pieces_ptr: tl.tensor,
     n: tl.tensor,
+    taken: tl.tensor,
+    size: tl.tensor,
+    chunk: tl.tensor,
     width: tl.tensor,
+    alpha: tl.tensor,
+    base_rows: tl.tuple,
+    base_columns: tl.tuple,
+    out_rows: tl.tuple,
+    out_columns: tl.tuple,
+    source_rows: tl.tuple,
+    source_columns: tl.tuple,
+    identity: tl.tensor,
+    runs: tl.tensor,
+    chunk_tiles: tl.tensor,
+    down: tl.tensor,
+    OP: tl.constexpr,
+    BY_ENTRY: tl.constexpr,
     FACTOR: tl.constexpr,
+    SOURCE_FACTOR: tl.constexpr,
+    FILLS: tl.constexpr,
+    UNROLL: tl.constexpr,
+    ROWS: tl.constexpr,
     COLUMNS: tl.constexpr,
-    TILE: tl.constexpr,
 ) -> None:
-    """The first row of each run adds it up: row by row, with a leap over each whole chunk."""
-    width = known_multiple(width, FACTOR)
-    at, column = row_tile(width, COLUMNS, TILE)
-    if COLUMNS == TILE:  # a thread loads a scalar once, but a 1 x 1 tile once for each column
-        at, _ = tile_origin(width, COLUMNS, TILE)
-    in_row = column < width
-    target = _target_at(sorted_ptr, at, n)
-    is_head = (target >= 0) & (target != _target_at(sorted_ptr, at - 1, n))
-    total = tl.zeros((TILE // COLUMNS, COLUMNS), chunk_sums_ptr.dtype.element_ty)
-    running = is_head
-    while _any(running):
-        leaps = running & (at % CHUNK == 0) & (_target_at(sorted_ptr, at + CHUNK - 1, n) == target)
-        position = tl.load(order_ptr + at, running, 0) * width + column
-        steps = as_mask(running & ~leaps & in_row)
-        total += tl.load(values_ptr + offsets(position, values_layout), steps, 0).to(total.dtype)
-        total += tl.load(chunk_sums_ptr + at // CHUNK * width + column, as_mask(leaps & in_row), 0)
-        at += tl.where(leaps, CHUNK, 1)
-        running &= _target_at(sorted_ptr, at, n) == target
-    total = rounded(total, out_ptr)
-    tl.store(out_ptr + known_multiple(target, FACTOR) + column, total, as_mask(is_head & in_row))
+    """For some columns, programs go down the chunks, which take longest, and then the runs."""
+    tile = tl.program_id(0) % down
+    column = narrow(tl.program_id(0) // down, width) * COLUMNS + tl.arange(0, COLUMNS)
+    is_chunk = tile < chunk_tiles
+    item = tl.where(is_chunk, tile, tile - chunk_tiles).to(tl.int64) * ROWS + tl.arange(0, ROWS)
+    position = tl.where(is_chunk, item * chunk, item)
+    has_position = as_mask((position < n) & (is_chunk | BY_ENTRY))
+    line, target = narrow(position, n) // taken, tl.load(targets_ptr + position, has_position, size)
+    if not BY_ENTRY:
+        line = tl.where(is_chunk, line, narrow(item, runs) // size)
+        target = tl.where(is_chunk | (item >= runs), target, narrow(item, runs) % size)
+    row, start, length = _find_run(starts_ptr, position, line, target, size, BY_ENTRY)
+
+    is_mine = (target < size) & ((length > chunk) == is_chunk)
+    if BY_ENTRY:
+        is_mine &= is_chunk | (position == start)
+    # A long run's first piece also takes the rows before its chunk.
+    first = tl.where(is_chunk & (position - start >= chunk), position, start).to(start.dtype)
+    stop = tl.where(is_chunk, tl.minimum(start + length, position + chunk), start + length)
+    count = tl.where(is_mine, stop - first, 0).to(tl.int32)
+    is_stored = as_mask(is_mine & ~is_chunk & ((length > 0) | FILLS))[None, :]
+
+    base = None
+    if base_ptr is not None:
+        base_ptr, in_row = _addresses(base_ptr, column, width, base_columns, FACTOR)
+        base = tl.load(base_ptr + _rows(row, base_rows, FACTOR), in_row & is_stored, 0)
+    source = _addresses(source_ptr, column, width, source_columns, SOURCE_FACTOR)
+    total = _reduce(
+        source, source_rows, order_ptr, first, count, identity, OP, SOURCE_FACTOR, UNROLL
+    )
+    if is_chunk:
+        if pieces_ptr is not None:
+            piece_ptr, in_piece = _addresses(pieces_ptr, column, width, (1,), SOURCE_FACTOR)
+            piece_ptr += _rows(item, (width,), SOURCE_FACTOR)
+            tl.store(piece_ptr, total, in_piece & is_mine[None, :])
+    else:
+        to_ptr, in_out = _addresses(out_ptr, column, width, out_columns, FACTOR)
+        result = _finish(total, length, base, alpha, out_ptr, OP)
+        tl.store(to_ptr + _rows(row, out_rows, FACTOR), result, in_out & is_stored)
+
+
+@kernel(unspecialized="n taken size chunk width alpha identity")
+def _join_pieces(
+    targets_ptr: tl.tensor,
+    starts_ptr: tl.tensor,
+    base_ptr: tl.tensor,
+    out_ptr: tl.tensor,
+    pieces_ptr: tl.tensor,
+    n: tl.tensor,
+    taken: tl.tensor,
+    size: tl.tensor,
+    chunk: tl.tensor,
+    width: tl.tensor,
+    alpha: tl.tensor,
+    base_rows: tl.tuple,
+    base_columns: tl.tuple,
+    out_rows: tl.tuple,
+    out_columns: tl.tuple,
+    identity: tl.tensor,
+    OP: tl.constexpr,
+    BY_ENTRY: tl.constexpr,
+    FACTOR: tl.constexpr,
+    PIECE_FACTOR: tl.constexpr,
+    UNROLL: tl.constexpr,
+    ROWS: tl.constexpr,
+    COLUMNS: tl.constexpr,
+) -> None:
+    """The first chunk of each long run adds up its pieces."""
+    across, lane = tl.cdiv(width, COLUMNS), tl.arange(0, ROWS)
+    column = tl.program_id(0) % across * COLUMNS + tl.arange(0, COLUMNS)
+    piece = tl.program_id(0) // across * ROWS + lane
+    position = piece.to(tl.int64) * chunk
+    line, target = narrow(position, n) // taken, tl.load(targets_ptr + position, position < n, size)
+    row, start, length = _find_run(starts_ptr, position, line, target, size, BY_ENTRY)
+    is_first = (length > chunk) & (position - start < chunk)
+    count = tl.where(is_first, tl.cdiv(start + length, chunk) - piece, 0).to(tl.int32)
+    most = tl.max(count)
+    if most > 0:
+        pieces, rows = _addresses(pieces_ptr, column, width, (1,), PIECE_FACTOR), (width,)
+        if most > ROWS:  # one run at most reaches so far: fold all its pieces into its first few
+            kept = tl.max(tl.where(count == most, piece, 0)) + lane
+            each = tl.cdiv(most - lane, ROWS)
+            folded = _reduce(
+                pieces, rows, None, kept, each, identity, OP, PIECE_FACTOR, UNROLL, ROWS
+            )
+            tl.debug_barrier()
+            tl.store(pieces[0] + _rows(kept, rows, PIECE_FACTOR), folded, pieces[1])
+            tl.debug_barrier()
+        count = tl.minimum(count, ROWS)
+        total = _reduce(pieces, rows, None, piece, count, identity, OP, PIECE_FACTOR, UNROLL)
+
+        base = None
+        if base_ptr is not None:
+            from_ptr, in_base = _addresses(base_ptr, column, width, base_columns, FACTOR)
+            base = tl.load(from_ptr + _rows(row, base_rows, FACTOR), in_base & is_first[None, :], 0)
+        to_ptr, in_out = _addresses(out_ptr, column, width, out_columns, FACTOR)
+        result = _finish(total, length, base, alpha, out_ptr, OP)
+        tl.store(to_ptr + _rows(row, out_rows, FACTOR), result, in_out & is_first[None, :])

@@ -52,9 +52,11 @@ class Geometry:
 
     __slots__ = ("dim", "index_shape", "index_strides", "inner", "itemsize", "size", "strides")
 
-    def __init__(self, shape: Dims, strides: Dims, itemsize: int, dim: int, index: Tensor) -> None:
+    def __init__(
+        self, shape: Dims, strides: Dims, itemsize: int, dim: int, index: Dims, index_strides: Dims
+    ) -> None:
         self.size, self.strides = shape[dim] if shape else 1, strides or (1,)
-        self.index_shape, self.index_strides = tuple(index.shape) or (1,), index.stride() or (1,)
+        self.index_shape, self.index_strides = tuple(index) or (1,), index_strides or (1,)
         self.itemsize, self.dim = itemsize, dim
         # How many lines lie side by side.
         self.inner = math.prod(self.index_shape[dim + 1 :])
@@ -110,6 +112,15 @@ class Geometry:
             and self.strides[-1] * self.itemsize < 32
             and self.index_shape[-1] >= Panels.FEWEST_LINES
         )
+
+
+def check_range(index: Tensor, dim: int, size: int) -> None:
+    """Stands in for a kernel's assertion, which the interpreter skips."""
+    for extreme in map(int, index.aminmax()):
+        if not 0 <= extreme < size:
+            raise RuntimeError(
+                f"index {extreme} is out of bounds for dimension {dim} with size {size}"
+            )
 
 
 @triton.jit

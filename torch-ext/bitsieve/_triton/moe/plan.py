@@ -20,6 +20,7 @@ from ..primitives.layout import Layout, first_position, layout_of, offsets
 from ..primitives.payload import pad
 from ..primitives.rows import power_of_two, tiles
 from ..primitives.sort import count_below, sort
+from ..primitives.table import bind_scan
 from ..tuning import Planning
 
 _CLEAR_TILE = tl.constexpr(Planning.CLEAR_TILE)
@@ -94,16 +95,14 @@ def _bind_by_blocks(
     # Every block can add up a small table for itself sooner than another launch could.
     scan, summed_rows = None, max(Planning.SUM_TILE // bins, 1)
     if blocks * bins > Planning.SCAN_ABOVE:
-        columns, (tile, scan_warps) = Planning.SCAN_COLUMNS, Planning.SCAN
-        scan = _scan_table.bind(bins // columns, (blocks,), (bins, columns, tile), scan_warps)
-        summed_rows = 0
+        scan, summed_rows = bind_scan(1, blocks, bins), 0
     place = _place.bind(blocks, (*slots, *placing), (summed_rows, bins, block), warps)
 
     def fill(ids: Tensor, expert_map: Tensor | None, *fields: Tensor) -> None:
         table, links = new_table(), fields[2:]
         rank(ids, expert_map, *links, table)
         if scan:
-            scan(table)
+            scan(table, None)
         place(ids, expert_map, *fields, table)
 
     return fill
@@ -242,25 +241,6 @@ def _rank(
     slot, _, rank, counts = _sort_block(expert, BINS)
     tl.store(ranks_ptr + slot, rank, slot < n)
     tl.store(table_ptr + first_position(BINS) + tl.arange(0, BINS), counts)
-
-
-@kernel(unspecialized="blocks")
-def _scan_table(
-    table_ptr: tl.tensor,
-    blocks: tl.tensor,
-    BINS: tl.constexpr,
-    COLUMNS: tl.constexpr,
-    TILE: tl.constexpr,
-) -> None:
-    """Turn some experts' counts into running sums over the blocks."""
-    table_ptr += first_position(COLUMNS) + tl.arange(0, COLUMNS)[None, :]
-    first, carried = 0, tl.zeros((1, COLUMNS), tl.int32)
-    while first < blocks:
-        block = first + tl.arange(0, TILE // COLUMNS)[:, None].to(tl.int64)
-        counts = tl.load(table_ptr + block * BINS, block < blocks, 0)
-        tl.store(table_ptr + block * BINS, carried + tl.cumsum(counts, 0), block < blocks)
-        carried += tl.sum(counts, 0, keep_dims=True)
-        first += TILE // COLUMNS
 
 
 @triton.jit

@@ -16,7 +16,15 @@ _TRUNCATES_BF16 = tl.constexpr(INTERPRETED)
 
 
 def sum_dtype(dtype: torch.dtype) -> torch.dtype:
-    return dtype if dtype is torch.float64 else torch.float32
+    """Narrower integers wrap alike in int32, so their sums stay exact."""
+    if dtype in (torch.float64, torch.int64):
+        return dtype
+    return torch.float32 if dtype.is_floating_point or dtype.is_complex else torch.int32
+
+
+def is_summed_as_copy(dtype: torch.dtype) -> bool:
+    """Bool and float8, which the kernels move but do not add."""
+    return dtype is torch.bool or (dtype.is_floating_point and dtype.itemsize == 1)
 
 
 def by_parts(prepare: Callable[..., Run], *arguments: Any, join: Run = torch.complex) -> Run:
@@ -67,16 +75,18 @@ def fill_bits(value: Scalar | None, dtype: torch.dtype) -> int | None:
 
 
 @triton.jit
-def from_bits(bits: tl.tensor, like_ptr: tl.tensor) -> tl.tensor:
-    """The inverse of `fill_bits`."""
-    dtype: tl.constexpr = like_ptr.dtype.element_ty
+def from_bits(bits: tl.tensor, like: tl.tensor) -> tl.tensor:
+    """The inverse of `fill_bits`, in the dtype of a value or of what a pointer points to."""
+    dtype: tl.constexpr = like.dtype.element_ty if like.dtype.is_ptr() else like.dtype
     return bits.to(tl.core.get_int_dtype(dtype.primitive_bitwidth, True)).to(dtype, bitcast=True)
 
 
 @triton.jit
 def widened(value: tl.tensor) -> tl.tensor:
     """In `sum_dtype`."""
-    return value if value.dtype == tl.float64 else value.to(tl.float32)
+    if value.dtype.primitive_bitwidth < 64:
+        value = value.to(tl.float32 if value.dtype.is_floating() else tl.int32)
+    return value
 
 
 @triton.jit

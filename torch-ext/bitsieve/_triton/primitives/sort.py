@@ -8,6 +8,8 @@ from __future__ import annotations
 import triton
 import triton.language as tl
 
+KEY_BITS = 30  # so that the sum of two keys fits
+
 
 @triton.constexpr_function
 def log2(n: int) -> int:
@@ -26,15 +28,18 @@ def _position_bit(BIT: tl.constexpr, BITS: tl.constexpr) -> tl.tensor:
 
 @triton.jit
 def sort(keys: tl.tensor) -> tl.tensor:
-    """A bitonic sort, on a cube with an axis for each bit of a position. Keys are below 2^30."""
+    """A bitonic sort, on a cube with an axis for each bit of a position. Keys fit in KEY_BITS."""
     BITS: tl.constexpr = log2(keys.numel)
     cube = keys.reshape([2] * BITS)
     for stage in tl.static_range(1, BITS + 1):
-        descends = _position_bit(stage, BITS) if stage < BITS else 0
+        # Inverted keys sort downwards, so every exchange can put the lower one first.
+        inverts = -_position_bit(stage, BITS) if stage < BITS else 0
+        cube ^= inverts
         for bit in tl.static_range(stage - 1, -1, -1):
             partner = tl.sum(cube, BITS - 1 - bit, keep_dims=True) - cube
-            takes_lower = _position_bit(bit, BITS) == descends
+            takes_lower = _position_bit(bit, BITS) == 0
             cube = tl.where(takes_lower, tl.minimum(cube, partner), tl.maximum(cube, partner))
+        cube ^= inverts
     return cube.reshape(keys.shape)
 
 

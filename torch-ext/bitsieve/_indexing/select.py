@@ -1,4 +1,4 @@
-"""Gather along a dim."""
+"""Picking elements or whole slices along a dim."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from .. import reference
 from .._checks import indexing as checks
 from .._checks import out as outs
 from .._checks.values import Scalar
-from .._runtime import Route, Run, entry, shortcut
+from .._runtime import Route, Run, entry, resizable, shortcut
 from .._triton import indexing as kernels
 from . import operators as ops
 
@@ -32,6 +32,21 @@ def gather(
         return _gather((input, index), (dim, fill_value, sparse_grad))
     checks.gather_out(out, input, index)
     return outs.deliver(_gather_for((input, index, out), (dim, fill_value)), out)
+
+
+def index_select(
+    input: Tensor,
+    dim: int,
+    index: Tensor,
+    *,
+    out: Tensor | None = None,
+    fill_value: Scalar | None = None,
+) -> Tensor:
+    """As `torch.index_select`. An index out of range and a `fill_value` are as in `gather`."""
+    if out is None:
+        return _index_select((input, index), (dim, fill_value))
+    dim, fill_value = checks.index_select(input, dim, index, fill_value)
+    return gather(input, dim, checks.spread(input, dim, index), out=out, fill_value=fill_value)
 
 
 def _prepare_gather(
@@ -84,5 +99,26 @@ def _bind_gather_for(
     return lambda input, index, out: run(input, index)
 
 
+def _prepare_index_select(
+    route: Route, input: Tensor, index: Tensor, dim: int, fill_value: Scalar | None
+) -> Run:
+    return _bind_vector(route, input, index, *checks.index_select(input, dim, index, fill_value))
+
+
+def _prepare_by_address(input: Tensor, index: Tensor, dim: int, fill: Scalar | None) -> Run | None:
+    """The kernels need only the address of the index's view, so no call has to make it."""
+    run = kernels.prepare_gather(input, checks.spread(input, dim, index), dim, fill)
+    if (fit := getattr(run, "fit", None)) is None:
+        return None
+    return resizable(lambda x, index: fit(x, checks.spread(x, dim, index)), input, index)
+
+
+@shortcut(_prepare_by_address, loses_gradients=True)
+def _bind_vector(route: Route, input: Tensor, index: Tensor, dim: int, fill: Scalar | None) -> Run:
+    run = ops.gather.bind(route, input, checks.spread(input, dim, index), dim, fill, False)
+    return lambda input, index: run(input, checks.spread(input, dim, index))
+
+
+_index_select = entry(_prepare_index_select, reference.index_select, checks.index_select_rows_class)
 _gather = entry(_prepare_gather, reference.gather, checks.gather_rows_pass)
 _gather_for = entry(_prepare_gather_for, lambda out, **others: reference.gather(**others))

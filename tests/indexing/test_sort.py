@@ -1,0 +1,42 @@
+"""The radix sort, against torch's stable sort."""
+
+import pytest
+import torch
+
+from ..helpers import DEVICE, assert_same, randint, slow
+
+# lines, taken, size, and the launches that they need
+ONE_BLOCK, MERGED = ["_sort_blocks"], ["_sort_blocks", "_scan_table", "_merge_blocks"]
+CASES = [
+    ((1, 1, 0), ONE_BLOCK),
+    ((3, 64, 5), ONE_BLOCK),
+    ((2, 300, 1500), ONE_BLOCK),
+    ((2, 4100, 40), MERGED),
+    ((1, 2049, 2100), MERGED),
+    ((2, 2100, 2**20 + 1), [*MERGED, *MERGED, "_search"]),
+    ((2, 50, 2**40), [*ONE_BLOCK, *ONE_BLOCK, "_search"]),
+    slow((1, 4_000_037, 200_003), [*MERGED, *MERGED, "_search"]),
+    slow((3, 1_100_000, 511), MERGED),
+    slow((1001, 2048, 4096), ONE_BLOCK),
+    slow((1, 100_000, 2**31 + 5), [*MERGED, *MERGED, *MERGED, "_search"]),
+]
+
+
+@pytest.mark.compiler
+@pytest.mark.parametrize(("shape", "kernels"), CASES)
+def test_order_targets_and_starts(bitsieve, launches, shape, kernels):
+    sorting, (lines, taken, size) = bitsieve._triton.indexing.sort, shape
+    index = randint(-2, size + 2, lines, taken)
+    index[:, ::3], by_entry = size // 2, size > 2**20
+    run = sorting.prepare_sort(index, (1,), sorting.Lines(*shape), by_entry)
+    order, targets, starts = (x.long().view(lines, -1) for x in run(index))
+    assert launches == kernels
+
+    kept, within_line = index.where((index >= 0) & (index < size), size).sort(stable=True)
+    first = torch.arange(lines, device=DEVICE)[:, None] * taken
+    assert_same((order, targets), (first + within_line, kept))
+    if by_entry:
+        wanted = torch.stack([kept, kept + 1], 2).flatten(1)
+    else:
+        wanted = torch.arange(size + 2, device=DEVICE).repeat(lines, 1)
+    assert_same(starts, first + torch.searchsorted(kept, wanted))

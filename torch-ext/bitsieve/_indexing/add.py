@@ -1,0 +1,92 @@
+"""Summing into the positions that an index names."""
+
+from __future__ import annotations
+
+from functools import partial
+from typing import Callable
+
+from torch import Tensor
+
+from .. import reference
+from .._checks import indexing as checks
+from .._checks import out as outs
+from .._checks.sizes import surely
+from .._checks.values import Scalar
+from .._runtime import Route, Run, bind_in_place, entry, shortcut
+from .._triton import indexing as kernels
+from . import operators as ops
+
+_write_in_place = partial(kernels.prepare_scatter_add_onto, in_place=True)
+_bind_in_place = partial(bind_in_place, ops.scatter_add_onto, _write_in_place)
+
+
+def index_add(
+    input: Tensor, dim: int, index: Tensor, source: Tensor, *, alpha: Scalar = 1
+) -> Tensor:
+    """As `torch.index_add`, but sums are taken in at least 32 bits and rounded once.
+
+    An index outside `[0, input.size(dim))` is an error, as in `gather`.
+    """
+    return _index_add((input, source, index), (dim, alpha))
+
+
+def index_add_(
+    input: Tensor, dim: int, index: Tensor, source: Tensor, *, alpha: Scalar = 1
+) -> Tensor:
+    """`index_add`, written to `input`, which it returns."""
+    if outs.check_in_place(input, index, source):
+        return input.copy_(index_add(input, dim, index, source, alpha=alpha))
+    return _index_add_in_place((input, source, index), (dim, alpha))
+
+
+def scatter_add(input: Tensor, dim: int, index: Tensor, src: Tensor) -> Tensor:
+    """As `torch.scatter_add`, but sums are taken in at least 32 bits and rounded once.
+
+    An index outside `[0, input.size(dim))` is an error, as in `gather`.
+    """
+    return _scatter_add((input, src, index), (dim,))
+
+
+def scatter_add_(input: Tensor, dim: int, index: Tensor, src: Tensor) -> Tensor:
+    """`scatter_add`, written to `input`, which it returns."""
+    if outs.check_in_place(input, index, src):
+        return input.copy_(scatter_add(input, dim, index, src))
+    return _scatter_add_in_place((input, src, index), (dim,))
+
+
+def _index_add_entry(bind: Callable[..., Run], twin: Run) -> Run:
+    def by_address(input: Tensor, source: Tensor, index: Tensor, dim: int, alpha: Scalar) -> Run:
+        """The kernels need only the address of the view, so no call has to make it."""
+        return bind(Route.DIRECT, input, source, checks.spread(input, dim, index), dim, alpha)
+
+    @shortcut(by_address, loses_gradients=True)
+    def bind_vector(
+        route: Route, input: Tensor, source: Tensor, index: Tensor, dim: int, alpha: Scalar
+    ) -> Run:
+        add = bind(route, input, source, checks.spread(input, dim, index), dim, alpha)
+        return lambda input, source, index: add(input, source, checks.spread(input, dim, index))
+
+    def prepare(
+        route: Route, input: Tensor, source: Tensor, index: Tensor, dim: int, alpha: Scalar
+    ) -> Run:
+        dim, alpha = checks.index_add(input, dim, index, source, alpha)
+        return bind_vector(route, input, source, index, dim, alpha)
+
+    return entry(prepare, twin)
+
+
+def _scatter_add_entry(bind: Callable[..., Run], twin: Run) -> Run:
+    def prepare(route: Route, input: Tensor, src: Tensor, index: Tensor, dim: int) -> Run:
+        dim = checks.scatter_add(input, dim, index, src)
+        if src.ndim == index.ndim and all(surely(a == b) for a, b in zip(src.shape, index.shape)):
+            return bind(route, input, src, index, dim, 1)
+        add = bind(route, input, checks.cropped(src, index), index, dim, 1)
+        return lambda input, src, index: add(input, checks.cropped(src, index), index)
+
+    return entry(prepare, twin)
+
+
+_index_add = _index_add_entry(ops.scatter_add_onto.bind, reference.index_add)
+_index_add_in_place = _index_add_entry(_bind_in_place, reference.index_add_)
+_scatter_add = _scatter_add_entry(ops.scatter_add_onto.bind, reference.scatter_add)
+_scatter_add_in_place = _scatter_add_entry(_bind_in_place, reference.scatter_add_)

@@ -1,0 +1,93 @@
+"""Selection by an index that is used many times."""
+
+from __future__ import annotations
+
+import torch
+from torch import Tensor
+
+from .. import reference
+from .._checks import indexing as checks
+from .._checks.values import Scalar
+from .._runtime import Route, Run, entry
+from . import sorted_operators as ops
+
+
+class Index:
+    """An int32 or int64 index of `size` targets, sorted once and ready for any number of tensors.
+
+    Changing the index afterwards has no effect. An entry outside `[0, size)` is dropped. Nothing
+    waits for the GPU, and results and gradients have the same bits every time.
+    """
+
+    def __init__(self, index: Tensor, size: int) -> None:
+        self._index = _sort((index,), (size,))
+
+    @property
+    def counts(self) -> Tensor:
+        """How often each target occurs: int64 `[size]`."""
+        return self._index.counts
+
+    def take(self, x: Tensor, *, fill_value: Scalar = 0) -> Tensor:
+        """Return `x[index]`, with `fill_value` in the rows of dropped entries."""
+        return self._index.take(x, fill_value=fill_value)
+
+    def reduce(self, source: Tensor, op: str = "sum") -> Tensor:
+        """Reduce each target's rows by "sum", "mean", "amax" or "amin". With no rows, it gets 0.
+
+        `source` has a row for each entry: `[*index.shape, ...]` gives `[size, ...]`.
+        """
+        return self._index.reduce(source, op)
+
+
+class SortedIndex:
+    """What an `Index` is on a GPU: a copy of the index, and the results of sorting it."""
+
+    def __init__(self, index: Tensor, order: Tensor, targets: Tensor, starts: Tensor) -> None:
+        self._lists = index, order, targets, starts
+
+    @property
+    def counts(self) -> Tensor:
+        return ops.counts(self._lists[3])
+
+    def take(self, x: Tensor, *, fill_value: Scalar) -> Tensor:
+        return _take((x, *self._lists), (fill_value,))
+
+    def reduce(self, source: Tensor, op: str) -> Tensor:
+        return _reduce((source, *self._lists), (op,))
+
+
+def _prepare_sort(route: Route, index: Tensor, size: int) -> Run:
+    sort = ops.sort_index.bind(route, index, checks.groups(index, size))
+    return lambda index: SortedIndex(
+        index.clone(memory_format=torch.contiguous_format), *sort(index)
+    )
+
+
+def _prepare_take(
+    route: Route,
+    x: Tensor,
+    index: Tensor,
+    order: Tensor,
+    targets: Tensor,
+    starts: Tensor,
+    fill: Scalar,
+) -> Run:
+    fill = checks.take(x, index, starts.shape[0] - 2, fill)
+    return ops.take_rows.bind(route, x, index, order, targets, starts, fill)
+
+
+def _prepare_reduce(
+    route: Route,
+    source: Tensor,
+    index: Tensor,
+    order: Tensor,
+    targets: Tensor,
+    starts: Tensor,
+    op: str,
+) -> Run:
+    checks.reduce(source, index, op)
+    return ops.reduce_rows.bind(route, source, index, order, targets, starts, op)
+
+
+_sort = entry(_prepare_sort, reference.Index)
+_take, _reduce = entry(_prepare_take), entry(_prepare_reduce)

@@ -1,0 +1,110 @@
+"""The operators behind `Index`. `take_rows` and a sum by `reduce_rows` are each other's gradients.
+
+After its data, each takes four `lists`: the contiguous index, and the results of `sort_index`.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from .._ops import add_op_namespace_prefix
+from .._runtime import Batch, Derivative, Operator, linear_in
+from .._triton import indexing as kernels
+from ..reference._dtypes import summable
+
+_LISTS = "Tensor index, Tensor order, Tensor targets, Tensor starts"
+_EXTREMES = "amax", "amin"
+
+
+def counts(starts: Tensor) -> Tensor:
+    return (starts[1:-1] - starts[:-2]).long()
+
+
+def _fake_sort(index: Tensor, size: int) -> tuple[Tensor, ...]:
+    n = index.numel()
+    return tuple(
+        index.new_empty(m, dtype=kernels.position_dtype(n, size)) for m in (n, n, size + 2)
+    )
+
+
+def _fake_reduce(source: Tensor, index: Tensor, *others: Any) -> Tensor:
+    return source.new_empty((others[2].shape[0] - 2, *source.shape[index.ndim :]))
+
+
+def _take_backward(ctx: Any, grad: Tensor, fill: Any) -> tuple[Tensor]:
+    return (reduce_rows(grad, *ctx.saved_tensors, "sum"),)
+
+
+def _keep_for_reduce(ctx: Any, result: Tensor, source: Tensor, *lists: Tensor) -> Any:
+    return (*lists, source, result) if ctx.options[0] in _EXTREMES else lists
+
+
+def _reduce_backward(ctx: Any, grad: Tensor, op: str) -> tuple[Tensor]:
+    saved = ctx.saved_tensors
+    lists = saved[:4]
+    if op == "sum":
+        return (take_rows(grad, *lists, 0),)
+    if op == "mean":
+        entries = counts(lists[3]).view(-1, *[1] * (grad.ndim - 1))
+        return (take_rows(_shared(grad, entries), *lists, 0),)
+    is_tied, ties = _ties(*saved[4:], lists)
+    return (take_rows(_shared(grad, ties), *lists, 0).where(is_tied, 0),)
+
+
+def _reduce_tangent(operator: Operator, tensors: Any, tangents: Any, options: Any) -> Tensor:
+    (source, *lists), tangent = tensors, tangents[0]
+    if options[0] not in _EXTREMES:
+        return operator(tangent, *lists, *options)
+    is_tied, ties = _ties(source, operator(*tensors, *options), lists)
+    total = operator(summable(tangent).where(is_tied, 0), *lists, "sum")
+    return _shared(total, ties).to(tangent.dtype)
+
+
+def _ties(source: Tensor, extreme: Tensor, lists: Any) -> tuple[Tensor, Tensor]:
+    """Which elements are their target's extreme, and how many each target has."""
+    source, extreme = source.detach(), extreme.detach()
+    is_tied = (source == take_rows(extreme, *lists, 0)) | source.isnan()
+    return is_tied, reduce_rows(is_tied.to(torch.int32), *lists, "sum")
+
+
+def _shared(total: Tensor, among: Tensor) -> Tensor:
+    """Divided in a dtype that holds the count."""
+    return (summable(total) / among.clamp(min=1)).to(total.dtype)
+
+
+def _as_columns(batch: Batch, data: Tensor, *others: Any) -> Any:
+    """With one index for all, the batch is one more dim of each row."""
+    if batch.names != {batch.operator.tensor_names[0]}:
+        return None
+    return batch.operator(data.movedim(0, -1), *others).movedim(-1, 0)
+
+
+sort_index: Operator = Operator(
+    add_op_namespace_prefix("sort_index"),
+    "(Tensor index, SymInt size) -> (Tensor, Tensor, Tensor)",
+    prepare=kernels.prepare_sort_index,
+    fake=_fake_sort,
+)
+
+take_rows: Operator = Operator(
+    add_op_namespace_prefix("take_rows"),
+    f"(Tensor x, {_LISTS}, Scalar fill) -> Tensor",
+    prepare=kernels.prepare_take_rows,
+    fake=lambda x, index, *_: x.new_empty((*index.shape, *x.shape[1:])),
+    derivative=Derivative(
+        lambda ctx, result, x, *lists: lists, _take_backward, linear_in("x", fill="fill")
+    ),
+    batch=_as_columns,
+)
+
+reduce_rows: Operator = Operator(
+    add_op_namespace_prefix("reduce_rows"),
+    f"(Tensor source, {_LISTS}, str op) -> Tensor",
+    prepare=kernels.prepare_reduce_rows,
+    fake=_fake_reduce,
+    derivative=Derivative(_keep_for_reduce, _reduce_backward, _reduce_tangent),
+    batch=_as_columns,
+)

@@ -1,0 +1,255 @@
+"""A stable radix sort of each line of an index, over only the bits that its `size` needs.
+
+Entries are numbered through all lines, and so are their sorted positions. An entry out of range
+gets the target `size`, which sorts last. The results are:
+
+    order     the entry at each position
+    targets   its target
+    starts    for each line, the first position of each target up to `size`, then the line's end
+
+Where targets far outnumber entries, `starts` can go `by_entry` instead: for each position, the
+start and the stop of the run that holds it.
+"""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import torch
+import triton
+import triton.language as tl
+from torch import Tensor
+
+from ..._checks.sizes import surely
+from ..._runtime import Run, allocator
+from ..._runtime.launch import kernel
+from ..primitives.flags import as_mask
+from ..primitives.layout import CONTIGUOUS, Layout, first_position, narrow, offsets
+from ..primitives.rows import power_of_two, tiles
+from ..primitives.sort import KEY_BITS, count_below, sort
+from ..primitives.table import bind_scan
+from ..tuning import RadixSort
+from .walk import load_index
+
+WIDE_FROM = 2**30  # below it, the sum of two positions fits in int32
+
+
+class Lines(NamedTuple):
+    """So many lines of `taken` entries, each of which names one of its line's `size` targets."""
+
+    lines: int
+    taken: int
+    size: int
+
+
+class _Digit(NamedTuple):
+    """`target >> shift & mask`, which takes `bins` values."""
+
+    shift: int
+    mask: int
+    bins: int
+
+
+def position_dtype(entries: int, size: int) -> torch.dtype:
+    return torch.int64 if surely(entries >= WIDE_FROM) or surely(size >= WIDE_FROM) else torch.int32
+
+
+def prepare_sort(
+    like: Tensor, layout: Layout, shape: Lines, by_entry: bool = False, checks: bool = False
+) -> Run:
+    """`run(index)` returns order, targets and starts. If it `checks`, all must be in range."""
+    lines, taken, size = shape
+    dtype, digits = position_dtype(lines * taken, size), _digits(shape)
+    counts_targets = len(digits) == 1 and not by_entry  # then its totals are the starts
+    first = _bind_pass(like, layout, shape, digits[0], dtype, counts_targets, checks)
+    if counts_targets:
+        return lambda index: first(None, index)
+
+    others = [_bind_pass(like, CONTIGUOUS, shape, digit, dtype) for digit in digits[1:]]
+    slots, tile = lines * (2 * taken if by_entry else size + 2), RadixSort.SEARCH_TILE
+    search = _search.bind(tiles(slots, tile), (slots, taken, size), (by_entry, tile))
+    find_starts = search.into(allocator(like, (slots,), dtype))
+
+    def run(index: Tensor) -> tuple[Tensor, ...]:
+        order, targets, _ = first(None, index)
+        for sort_by_digit in others:
+            order, targets, _ = sort_by_digit(order, targets)
+        return order, targets, find_starts(targets)
+
+    return run
+
+
+def _block(taken: int) -> tuple[int, int]:
+    return next((each for each in RadixSort.BLOCKS if taken <= each.tile), RadixSort.BLOCKS[-1])
+
+
+def _digits(shape: Lines) -> list[_Digit]:
+    """As few as a block's keys and the size of the table of counts allow, the lowest first."""
+    (lines, taken, size), (block, _) = shape, _block(shape.taken)
+    bits, widest = max(size.bit_length(), 1), KEY_BITS - (block - 1).bit_length()
+    table = lines * tiles(taken, block) * size
+    if taken > block and (bits > widest or table > max(RadixSort.SMALL_TABLE, 2 * lines * taken)):
+        widest = RadixSort.DIGIT_BITS
+    width = tiles(bits, tiles(bits, widest))
+    mask = (1 << width) - 1
+    return [_Digit(shift, mask, min(size >> shift, mask) + 1) for shift in range(0, bits, width)]
+
+
+def _bind_pass(
+    like: Tensor,
+    layout: Layout,
+    shape: Lines,
+    digit: _Digit,
+    dtype: torch.dtype,
+    wants_totals: bool = False,
+    checks: bool = False,
+) -> Run:
+    """`run(order, targets)` sorts both by a digit, and also returns where its bins start."""
+    (lines, taken, size), (block, warps) = shape, _block(shape.taken)
+    blocks, width = tiles(taken, block), digit.bins + 1
+    has_table = blocks > 1 or wants_totals
+    # While the GPU has room, several programs sort one block, and each counts some of its bins.
+    tile = min(max(power_of_two(digit.bins), block // 4), block) if has_table else 0
+    copies = min(tiles(digit.bins, tile), tiles(RadixSort.PROGRAMS, lines * blocks)) if tile else 1
+    scalars = layout, lines * taken, taken, size, *digit, copies
+    constants = checks, tile, 32 * warps, block
+    sort_blocks = _sort_blocks.bind(lines * blocks * copies, scalars, constants, warps)
+    new_list = allocator(like, (lines * taken,), dtype)
+    new_table = allocator(like, (lines * blocks * width,), dtype)
+
+    def within_blocks(order: Tensor | None, targets: Tensor) -> tuple[Tensor | None, ...]:
+        results = new_list(), new_list(), new_table() if has_table else None
+        sort_blocks(targets, order, *results)
+        return results
+
+    if blocks == 1:
+        return within_blocks
+    scan, new_totals = bind_scan(lines, blocks, width), allocator(like, (lines * width,), dtype)
+    merge = _merge_blocks.bind(lines * blocks, (taken, *digit), (block,), RadixSort.MERGE_WARPS)
+
+    def run(order: Tensor | None, targets: Tensor) -> tuple[Tensor, ...]:
+        *by_blocks, table = within_blocks(order, targets)
+        results = new_list(), new_list(), new_totals()
+        scan(table, results[2])
+        merge(*by_blocks, table, *results)
+        return results
+
+    return run
+
+
+@triton.jit
+def _locate(block: tl.tensor, taken: tl.tensor, BLOCK: tl.constexpr) -> tl.tuple:
+    """Return a block's line, how many of that line's entries precede it, and how many it holds."""
+    blocks = ((taken - 1) // BLOCK + 1).to(tl.int32)
+    earlier = (block % blocks).to(taken.dtype) * BLOCK
+    return (block // blocks).to(tl.int64), earlier, tl.minimum(taken - earlier, BLOCK).to(tl.int32)
+
+
+@kernel(unspecialized="n taken size shift mask bins copies", asserts=True)
+def _sort_blocks(
+    index_ptr: tl.tensor,
+    earlier_order_ptr: tl.tensor,
+    order_ptr: tl.tensor,
+    targets_ptr: tl.tensor,
+    table_ptr: tl.tensor,
+    layout: tl.tuple,
+    n: tl.tensor,
+    taken: tl.tensor,
+    size: tl.tensor,
+    shift: tl.tensor,
+    mask: tl.tensor,
+    bins: tl.tensor,
+    copies: tl.tensor,
+    CHECKS: tl.constexpr,
+    BIN_TILE: tl.constexpr,
+    THREADS: tl.constexpr,
+    BLOCK: tl.constexpr,
+) -> None:
+    """Sort a block by a digit. Its row of the table counts its entries below each bin."""
+    block, copy = tl.program_id(0) // copies, tl.program_id(0) % copies
+    line, earlier, count = _locate(block, taken, BLOCK)
+    first, lane = narrow(line * taken + earlier, n), tl.arange(0, BLOCK)
+    inside = lane < count
+    index, valid = load_index(index_ptr + offsets(first + lane, layout), inside, size)
+    if CHECKS:
+        tl.device_assert(valid | ~inside, "index out of bounds")
+    target = tl.where(valid, index, size).to(targets_ptr.dtype.element_ty)
+    digit = tl.where(inside, target >> shift & mask, mask).to(tl.int32)
+    # A thread holds lanes that lie far apart. As neighbours, they make most steps need no shuffle.
+    keys = sort((digit * BLOCK + lane).reshape(BLOCK // THREADS, THREADS).T.reshape(BLOCK))
+
+    if copy == 0:
+        came_from = keys & BLOCK - 1
+        order = first + came_from
+        if earlier_order_ptr is not None:
+            order = tl.gather(tl.load(earlier_order_ptr + first + lane, inside, 0), came_from, 0)
+        tl.store(order_ptr + first + lane, order, inside)
+        tl.store(targets_ptr + first + lane, tl.gather(target, came_from, 0), inside)
+    if table_ptr is not None:
+        table_ptr += block.to(tl.int64) * (bins + 1)
+        lead = tl.where(earlier == 0, first, 0)  # the scan carries earlier lines to every row
+        tl.store(table_ptr, lead, copy == 0)
+        lowest = copy * BIN_TILE
+        while lowest < bins:
+            bin = lowest + 1 + tl.arange(0, BIN_TILE)
+            below = tl.minimum(count_below(keys, bin * BLOCK), count)
+            tl.store(table_ptr + bin, lead + below, bin <= bins)
+            lowest += copies * BIN_TILE
+
+
+@kernel(unspecialized="taken shift mask bins")
+def _merge_blocks(
+    block_order_ptr: tl.tensor,
+    block_targets_ptr: tl.tensor,
+    table_ptr: tl.tensor,
+    order_ptr: tl.tensor,
+    targets_ptr: tl.tensor,
+    totals_ptr: tl.tensor,
+    taken: tl.tensor,
+    shift: tl.tensor,
+    mask: tl.tensor,
+    bins: tl.tensor,
+    BLOCK: tl.constexpr,
+) -> None:
+    """Move a sorted block's entries to their places in the line.
+
+    Before an entry come those of earlier blocks up to its bin, those before it in its own block,
+    and those of later blocks below its bin.
+    """
+    line, earlier, count = _locate(tl.program_id(0), taken, BLOCK)
+    first, lane = line * taken + earlier, tl.arange(0, BLOCK)
+    inside = lane < count
+    order = tl.load(block_order_ptr + first + lane, inside, 0)
+    target = tl.load(block_targets_ptr + first + lane, inside, 0)
+    bin = target >> shift & mask
+    row_ptr = table_ptr + tl.program_id(0).to(tl.int64) * (bins + 1)
+    in_later = tl.load(totals_ptr + line * (bins + 1) + bin) - tl.load(row_ptr + bin)
+    in_earlier = tl.load(row_ptr - bins + bin, as_mask(inside & (earlier > 0)), first.to(bin.dtype))
+    position = in_earlier + lane + in_later
+    tl.store(order_ptr + position, order, inside)
+    tl.store(targets_ptr + position, target, inside)
+
+
+@kernel(unspecialized="slots taken size")
+def _search(
+    targets_ptr: tl.tensor,
+    starts_ptr: tl.tensor,
+    slots: tl.tensor,
+    taken: tl.tensor,
+    size: tl.tensor,
+    BY_ENTRY: tl.constexpr,
+    TILE: tl.constexpr,
+) -> None:
+    """Bisect a line for the first position whose target is at least each slot's."""
+    at = first_position(TILE) + tl.arange(0, TILE)
+    slot = narrow(tl.minimum(at, slots - 1), slots)
+    if BY_ENTRY:
+        line, wanted = slot // 2 // taken, tl.load(targets_ptr + slot // 2) + slot % 2
+    else:
+        line, wanted = slot // (size + 2), slot % (size + 2)
+    start, span = line.to(targets_ptr.dtype.element_ty) * taken, taken
+    while span > 1:
+        half = span // 2
+        start += tl.where(tl.load(targets_ptr + start + half) < wanted, half, 0)
+        span -= half
+    tl.store(starts_ptr + at, start + (tl.load(targets_ptr + start) < wanted), at < slots)

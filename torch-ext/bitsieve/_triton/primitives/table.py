@@ -1,0 +1,43 @@
+"""The middle step of a counting sort: a table has a row of counts for each block of entries."""
+
+from __future__ import annotations
+
+import triton.language as tl
+
+from ..._runtime.launch import Launch, kernel
+from ..tuning import TableScan
+from .rows import tiles
+
+
+def bind_scan(tables: int, blocks: int, width: int) -> Launch:
+    """`launch(tables, totals)` leaves running sums down the blocks. `totals` may be None."""
+    rows = next((rows for rows in TableScan.ROWS if blocks <= rows), TableScan.ROWS[-1])
+    columns = TableScan.COLUMNS[rows]
+    programs, warps = tables * tiles(width, columns), TableScan.WARPS
+    return _scan_table.bind(programs, (blocks, width), (rows, columns), warps)
+
+
+@kernel(unspecialized="blocks")
+def _scan_table(
+    tables_ptr: tl.tensor,
+    totals_ptr: tl.tensor,
+    blocks: tl.tensor,
+    width: tl.tensor,
+    ROWS: tl.constexpr,
+    COLUMNS: tl.constexpr,
+) -> None:
+    """Scan some columns of one table."""
+    across = tl.cdiv(width, COLUMNS)
+    table = (tl.program_id(0) // across).to(tl.int64)
+    column = tl.program_id(0) % across * COLUMNS + tl.arange(0, COLUMNS)[None, :]
+    tables_ptr += table * blocks * width + column
+    first, carried = 0, tl.zeros((1, COLUMNS), tables_ptr.dtype.element_ty)
+    while first < blocks:
+        block = first + tl.arange(0, ROWS)[:, None].to(tl.int64)
+        inside = (block < blocks) & (column < width)
+        counts = tl.load(tables_ptr + block * width, inside, 0)
+        tl.store(tables_ptr + block * width, carried + tl.cumsum(counts, 0), inside)
+        carried += tl.sum(counts, 0, keep_dims=True)
+        first += ROWS
+    if totals_ptr is not None:
+        tl.store(totals_ptr + table * width + column, carried, column < width)
