@@ -1,94 +1,104 @@
-"""Check and time gather beside torch on random shapes, dims, dtypes and layouts."""
+"""Check and time functions beside torch on random shapes, dims, dtypes and layouts."""
 
 from __future__ import annotations
 
 import argparse
-import math
 import random
+import re
 import statistics
 from pathlib import Path
-from typing import Any, Callable
+from typing import Any
 
 import torch
 from kernels import get_kernel
-from torch import Tensor
 
 from . import report, timing
+from .problems import FUNCTIONS, Problem
 
-DTYPES = [torch.int8, torch.float16, torch.bfloat16, torch.float32, torch.int64, torch.float64]
-FEWEST, MOST = 2**20, 2**26  # elements, of the input and of the index
-
-
-def _permuted(x: Tensor, rng: random.Random) -> Tensor:
-    order = rng.sample(range(x.ndim), x.ndim)
-    return torch.empty_permuted(x.shape, order, dtype=x.dtype, device=x.device).copy_(x)
+REPEATS = 7
 
 
-# Each returns the same values, laid out differently.
-LAYOUTS: dict[str, Callable[[Tensor, random.Random], Tensor]] = {
-    "contiguous": lambda x, _: x,
-    "permuted": _permuted,
-    "sliced": lambda x, _: torch.nn.functional.pad(x, (1, 2))[..., 1:-2],
-    "stepped": lambda x, _: torch.stack([x, x], -1)[..., 0],
-}
+def fault(problem: Problem) -> str | None:
+    try:
+        return None if problem.is_right() else "wrong result"
+    except Exception as error:  # the other problems are still worth their time
+        return f"{type(error).__name__}: {error}"
 
 
-def _shapes(rng: random.Random) -> tuple[list[int], int, list[int]]:
-    ndim = rng.choice([1, 2, 2, 2, 3, 3, 4])
-    while True:
-        shape = [int(2 ** rng.uniform(1, 2 + 36 / ndim)) for _ in range(ndim)]
-        shape = [-(-size // 16) * 16 if rng.random() < 0.3 else size for size in shape]
-        dim, index_shape = rng.randrange(ndim), list(shape)
-        if rng.random() < 0.7:
-            index_shape[dim] = math.ceil(shape[dim] * 2 ** rng.uniform(-5, 2))
-        if all(FEWEST < math.prod(sizes) <= MOST for sizes in (shape, index_shape)):
-            return shape, dim, index_shape
+def sweep(bitsieve: Any, function: str, seeds: range, timed: bool) -> dict[str, Any]:
+    rows, failed = {}, {}
+    for seed in seeds:
+        torch.manual_seed(seed)
+        problem, verdict = FUNCTIONS[function](bitsieve, random.Random(seed)), "right"
+        if why := fault(problem):
+            failed[f"[{seed}] {problem.name}"] = verdict = why
+        elif timed:
+            ours, torchs = (timing.device_time(c, REPEATS) for c in (problem.ours, problem.torch))
+            rows[problem.name] = {"ours": round(ours, 2), "torch": round(torchs, 2)}
+            verdict = f"{torchs / ours:.2f}x"
+        print(f"{function} [{seed}] {verdict}  {problem.name}", flush=True)
+        del problem
+        if not timed:
+            torch.cuda.empty_cache()  # other shards share the GPU
+
+    swept = {"date": report.header()["date"], "first_seed": seeds.start}
+    if speedups := [times["torch"] / times["ours"] for times in rows.values()]:
+        swept |= {"worst": min(speedups), "geometric_mean": statistics.geometric_mean(speedups)}
+    return {**swept, "failed": failed, "cases": rows}
 
 
-def problem(rng: random.Random) -> tuple[str, Tensor, int, Tensor]:
-    shape, dim, index_shape = _shapes(rng)
-    dtype, index_dtype = rng.choice(DTYPES), rng.choice([torch.int64, torch.int64, torch.int32])
-    layout, index_layout = rng.choices(list(LAYOUTS), [3, 2, 1, 1], k=2)
-    is_expanded = rng.random() < 0.3
-    stored = [
-        1 if is_expanded and other != dim and rng.random() < 0.7 else size
-        for other, size in enumerate(index_shape)
-    ]
-    x = LAYOUTS[layout]((torch.randn(shape, device="cuda") * 30).to(dtype), rng)
-    index = torch.randint(shape[dim], stored, dtype=index_dtype, device="cuda")
-    index = LAYOUTS[index_layout](index, rng).expand(index_shape)
-    tensors = (f"{t.dtype} {list(t.shape)} by {list(t.stride())}" for t in (x, index))
-    return f"dim {dim}, " + ", index ".join(tensors).replace("torch.", ""), x, dim, index
+def others(output: Path, functions: list[str]) -> dict[str, Any]:
+    """The earlier results of the functions that are not swept now."""
+    figures = report.earlier(output, ".sweep") or {"functions": {}}
+    kept = {name: swept for name, swept in figures["functions"].items() if name not in functions}
+    if kept:
+        report.require_same_setup(figures)
+    return kept
 
 
-def measure(bitsieve: Any, x: Tensor, dim: int, index: Tensor) -> dict[str, float]:
-    calls = {"ours": lambda: bitsieve.gather(x, dim, index), "torch": lambda: x.gather(dim, index)}
-    if not torch.equal(*(call() for call in calls.values())):
-        raise SystemExit("bitsieve disagrees with torch")
-    return {name: round(timing.device_time(call), 2) for name, call in calls.items()}
+def shard(text: str) -> slice:
+    found = re.fullmatch(r"(\d+)/(\d+)", text)
+    if not found or int(found[1]) >= int(found[2]):
+        raise argparse.ArgumentTypeError(f"expected i/n with 0 <= i < n, got {text!r}")
+    return slice(int(found[1]), None, int(found[2]))
+
+
+def parse() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("functions", nargs="*", help=f"default: all of {', '.join(FUNCTIONS)}")
+    parser.add_argument("--count", type=int, default=200, help="the problems for each function")
+    parser.add_argument("--seed", type=int, default=0, help="the first problem's seed")
+    parser.add_argument("--check-only", action="store_true", help="time nothing, write nothing")
+    parser.add_argument("--shard", type=shard, help="i/n: check every n-th problem, from the i-th")
+    parser.add_argument("--output", type=Path, help="default: benchmarks/results/<GPU>.sweep.json")
+    options = parser.parse_args()
+    if unknown := [name for name in options.functions if name not in FUNCTIONS]:
+        parser.error(f"no sweep for {unknown[0]!r}; choose from {', '.join(FUNCTIONS)}")
+    if options.shard and not options.check_only:
+        parser.error("--shard needs --check-only: shards would disturb each other's times")
+    if not torch.cuda.is_available():
+        parser.error("the sweep needs a GPU")
+    return options
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--count", type=int, default=200, help="the number of problems")
-    parser.add_argument("--seed", type=int, default=0, help="the first problem's seed")
-    parser.add_argument("--output", type=Path, help="default: benchmarks/results/<GPU>.sweep.json")
-    options = parser.parse_args()
-    if not torch.cuda.is_available():
-        parser.error("the sweep needs a GPU")
-
-    bitsieve, rows = get_kernel("bitsieve/bitsieve", version=1), {}
-    for seed in range(options.seed, options.seed + options.count):
-        torch.manual_seed(seed)
-        name, x, dim, index = problem(random.Random(seed))
-        rows[name] = times = measure(bitsieve, x, dim, index)
-        print(f"[{seed}] {times['torch'] / times['ours']:.2f}x  {name}", flush=True)
-
-    speedups = [times["torch"] / times["ours"] for times in rows.values()]
-    summary = {"worst": min(speedups), "geometric_mean": statistics.geometric_mean(speedups)}
-    print(*(f"{name} {speedup:.3f}x" for name, speedup in summary.items()))
+    options = parse()
+    functions, timed = options.functions or list(FUNCTIONS), not options.check_only
+    seeds = range(options.seed, options.seed + options.count)[options.shard or slice(None)]
     output = options.output or report.path(".sweep")
-    report.write(output, {"first_seed": options.seed, **summary, "cases": rows})
+    results = others(output, functions) if timed else {}
+    bitsieve = get_kernel("bitsieve/bitsieve", version=1)
+    for function in functions:
+        results[function] = sweep(bitsieve, function, seeds, timed)
+        if timed:
+            report.write(output, {"functions": {f: results[f] for f in FUNCTIONS if f in results}})
+
+    for function in functions:
+        swept = results[function]
+        ratios = (f"{key} {swept[key]:.3f}x" for key in ("worst", "geometric_mean") if key in swept)
+        print(f"{function}: {len(swept['failed'])} of {len(seeds)} failed", *ratios, sep=", ")
+    if failed := [f"{f} {name}" for f in functions for name in results[f]["failed"]]:
+        raise SystemExit("failed:\n" + "\n".join(failed))
 
 
 if __name__ == "__main__":

@@ -111,13 +111,15 @@ def scale(run: Run) -> Rows:
 
 
 def sweep(run: Run) -> Rows:
-    speedups = [case["torch"] / case["ours"] for case in run["sweep"]["cases"].values()]
-    figures = min(speedups), run["sweep"]["geometric_mean"], max(speedups)
-    slower = sum(speedup < 1 for speedup in speedups)
-    return [
-        ["problems", "slower than torch", "worst", "geometric mean", "best"],
-        [str(len(speedups)), str(slower), *(f"{speedup:.2f}x" for speedup in figures)],
-    ]
+    rows = [["function", "problems", "slower than torch", "worst", "geometric mean", "best"]]
+    for function, swept in run["sweep"]["functions"].items():
+        if swept["failed"]:
+            raise ValueError(f"{function} failed on {len(swept['failed'])} problems of the sweep")
+        speedups = [case["torch"] / case["ours"] for case in swept["cases"].values()]
+        counts = len(speedups), sum(speedup < 1 for speedup in speedups)
+        figures = min(speedups), swept["geometric_mean"], max(speedups)
+        rows.append([f"`{function}`", *map(str, counts), *(f"{ratio:.2f}x" for ratio in figures)])
+    return rows
 
 
 def first_call(run: Run) -> Rows:

@@ -11,6 +11,8 @@ import torch
 
 Call = Callable[[], Any]
 
+_LONG = 5000  # a longer call is repeated less often, in proportion
+
 
 @functools.cache
 def _larger_than_l2() -> torch.Tensor:
@@ -28,9 +30,17 @@ def _between_events(call: Call, before: Call, repeats: int) -> float:
     return 1000 * statistics.median(start.elapsed_time(stop) for start, stop in events)
 
 
-def device_time(call: Call) -> float:
+def _affordable(repeats: int, duration: float) -> int:
+    return max(1, min(repeats, int(repeats * _LONG / duration)))
+
+
+def device_time(call: Call, repeats: int = 25) -> float:
     """With a cold L2. The host runs ahead during the flush, so only a wait in mid-call counts."""
-    return _between_events(call, _larger_than_l2().zero_, repeats=25)
+    median_of = functools.partial(_between_events, call, _larger_than_l2().zero_)
+    estimate = median_of(1)
+    if estimate > _LONG:  # or it only compiled something
+        estimate = median_of(_affordable(repeats, estimate))
+    return estimate if estimate > _LONG else median_of(repeats)
 
 
 def graph_time(call: Call) -> float:
@@ -45,9 +55,12 @@ def graph_time(call: Call) -> float:
 def wall_times(calls: dict[str, Call], device_times: dict[str, float]) -> dict[str, float]:
     """Back to back in eager mode, on the host's clock. Contenders take turns to share drift."""
     samples: dict[str, list[float]] = {name: [] for name in calls}
-    for _ in range(9):
+    for turn in range(9):
         for name, call in calls.items():
-            repeats = max(3, min(200, int(5000 / device_times[name])))
+            duration = device_times[name]
+            if turn >= _affordable(9, duration):
+                continue
+            repeats = _affordable(max(3, min(200, int(5000 / duration))), duration)
             torch.cuda.synchronize()
             start = time.perf_counter()
             for _ in range(repeats):

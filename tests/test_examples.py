@@ -4,7 +4,13 @@ from .helpers import run_python
 
 
 @pytest.mark.parametrize(
-    "name", ["unpad", "merge_embeddings", pytest.param("cuda_graph", marks=pytest.mark.gpu)]
+    "name",
+    [
+        "unpad",
+        "merge_embeddings",
+        "message_passing",
+        pytest.param("cuda_graph", marks=pytest.mark.gpu),
+    ],
 )
 def test_example(name):
     done = run_python(f"examples/{name}.py")

@@ -23,6 +23,8 @@ class Contest:
     tolerance: float = 0  # for sums, the error's norm over the result's
     compared: Callable[[Any], Any] = lambda result: result
     bounds: dict[str, Call] = field(default_factory=dict)  # other work: timed, not checked
+    expected: Tensor | None = None  # replaces torch's result, where that is too inexact
+    deterministic: bool = False  # measured under torch.use_deterministic_algorithms(True)
 
 
 Case = Callable[[Any], Contest]
@@ -48,8 +50,12 @@ def agree(a: Any, b: Any, tolerance: float = 0) -> bool:
         return len(a) == len(b) and all(agree(*pair, tolerance) for pair in zip(a, b))
     if not (tolerance and b.is_floating_point()):
         return torch.equal(a, b)
+    return a.shape == b.shape and relative_error(a, b) <= tolerance
+
+
+def relative_error(a: Tensor, b: Tensor) -> float:
     error, size = (torch.linalg.vector_norm(x, dtype=F32) for x in (a - b, b))
-    return a.shape == b.shape and bool(error <= tolerance * size)
+    return float((error / size).detach()) if error else 0.0
 
 
 def label(value: Any) -> str:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 import random
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 from typing import Any, Callable
 
@@ -51,6 +52,19 @@ def gather_and_backward(bitsieve: Any) -> Contest:
     return Contest(0, calls, tolerance=1e-6)
 
 
+def _rows_inputs() -> tuple[Tensor, int, Tensor]:
+    return data(100, 64, dtype=F32), 0, torch.randint(100, (256,), device="cuda")
+
+
+def index_select(bitsieve: Any) -> Contest:
+    return _contest(bitsieve, "index_select", [_rows_inputs()])
+
+
+def index_add(bitsieve: Any) -> Contest:
+    contest = _contest(bitsieve, "index_add", [(*_rows_inputs(), data(256, 64, dtype=F32))])
+    return replace(contest, tolerance=1e-6)
+
+
 def select(bitsieve: Any, n: int, sizes: int) -> Contest:
     x, mask = data(n + sizes, dtype=F32), torch.rand(n + sizes, device="cuda") < 0.5
     return _contest(bitsieve, "masked_select", [(x[:i], mask[:i]) for i in range(n, n + sizes)])
@@ -72,6 +86,8 @@ def cases() -> Iterator[tuple[str, Case]]:
     yield "eager gather, new rows each call", partial(gather, sizes=_SIZES)
     yield "eager gather with gradients", partial(gather, requires_grad=True)
     yield "eager gather and its backward", gather_and_backward
+    yield "eager index_select 256x64 from 100", index_select
+    yield "eager index_add 256x64 into 100", index_add
     for n in (30_011, 1_000_003, 4_000_037):
         yield f"eager select {n}", partial(select, n=n, sizes=1)
         yield f"eager select {n}, new size each call", partial(select, n=n, sizes=_SIZES)

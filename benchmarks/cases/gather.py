@@ -22,8 +22,8 @@ def elements(shape: tuple[int, ...], dim: int, dtype: torch.dtype) -> tuple[Tens
     return data(*shape, dtype=dtype), dim, torch.randint(shape[dim], shape, device="cuda")
 
 
-def tokens(batch: int, length: int, width: int) -> tuple[Tensor, int, Tensor]:
-    kept = torch.rand(batch, length, device="cuda").argsort()[:, : length // 2, None]
+def tokens(batch: int, length: int, width: int, one_in: int = 2) -> tuple[Tensor, int, Tensor]:
+    kept = torch.rand(batch, length, device="cuda").argsort()[:, : length // one_in, None]
     return data(batch, length, width, dtype=BF16), 1, kept.expand(-1, -1, width)
 
 
@@ -55,17 +55,14 @@ def backward(bitsieve: Any, problem: Problem, deterministic: bool = False) -> Co
     grad = data(*index.shape, dtype=x.dtype)
 
     def differentiate(result: Tensor) -> tuple[Tensor, ...]:
-        torch.use_deterministic_algorithms(deterministic)
-        try:
-            return torch.autograd.grad(result, x, grad, retain_graph=True)
-        finally:
-            torch.use_deterministic_algorithms(False)
+        return torch.autograd.grad(result, x, grad, retain_graph=True)
 
     calls: dict[str, Call | None] = {
         name: partial(differentiate, module.gather(x.requires_grad_(), dim, index))
         for name, module in (("ours", bitsieve), ("torch", torch))
     }
-    return Contest(x.nbytes + grad.nbytes + _stored_bytes(index), calls, (), _TOLERANCE[x.dtype])
+    fewest_bytes = x.nbytes + grad.nbytes + _stored_bytes(index)
+    return Contest(fewest_bytes, calls, (), _TOLERANCE[x.dtype], deterministic=deterministic)
 
 
 def both_ways(bitsieve: Any, problem: Problem) -> Contest:
@@ -99,5 +96,7 @@ def cases() -> Iterator[tuple[str, Case]]:
 
     for name, problem in problems.items():
         yield f"gather backward {name}", partial(backward, problem=problem)
+    quarter = partial(tokens, 8, 4096, 1024, one_in=4)
+    yield "gather backward tokens 8x4096x1024 bf16", partial(backward, problem=quarter)
     for name, problem in problems.items():
         yield f"gather deterministic {name}", partial(backward, problem=problem, deterministic=True)
