@@ -37,6 +37,7 @@ def gather(bitsieve, x, index):
     bitsieve.gather(x.float().repeat(4, 1), 1, index.repeat(4, 1))
     bitsieve.gather(x, 0, index - 1, fill_value=0)
     bitsieve.gather(x[:1].expand(9000, -1), 0, index.repeat(20, 1))
+    bitsieve.index_select(x[:, :50], 1, index[0])
     rows = index[:, :1].expand(-1, 1000)
     bitsieve.gather(x, 0, rows)
     bitsieve.gather(x.repeat(300, 1), 0, rows[:1].expand(9000, -1))
@@ -47,7 +48,7 @@ def gather(bitsieve, x, index):
             with deterministic(mode):
                 scatter_add(x[: len(at), : at.shape[1]].contiguous(), 0, at, x.shape)
     many = x[:1].expand(1024, -1)
-    scatter_add(many, 1, index[:1].expand_as(many), many.shape)
+    scatter_add(many, 1, index[:1].repeat(1024, 1), many.shape)
 
 
 def add(bitsieve, x, index):
@@ -59,6 +60,7 @@ def add(bitsieve, x, index):
     with deterministic():
         bitsieve.scatter_add_(x.clone(), 1, index, x)
     bitsieve.index_add_(x.clone(), 1, ids[:9], x[:, :9])
+    bitsieve.scatter_add(x.float(), 1, index[:, :9], x.float())
     bitsieve.index_add(x[:1, :1], 0, ids[:1] * 0, x[:1, :1])
     skewed = index[:3] * (index[:3] > 30) - (index[:3] == 1).long()
     source = x[:3, :, None].expand(-1, -1, 5)

@@ -28,8 +28,11 @@ def test_order_targets_and_starts(bitsieve, launches, shape, kernels):
     sorting, (lines, taken, size) = bitsieve._triton.indexing.sort, shape
     index = randint(-2, size + 2, lines, taken)
     index[:, ::3], by_entry = size // 2, size > 2**20
-    run = sorting.prepare_sort(index, (1,), sorting.Lines(*shape), by_entry)
-    order, targets, starts = (x.long().view(lines, -1) for x in run(index))
+    run = sorting.prepare_sort(
+        index, (1,), sorting.Lines(*shape), "by entry" if by_entry else "by target"
+    )
+    pairs, starts = (x.long().view(lines, -1) for x in run(index))
+    targets, order = pairs[:, ::2], pairs[:, 1::2]
     assert launches == kernels
 
     kept, within_line = index.where((index >= 0) & (index < size), size).sort(stable=True)

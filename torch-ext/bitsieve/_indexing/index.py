@@ -42,12 +42,12 @@ class Index:
 class SortedIndex:
     """What an `Index` is on a GPU: a copy of the index, and the results of sorting it."""
 
-    def __init__(self, index: Tensor, order: Tensor, targets: Tensor, starts: Tensor) -> None:
-        self._lists = index, order, targets, starts
+    def __init__(self, index: Tensor, pairs: Tensor, starts: Tensor) -> None:
+        self._lists = index, pairs, starts
 
     @property
     def counts(self) -> Tensor:
-        return ops.counts(self._lists[3])
+        return ops.counts(self._lists[2])
 
     def take(self, x: Tensor, *, fill_value: Scalar) -> Tensor:
         return _take((x, *self._lists), (fill_value,))
@@ -67,26 +67,24 @@ def _prepare_take(
     route: Route,
     x: Tensor,
     index: Tensor,
-    order: Tensor,
-    targets: Tensor,
+    pairs: Tensor,
     starts: Tensor,
     fill: Scalar,
 ) -> Run:
     fill = checks.take(x, index, starts.shape[0] - 2, fill)
-    return ops.take_rows.bind(route, x, index, order, targets, starts, fill)
+    return ops.take_rows.bind(route, x, index, pairs, starts, fill)
 
 
 def _prepare_reduce(
     route: Route,
     source: Tensor,
     index: Tensor,
-    order: Tensor,
-    targets: Tensor,
+    pairs: Tensor,
     starts: Tensor,
     op: str,
 ) -> Run:
     checks.reduce(source, index, op)
-    return ops.reduce_rows.bind(route, source, index, order, targets, starts, op)
+    return ops.reduce_rows.bind(route, source, index, pairs, starts, op)
 
 
 _sort = entry(_prepare_sort, reference.Index)

@@ -1,6 +1,6 @@
 """The operators behind `Index`. `take_rows` and a sum by `reduce_rows` are each other's gradients.
 
-After its data, each takes four `lists`: the contiguous index, and the results of `sort_index`.
+After its data, each takes three `lists`: the contiguous index, and the results of `sort_index`.
 """
 
 from __future__ import annotations
@@ -15,7 +15,7 @@ from .._runtime import Batch, Derivative, Operator, linear_in
 from .._triton import indexing as kernels
 from ..reference._dtypes import summable
 
-_LISTS = "Tensor index, Tensor order, Tensor targets, Tensor starts"
+_LISTS = "Tensor index, Tensor pairs, Tensor starts"
 _EXTREMES = "amax", "amin"
 
 
@@ -24,14 +24,12 @@ def counts(starts: Tensor) -> Tensor:
 
 
 def _fake_sort(index: Tensor, size: int) -> tuple[Tensor, ...]:
-    n = index.numel()
-    return tuple(
-        index.new_empty(m, dtype=kernels.position_dtype(n, size)) for m in (n, n, size + 2)
-    )
+    dtype = kernels.position_dtype(index.numel(), size)
+    return index.new_empty((index.numel(), 2), dtype=dtype), index.new_empty(size + 2, dtype=dtype)
 
 
 def _fake_reduce(source: Tensor, index: Tensor, *others: Any) -> Tensor:
-    return source.new_empty((others[2].shape[0] - 2, *source.shape[index.ndim :]))
+    return source.new_empty((others[1].shape[0] - 2, *source.shape[index.ndim :]))
 
 
 def _take_backward(ctx: Any, grad: Tensor, fill: Any) -> tuple[Tensor]:
@@ -44,13 +42,13 @@ def _keep_for_reduce(ctx: Any, result: Tensor, source: Tensor, *lists: Tensor) -
 
 def _reduce_backward(ctx: Any, grad: Tensor, op: str) -> tuple[Tensor]:
     saved = ctx.saved_tensors
-    lists = saved[:4]
+    lists = saved[:3]
     if op == "sum":
         return (take_rows(grad, *lists, 0),)
     if op == "mean":
-        entries = counts(lists[3]).view(-1, *[1] * (grad.ndim - 1))
+        entries = counts(lists[2]).view(-1, *[1] * (grad.ndim - 1))
         return (take_rows(_shared(grad, entries), *lists, 0),)
-    is_tied, ties = _ties(*saved[4:], lists)
+    is_tied, ties = _ties(*saved[3:], lists)
     return (take_rows(_shared(grad, ties), *lists, 0).where(is_tied, 0),)
 
 
@@ -84,7 +82,7 @@ def _as_columns(batch: Batch, data: Tensor, *others: Any) -> Any:
 
 sort_index: Operator = Operator(
     add_op_namespace_prefix("sort_index"),
-    "(Tensor index, SymInt size) -> (Tensor, Tensor, Tensor)",
+    "(Tensor index, SymInt size) -> (Tensor, Tensor)",
     prepare=kernels.prepare_sort_index,
     fake=_fake_sort,
 )

@@ -82,13 +82,23 @@ class DirectGather:
     L1_BYTES, FROM_L1 = 256 << 10, Tiling(4096, warps=16)
 
 
+class PlaneGather:
+    """`make sweep` on `index_select`."""
+
+    # Where leading dims share an index, a program takes up to so many planes with one load of it.
+    TILE, PLANES = 256, 8
+    # A longer line is staged instead, if it can be.
+    STAGED_ABOVE = 8 << 10
+
+
 class Panels:
     """Cases `gather` along dim 0."""
 
     # What stays in L2 when every SM reads it, and the share of that which a panel aims for.
     L2_BYTES, BYTES = 20 << 20, 4 << 20
     FEWEST_LINES, MOST_LINES = 16, 64
-    MIN_ROW_BYTES = 1024
+    # A panel of rows is this wide if that fits, and may narrow to a cache line until it does.
+    ROW_BYTES, MIN_ROW_BYTES, NARROWED_BYTES = 1024, 128, 28 << 20
     # A panel needs an index for every so many elements of a line.
     MIN_USE = 16
 
@@ -98,6 +108,9 @@ class RowGather:
 
     MIN_BYTES = 32
     TILE: Final = {1: 4096, 2: 2048, 4: 1024, 8: 512}
+    # Cases `index_select`. In the order of their sources, rows are each fetched once. That pays
+    # from so many bytes a row and uses a row: if the order is at hand, and if it must be sorted.
+    IN_ORDER, SORTED = (128, 2), (512, 4)
 
 
 class StagedGather:
@@ -117,6 +130,8 @@ class Atomics:
     """Cases `gather backward` and `gather deterministic`, on single elements."""
 
     SEND = Tiling(256)
+    # Atomics on one cache line queue up, so programs take turns among so many slices at most.
+    MOST_WAYS, LONG_SLICE = 64, 1 << 13
     FINISH_TILE = 1024
     # Within these limits, one program owns a line: it zeroes it and adds to it.
     OWNED = Tiling(1024, warps=16)
@@ -130,7 +145,7 @@ class RadixSort:
     """The bound `sort` in cases `reduce`."""
 
     # The first that holds a whole line, or else the last.
-    BLOCKS = Tiling(64, warps=1), Tiling(512, warps=2), Tiling(2048, warps=8)
+    BLOCKS = Tiling(64, warps=1), Tiling(256, warps=2), Tiling(1024, warps=8), Tiling(2048, warps=8)
     DIGIT_BITS = 11
     # With no more counts than this, one pass sorts by all bits. So many programs fill the GPU.
     SMALL_TABLE, PROGRAMS = 1 << 20, 256
@@ -151,15 +166,17 @@ class SortedRuns:
 
     # A sum always sorts if so many columns share an index.
     MIN_WIDTH = 32
+    # Atomics give integers the same bits too, and win up to so many.
+    MIN_INTEGERS = 1 << 23
     # A narrower one sorts to spare a buffer, if that has so many elements for each entry. Unless
     # it must be deterministic, there must also be enough of them to repay the sort's launches.
     SPARSITY, MIN_ELEMENTS = 16, 1 << 24
     # With more targets than this, programs go through the entries instead.
     TARGETS_PER_ENTRY = 8
 
-    # A tile's bytes, its warps, and the rows that a lane loads at once, by the mean run's length.
-    LONG_RUN, LONG, SHORT = 4, (1024, 2, 8), (4096, 4, 2)
-    SCALARS_PER_WARP, FEWEST_COLUMNS = 128, 4
+    # From a mean run's length on: the bytes of a warp's tile, and the rows that it loads at once.
+    TILES = (8, 512, 8), (1, 1024, 4), (0, 2048, 1)
+    MOST_SCALARS, FEWEST_COLUMNS = 256, 4
 
     # These fix the order of the additions, so a change to them changes the last bits of sums.
     SHORTEST_CHUNK, MOST_PIECES, UNCUT = 32, 1 << 21, 256

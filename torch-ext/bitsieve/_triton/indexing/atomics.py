@@ -23,7 +23,7 @@ from ..._runtime.launch import Launch, kernel
 from ..primitives.layout import CONTIGUOUS, first_position, fold, layout_of, narrow, offsets
 from ..primitives.payload import fill_bits, from_bits, rounded, sum_dtype, widened
 from ..primitives.rows import tiles
-from ..tuning import Atomics
+from ..tuning import Atomics, Panels
 from .sums import Sum
 from .walk import Geometry, load_index, positions, targets
 
@@ -102,8 +102,18 @@ def _bind_send(
     geometry = Geometry(job.shape, strides, itemsize, job.dim, values.shape, job.index_strides)
     (tile, warps), walk = Atomics.SEND, geometry.walk()
     programs, inner, panel = geometry.tiling(walk.n, tile)
-    scalars = layout_of(values), *walk, inner, _alpha_bits(values, job), bits
+    ways = 1 if panel else _ways(geometry)
+    scalars = layout_of(values), *walk, inner, ways, _alpha_bits(values, job), bits
     return _send.bind(programs, scalars, (deliver, checks, panel, tile), warps)
+
+
+def _ways(geometry: Geometry) -> int:
+    """Among how many of the outer dims' slices the programs take turns, all of them in L2."""
+    shape, dim = geometry.index_shape, geometry.dim
+    if math.prod(shape[dim:]) < Atomics.LONG_SLICE:  # the GPU holds many at once anyway
+        return 1
+    fitting = Panels.L2_BYTES // (geometry.size * geometry.inner * geometry.itemsize)
+    return max(min(math.prod(shape[:dim]), fitting, Atomics.MOST_WAYS), 1)
 
 
 def _prepare_by_lines(base: Tensor | None, values: Tensor, job: Sum, checks: bool) -> Run | None:
@@ -147,7 +157,7 @@ def _scaled(value: tl.tensor, alpha: tl.tensor) -> tl.tensor:
     return widened(value) if alpha is None else widened(value) * from_bits(alpha, widened(value))
 
 
-@kernel(unspecialized="size alpha bits", asserts=True)
+@kernel(unspecialized="size ways alpha bits", asserts=True)
 def _send(
     values_ptr: tl.tensor,
     index_ptr: tl.tensor,
@@ -159,6 +169,7 @@ def _send(
     stride: tl.tensor,
     size: tl.tensor,
     inner: tl.tensor,
+    ways: tl.tensor,
     alpha: tl.tensor,
     bits: tl.tensor,
     DELIVER: tl.constexpr,
@@ -167,7 +178,9 @@ def _send(
     TILE: tl.constexpr,
 ) -> None:
     """One lane to each value, which `DELIVER` takes to the target that its index names."""
-    position, inside, _ = positions(n, inner, PANEL, TILE)
+    program, each = tl.program_id(0), tl.num_programs(0) // ways
+    program = tl.where(program < each * ways, program % ways * each + program // ways, program)
+    position, inside, _ = positions(program, n, inner, PANEL, TILE)
     target, valid = targets(index_ptr, position, inside, (index_layout, line_layout, stride, size))
     values_ptr += offsets(position, values_layout)
     value = tl.load(values_ptr, inside, 0, eviction_policy="evict_first")

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+
 import torch
 import triton
 import triton.language as tl
@@ -11,10 +13,18 @@ from ..._checks.values import Scalar
 from ..._runtime import INTERPRETED, Run, resizable
 from ..._runtime.devices import contiguous_strides, empty_beside
 from ..._runtime.launch import Launch, kernel
-from ..primitives.layout import fold, known_multiple, narrow, offsets, paired_offsets
+from ..primitives.layout import (
+    column_offsets,
+    fold,
+    known_multiple,
+    narrow,
+    offsets,
+    paired_offsets,
+)
 from ..primitives.payload import by_parts, complex_fill, fill_bits, from_bits
-from ..primitives.rows import power_of_two, row_tile, tiles
-from ..tuning import DirectGather, Panels, RowGather, StagedGather
+from ..primitives.rows import power_of_two, tiles
+from ..tuning import DirectGather, Panels, PlaneGather, RowGather, StagedGather
+from .sort import Lines, prepare_sort
 from .walk import Geometry, Rows, Walk, check_range, load_index, positions, targets
 
 
@@ -29,7 +39,7 @@ def prepare_gather(x: Tensor, index: Tensor, dim: int, fill: Scalar | None, *_: 
     strides, itemsize, bits = x.stride(), dtype.itemsize, fill_bits(fill, dtype)
     index_strides = index.stride()
     geometry = Geometry(x.shape, strides, itemsize, dim, index.shape, index_strides)
-    walk, width, factor = _rows_or_elements(geometry)
+    walk, width, *columns = _rows_or_elements(geometry)
     lines = walk.index_layout, walk.line_layout, walk.stride
 
     def fit(x: Tensor, index: Tensor) -> Run:
@@ -37,7 +47,7 @@ def prepare_gather(x: Tensor, index: Tensor, dim: int, fill: Scalar | None, *_: 
         sized = Geometry(x.shape, strides, itemsize, dim, shape, index_strides)
         walk = Walk(index.numel() // width, *lines, sized.size)
         if width > 1:
-            launch = _bind_rows(sized, Rows(walk, width, factor), bits)
+            launch = _bind_rows(index, sized, Rows(walk, width, *columns), bits)
         else:
             launch = _bind_elements(sized, walk, bits)
 
@@ -54,13 +64,22 @@ def prepare_gather(x: Tensor, index: Tensor, dim: int, fill: Scalar | None, *_: 
     return resizable(fit, x, index)
 
 
+def bind_rows_in_order(x: Tensor, index: Tensor, fill: Scalar) -> Launch | None:
+    """Along dim 0, `launch(x, pairs, out)` with the index's sorted pairs, if that is faster."""
+    geometry = Geometry(x.shape, x.stride(), x.itemsize, 0, index.shape, index.stride())
+    rows = geometry.rows()
+    if not _pays_in_order(geometry, rows, *RowGather.IN_ORDER):
+        return None
+    return _bind_row_tiles(x.itemsize, rows, fill_bits(fill, x.dtype), in_order=True)
+
+
 def _rows_or_elements(geometry: Geometry) -> Rows:
     narrowest = RowGather.MIN_BYTES // geometry.itemsize
     if geometry.inner >= narrowest and 0 in geometry.index_strides:
         rows = geometry.rows()
         if rows.width >= narrowest:
             return rows
-    return Rows(geometry.walk(), 1, 1)
+    return Rows(geometry.walk(), 1)
 
 
 def _bind_elements(geometry: Geometry, walk: Walk, fill: int | None) -> Launch:
@@ -74,25 +93,71 @@ def _bind_elements(geometry: Geometry, walk: Walk, fill: int | None) -> Launch:
         and geometry.index_shape[geometry.dim] >= size * StagedGather.MIN_USE
         and n >= size * StagedGather.MIN_LINES
     )
-    if reuses_long_lines:
-        if size * itemsize <= StagedGather.MAX_BYTES:
-            return _bind_staged(geometry, walk, fill)
-        if size * itemsize <= DirectGather.L1_BYTES:
-            tiling = DirectGather.FROM_L1
+    stages = reuses_long_lines and size * itemsize <= StagedGather.MAX_BYTES
+    if not (stages and size * itemsize > PlaneGather.STAGED_ABOVE) and (
+        by_planes := _bind_planes(geometry, fill)
+    ):
+        return by_planes
+    if stages:
+        return _bind_staged(geometry, walk, fill)
+    if reuses_long_lines and size * itemsize <= DirectGather.L1_BYTES:
+        tiling = DirectGather.FROM_L1
     tile, warps = tiling
     programs, inner, panel = geometry.tiling(n, tile)
     return _gather_direct.bind(programs, (fill, *walk, inner), (panel, tile), warps)
 
 
-def _bind_rows(geometry: Geometry, rows: Rows, fill: int | None) -> Launch:
-    (walk, width, factor), itemsize = rows, geometry.itemsize
-    tile = RowGather.TILE[itemsize]
-    # Rows that are not aligned lose more at a panel's edges than they gain.
-    is_aligned = factor * itemsize >= 16
-    panel = geometry.panel(Panels.MIN_ROW_BYTES // itemsize, tile) if is_aligned else 0
+def _bind_planes(geometry: Geometry, fill: int | None) -> Launch | None:
+    if not (dims := geometry.planes()):
+        return None
+    shape, tile = geometry.index_shape, PlaneGather.TILE
+    planes, walk = math.prod(shape[:dims]), geometry.walk(dims)
+    plane_bytes = walk.n // shape[geometry.dim] * walk.size * geometry.itemsize
+    together = min(power_of_two(planes), PlaneGather.PLANES)
+    if planes == 1 or 2 * walk.n < tile or together * plane_bytes > Panels.L2_BYTES:
+        return None
+    programs = tiles(walk.n, tile) * tiles(planes, together)
+    scalars = fill, *walk, planes, fold(shape[:dims], geometry.strides)
+    return _gather_planes.bind(programs, scalars, (together, tile))
+
+
+def _pays_in_order(geometry: Geometry, rows: Rows, row_bytes: int, uses: int) -> bool:
+    """Whether one table of rows is used so often that L2 cannot keep up."""
+    walk, itemsize = rows.walk, geometry.itemsize
+    return (
+        walk.n == geometry.index_shape[geometry.dim] >= walk.size * uses
+        and rows.width * itemsize >= row_bytes
+        and rows.width * itemsize * walk.size > Panels.L2_BYTES
+    )
+
+
+def _bind_rows(like: Tensor, geometry: Geometry, rows: Rows, fill: int | None) -> Run:
+    walk, itemsize = rows.walk, geometry.itemsize
+    fits_narrowed = walk.size * Panels.MIN_ROW_BYTES <= Panels.L2_BYTES
+    if not fits_narrowed and _pays_in_order(geometry, rows, *RowGather.SORTED):
+        sort = prepare_sort(like, walk.index_layout, Lines(1, walk.n, walk.size), starts=None)
+        in_order = _bind_row_tiles(itemsize, rows, fill, in_order=True)
+        return lambda x, index, out: in_order(x, sort(index)[0], out)
+    panel = 0
+    if rows.factor * itemsize >= 16:  # other rows lose more at a panel's edges than they gain
+        fitting = power_of_two(Panels.NARROWED_BYTES // max(walk.size, 1) + 1) // 2
+        narrowest = (
+            min(fitting, Panels.ROW_BYTES) if fitting >= Panels.MIN_ROW_BYTES else Panels.ROW_BYTES
+        )
+        panel = geometry.panel(narrowest // itemsize, RowGather.TILE[itemsize])
+    return _bind_row_tiles(itemsize, rows, fill, panel)
+
+
+def _bind_row_tiles(
+    itemsize: int, rows: Rows, fill: int | None, panel: int = 0, in_order: bool = False
+) -> Launch:
+    (walk, width, column_layout, factor), tile = rows, RowGather.TILE[itemsize]
+    if in_order:
+        walk = walk._replace(index_layout=(2,))
     columns = min(power_of_two(width), panel or tile)
     programs = tiles(walk.n, tile // columns) * tiles(width, columns)
-    return _gather_rows.bind(programs, (fill, *walk, width), (factor, bool(panel), columns, tile))
+    constants = factor, in_order, bool(panel), tile // columns, columns
+    return _gather_rows.bind(programs, (fill, *walk, width, column_layout), constants)
 
 
 def _bind_staged(geometry: Geometry, walk: Walk, fill: int | None) -> Launch:
@@ -136,7 +201,7 @@ def _gather_direct(
     TILE: tl.constexpr,
 ) -> None:
     """One lane to each index."""
-    position, inside, is_whole = positions(n, inner, PANEL, TILE)
+    position, inside, is_whole = positions(tl.program_id(0), n, inner, PANEL, TILE)
     at, line = paired_offsets(position, index_layout, line_layout)
     index_ptr, line_ptr = index_ptr + at, x_ptr + line
     # Only edge tiles are masked, so that the others are vectorised whatever the sizes are.
@@ -173,25 +238,60 @@ def _gather_rows(
     stride: tl.tensor,
     size: tl.tensor,
     width: tl.tensor,
+    column_layout: tl.tuple,
     FACTOR: tl.constexpr,
+    IN_ORDER: tl.constexpr,
     BY_PANELS: tl.constexpr,
+    ROWS: tl.constexpr,
     COLUMNS: tl.constexpr,
+) -> None:
+    """Load one index for each row, and copy the row with vectors. `IN_ORDER`, indices are pairs."""
+    program, width = tl.program_id(0), known_multiple(width, FACTOR)
+    if BY_PANELS:  # programs go down all rows before they move to the next columns
+        down = (n - 1) // ROWS + 1
+        top, left = program % down, program // down
+    else:
+        across = (width - 1) // COLUMNS + 1
+        top, left = program // across, program % across
+    row = top.to(tl.int64) * ROWS + tl.arange(0, ROWS)
+    column = narrow(left, width) * COLUMNS + tl.arange(0, COLUMNS)
+    inside, in_row = row < n, (column < width)[:, None]
+    source, valid = targets(
+        index_ptr, narrow(row, n), inside, (index_layout, line_layout, stride, size)
+    )
+    if IN_ORDER:
+        row = tl.load(index_ptr + 2 * row + 1, inside, 0).to(tl.int64)
+    x_ptr += column_offsets(column, column_layout, FACTOR)[:, None]
+    value = tl.load(x_ptr + known_multiple(source, FACTOR)[None, :], valid[None, :] & in_row)
+    out_ptr += column[:, None] + (row * width)[None, :]
+    _store(out_ptr, value, inside[None, :] & in_row, valid[None, :], fill)
+
+
+@kernel(unspecialized="fill size planes", asserts=True)
+def _gather_planes(
+    x_ptr: tl.tensor,
+    index_ptr: tl.tensor,
+    out_ptr: tl.tensor,
+    fill: tl.tensor,
+    n: tl.tensor,
+    index_layout: tl.tuple,
+    line_layout: tl.tuple,
+    stride: tl.tensor,
+    size: tl.tensor,
+    planes: tl.tensor,
+    plane_layout: tl.tuple,
+    PLANES: tl.constexpr,
     TILE: tl.constexpr,
 ) -> None:
-    """Load one index for each row, and copy the row with vectors."""
-    width = known_multiple(width, FACTOR)
-    if BY_PANELS:  # programs go down all rows before they move to the next columns
-        down = (n - 1) // (TILE // COLUMNS) + 1
-        row = (tl.program_id(0) % down).to(tl.int64) * (TILE // COLUMNS)
-        row += tl.arange(0, TILE // COLUMNS)[:, None]
-        column = tl.program_id(0) // down * COLUMNS + tl.arange(0, COLUMNS)[None, :]
-    else:
-        row, column = row_tile(width, COLUMNS, TILE)
-    walk = index_layout, line_layout, stride, size
-    source, valid = targets(index_ptr, narrow(row, n), row < n, walk)
-    in_row = column < width
-    value = tl.load(x_ptr + known_multiple(source, FACTOR) + column, valid & in_row)
-    _store(out_ptr + row * width + column, value, (row < n) & in_row, valid, fill)
+    """Work out a tile's offsets once, and pick at them from several planes of `n` results."""
+    across = ((n - 1) // TILE + 1).to(tl.int32)
+    position, inside, _ = positions(tl.program_id(0) % across, n, 1, 0, TILE)
+    source, valid = targets(index_ptr, position, inside, (index_layout, line_layout, stride, size))
+    plane = narrow(tl.program_id(0) // across, planes) * PLANES + tl.arange(0, PLANES)[None, :]
+    x_ptr += source[:, None] + offsets(plane, plane_layout)
+    value = tl.load(x_ptr, valid[:, None] & (plane < planes))
+    out_ptr += position[:, None] + plane.to(tl.int64) * n
+    _store(out_ptr, value, inside[:, None] & (plane < planes), valid[:, None], fill)
 
 
 @kernel(unspecialized="fill segments", asserts=True)

@@ -14,8 +14,8 @@ from ..primitives.layout import Dims, fold
 from ..primitives.payload import is_summed_as_copy, sum_dtype
 from ..tuning import SortedRuns
 from . import atomics
-from .sort import Lines, prepare_sort
-from .sorted_runs import Matrix, Reduction, columns_by_stride, prepare_reduce
+from .sort import Lines, Starts, prepare_sort
+from .sorted_runs import Matrix, Reduction, columns_by_stride, is_sparse, prepare_reduce
 from .sums import Sum
 from .walk import check_range
 
@@ -56,16 +56,16 @@ def _prepare(base: Tensor | None, values: Tensor, job: Sum) -> Run:
     shared = [dim for dim in others if job.index_strides[dim] == 0]
     width = math.prod(shape[dim] for dim in shared)
     # Sorting costs by the entry of the index; a buffer of wider sums costs by the result's element.
-    is_sparse = values.numel() // width * SortedRuns.SPARSITY <= elements
+    is_cheap = values.numel() // width * SortedRuns.SPARSITY <= elements
     if width >= SortedRuns.MIN_WIDTH:
-        sorts = True
+        sorts = dtype not in (torch.int32, torch.int64) or values.numel() >= SortedRuns.MIN_INTEGERS
     elif dtype.is_floating_point and torch.are_deterministic_algorithms_enabled():
-        sorts = is_sparse or width >= SortedRuns.SPARSITY or dtype is torch.float64
+        sorts = is_cheap or width >= SortedRuns.SPARSITY or dtype is torch.float64
         if not sorts and taken <= atomics.MAX_FIXED_POINT_ADDENDS:
             return atomics.prepare_add_in_fixed_point(base, values, job)
         sorts = True
     else:
-        sorts = is_sparse and sum_dtype(dtype) != dtype and elements >= SortedRuns.MIN_ELEMENTS
+        sorts = is_cheap and sum_dtype(dtype) != dtype and elements >= SortedRuns.MIN_ELEMENTS
     if not sorts:
         return atomics.prepare_add(base, values, job)
     return _prepare_sorted(base, values, job, [dim for dim in others if dim not in shared], shared)
@@ -100,9 +100,10 @@ def _prepare_sorted(
     """Along its `own` dims each line has another index, and along the `shared` ones the same."""
     dim, shape, rows = job.dim, values.shape, [*own, job.dim]
     lines = Lines(math.prod(shape[d] for d in own), shape[dim], job.shape[dim])
-    by_entry = lines.size > lines.taken * SortedRuns.TARGETS_PER_ENTRY
+    by_entry = is_sparse(lines)
     layout = fold(tuple(shape[d] for d in rows), [job.index_strides[d] for d in rows])
-    sort = prepare_sort(values, layout, lines, by_entry, checks=base is not None)
+    starts: Starts = "by entry" if by_entry else "by target"
+    sort = prepare_sort(values, layout, lines, starts, checks=base is not None)
 
     reached = (*shape[:dim], lines.size, *shape[dim + 1 :])
     fills = reached == job.shape and not (by_entry or job.in_place)

@@ -3,17 +3,16 @@
 Entries are numbered through all lines, and so are their sorted positions. An entry out of range
 gets the target `size`, which sorts last. The results are:
 
-    order     the entry at each position
-    targets   its target
+    pairs     for each position, its target and its entry: side by side, they move in one piece
     starts    for each line, the first position of each target up to `size`, then the line's end
 
-Where targets far outnumber entries, `starts` can go `by_entry` instead: for each position, the
+Where targets far outnumber entries, `starts` can go "by entry" instead: for each position, the
 start and the stop of the run that holds it.
 """
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import Literal, NamedTuple, Optional
 
 import torch
 import triton
@@ -24,13 +23,14 @@ from ..._checks.sizes import surely
 from ..._runtime import Run, allocator
 from ..._runtime.launch import kernel
 from ..primitives.flags import as_mask
-from ..primitives.layout import CONTIGUOUS, Layout, first_position, narrow, offsets
+from ..primitives.layout import Layout, first_position, narrow, offsets
 from ..primitives.rows import power_of_two, tiles
 from ..primitives.sort import KEY_BITS, count_below, sort
 from ..primitives.table import bind_scan
 from ..tuning import RadixSort
 from .walk import load_index
 
+Starts = Optional[Literal["by target", "by entry"]]
 WIDE_FROM = 2**30  # below it, the sum of two positions fits in int32
 
 
@@ -55,26 +55,27 @@ def position_dtype(entries: int, size: int) -> torch.dtype:
 
 
 def prepare_sort(
-    like: Tensor, layout: Layout, shape: Lines, by_entry: bool = False, checks: bool = False
+    like: Tensor, layout: Layout, shape: Lines, starts: Starts = "by target", checks: bool = False
 ) -> Run:
-    """`run(index)` returns order, targets and starts. If it `checks`, all must be in range."""
+    """`run(index)` returns pairs and starts. If it `checks`, all entries must be in range."""
     lines, taken, size = shape
     dtype, digits = position_dtype(lines * taken, size), _digits(shape)
-    counts_targets = len(digits) == 1 and not by_entry  # then its totals are the starts
+    counts_targets = len(digits) == 1 and starts == "by target"  # then its totals are the starts
     first = _bind_pass(like, layout, shape, digits[0], dtype, counts_targets, checks)
     if counts_targets:
-        return lambda index: first(None, index)
+        return first
 
-    others = [_bind_pass(like, CONTIGUOUS, shape, digit, dtype) for digit in digits[1:]]
+    others = [_bind_pass(like, None, shape, digit, dtype) for digit in digits[1:]]
+    by_entry = starts == "by entry"
     slots, tile = lines * (2 * taken if by_entry else size + 2), RadixSort.SEARCH_TILE
     search = _search.bind(tiles(slots, tile), (slots, taken, size), (by_entry, tile))
     find_starts = search.into(allocator(like, (slots,), dtype))
 
-    def run(index: Tensor) -> tuple[Tensor, ...]:
-        order, targets, _ = first(None, index)
+    def run(index: Tensor) -> tuple[Tensor, Tensor | None]:
+        pairs, _ = first(index)
         for sort_by_digit in others:
-            order, targets, _ = sort_by_digit(order, targets)
-        return order, targets, find_starts(targets)
+            pairs, _ = sort_by_digit(pairs)
+        return pairs, find_starts(pairs) if starts else None
 
     return run
 
@@ -97,14 +98,14 @@ def _digits(shape: Lines) -> list[_Digit]:
 
 def _bind_pass(
     like: Tensor,
-    layout: Layout,
+    layout: Layout | None,
     shape: Lines,
     digit: _Digit,
     dtype: torch.dtype,
     wants_totals: bool = False,
     checks: bool = False,
 ) -> Run:
-    """`run(order, targets)` sorts both by a digit, and also returns where its bins start."""
+    """Sort an index, or with no layout pairs, by a digit. Also return where its bins start."""
     (lines, taken, size), (block, warps) = shape, _block(shape.taken)
     blocks, width = tiles(taken, block), digit.bins + 1
     has_table = blocks > 1 or wants_totals
@@ -114,12 +115,12 @@ def _bind_pass(
     scalars = layout, lines * taken, taken, size, *digit, copies
     constants = checks, tile, 32 * warps, block
     sort_blocks = _sort_blocks.bind(lines * blocks * copies, scalars, constants, warps)
-    new_list = allocator(like, (lines * taken,), dtype)
+    new_pairs = allocator(like, (lines * taken, 2), dtype)
     new_table = allocator(like, (lines * blocks * width,), dtype)
 
-    def within_blocks(order: Tensor | None, targets: Tensor) -> tuple[Tensor | None, ...]:
-        results = new_list(), new_list(), new_table() if has_table else None
-        sort_blocks(targets, order, *results)
+    def within_blocks(unsorted: Tensor) -> tuple[Tensor, Tensor | None]:
+        results = new_pairs(), new_table() if has_table else None
+        sort_blocks(unsorted, *results)
         return results
 
     if blocks == 1:
@@ -127,12 +128,11 @@ def _bind_pass(
     scan, new_totals = bind_scan(lines, blocks, width), allocator(like, (lines * width,), dtype)
     merge = _merge_blocks.bind(lines * blocks, (taken, *digit), (block,), RadixSort.MERGE_WARPS)
 
-    def run(order: Tensor | None, targets: Tensor) -> tuple[Tensor, ...]:
-        *by_blocks, table = within_blocks(order, targets)
-        results = new_list(), new_list(), new_totals()
-        scan(table, results[2])
-        merge(*by_blocks, table, *results)
-        return results
+    def run(unsorted: Tensor) -> tuple[Tensor, Tensor]:
+        by_blocks, table = within_blocks(unsorted)
+        scan(table, totals := new_totals())
+        merge(by_blocks, table, totals, pairs := new_pairs())
+        return pairs, totals
 
     return run
 
@@ -145,12 +145,15 @@ def _locate(block: tl.tensor, taken: tl.tensor, BLOCK: tl.constexpr) -> tl.tuple
     return (block // blocks).to(tl.int64), earlier, tl.minimum(taken - earlier, BLOCK).to(tl.int32)
 
 
+@triton.jit
+def _both(pairs_ptr: tl.tensor, position: tl.tensor) -> tl.tensor:
+    return pairs_ptr + 2 * position[:, None] + tl.arange(0, 2)[None, :]
+
+
 @kernel(unspecialized="n taken size shift mask bins copies", asserts=True)
 def _sort_blocks(
-    index_ptr: tl.tensor,
-    earlier_order_ptr: tl.tensor,
-    order_ptr: tl.tensor,
-    targets_ptr: tl.tensor,
+    unsorted_ptr: tl.tensor,
+    pairs_ptr: tl.tensor,
     table_ptr: tl.tensor,
     layout: tl.tuple,
     n: tl.tensor,
@@ -170,21 +173,24 @@ def _sort_blocks(
     line, earlier, count = _locate(block, taken, BLOCK)
     first, lane = narrow(line * taken + earlier, n), tl.arange(0, BLOCK)
     inside = lane < count
-    index, valid = load_index(index_ptr + offsets(first + lane, layout), inside, size)
-    if CHECKS:
-        tl.device_assert(valid | ~inside, "index out of bounds")
-    target = tl.where(valid, index, size).to(targets_ptr.dtype.element_ty)
+    if layout is None:
+        unsorted_ptr = _both(unsorted_ptr, first + lane)
+        target, entry = tl.load(
+            unsorted_ptr, inside[:, None], 0, eviction_policy="evict_first"
+        ).split()
+    else:
+        index, valid = load_index(unsorted_ptr + offsets(first + lane, layout), inside, size)
+        target = tl.where(valid, index, size).to(pairs_ptr.dtype.element_ty)
     digit = tl.where(inside, target >> shift & mask, mask).to(tl.int32)
-    # A thread holds lanes that lie far apart. As neighbours, they make most steps need no shuffle.
-    keys = sort((digit * BLOCK + lane).reshape(BLOCK // THREADS, THREADS).T.reshape(BLOCK))
+    keys = sort(digit * BLOCK + lane, THREADS)
 
     if copy == 0:
         came_from = keys & BLOCK - 1
-        order = first + came_from
-        if earlier_order_ptr is not None:
-            order = tl.gather(tl.load(earlier_order_ptr + first + lane, inside, 0), came_from, 0)
-        tl.store(order_ptr + first + lane, order, inside)
-        tl.store(targets_ptr + first + lane, tl.gather(target, came_from, 0), inside)
+        moved = tl.gather(entry, came_from, 0) if layout is None else first + came_from
+        pairs = tl.join(tl.gather(target, came_from, 0), moved.to(target.dtype))
+        tl.store(_both(pairs_ptr, first + lane), pairs, inside[:, None])
+        if CHECKS:
+            tl.device_assert((pairs.split()[0] < size) | ~inside, "index out of bounds")
     if table_ptr is not None:
         table_ptr += block.to(tl.int64) * (bins + 1)
         lead = tl.where(earlier == 0, first, 0)  # the scan carries earlier lines to every row
@@ -199,12 +205,10 @@ def _sort_blocks(
 
 @kernel(unspecialized="taken shift mask bins")
 def _merge_blocks(
-    block_order_ptr: tl.tensor,
-    block_targets_ptr: tl.tensor,
+    by_blocks_ptr: tl.tensor,
     table_ptr: tl.tensor,
-    order_ptr: tl.tensor,
-    targets_ptr: tl.tensor,
     totals_ptr: tl.tensor,
+    pairs_ptr: tl.tensor,
     taken: tl.tensor,
     shift: tl.tensor,
     mask: tl.tensor,
@@ -219,20 +223,18 @@ def _merge_blocks(
     line, earlier, count = _locate(tl.program_id(0), taken, BLOCK)
     first, lane = line * taken + earlier, tl.arange(0, BLOCK)
     inside = lane < count
-    order = tl.load(block_order_ptr + first + lane, inside, 0)
-    target = tl.load(block_targets_ptr + first + lane, inside, 0)
-    bin = target >> shift & mask
+    by_blocks_ptr = _both(by_blocks_ptr, first + lane)
+    pairs = tl.load(by_blocks_ptr, inside[:, None], 0, eviction_policy="evict_first")
+    bin = pairs.split()[0] >> shift & mask
     row_ptr = table_ptr + tl.program_id(0).to(tl.int64) * (bins + 1)
     in_later = tl.load(totals_ptr + line * (bins + 1) + bin) - tl.load(row_ptr + bin)
     in_earlier = tl.load(row_ptr - bins + bin, as_mask(inside & (earlier > 0)), first.to(bin.dtype))
-    position = in_earlier + lane + in_later
-    tl.store(order_ptr + position, order, inside)
-    tl.store(targets_ptr + position, target, inside)
+    tl.store(_both(pairs_ptr, in_earlier + lane + in_later), pairs, inside[:, None])
 
 
 @kernel(unspecialized="slots taken size")
 def _search(
-    targets_ptr: tl.tensor,
+    pairs_ptr: tl.tensor,
     starts_ptr: tl.tensor,
     slots: tl.tensor,
     taken: tl.tensor,
@@ -244,12 +246,12 @@ def _search(
     at = first_position(TILE) + tl.arange(0, TILE)
     slot = narrow(tl.minimum(at, slots - 1), slots)
     if BY_ENTRY:
-        line, wanted = slot // 2 // taken, tl.load(targets_ptr + slot // 2) + slot % 2
+        line, wanted = slot // 2 // taken, tl.load(pairs_ptr + slot // 2 * 2) + slot % 2
     else:
         line, wanted = slot // (size + 2), slot % (size + 2)
-    start, span = line.to(targets_ptr.dtype.element_ty) * taken, taken
+    start, span = line.to(pairs_ptr.dtype.element_ty) * taken, taken
     while span > 1:
         half = span // 2
-        start += tl.where(tl.load(targets_ptr + start + half) < wanted, half, 0)
+        start += tl.where(tl.load(pairs_ptr + 2 * (start + half)) < wanted, half, 0)
         span -= half
-    tl.store(starts_ptr + at, start + (tl.load(targets_ptr + start) < wanted), at < slots)
+    tl.store(starts_ptr + at, start + (tl.load(pairs_ptr + 2 * start) < wanted), at < slots)

@@ -19,7 +19,16 @@ from ..._checks.values import Scalar
 from ..._runtime import Run, allocator
 from ..._runtime.launch import kernel
 from ..primitives.flags import as_mask
-from ..primitives.layout import Dims, Layout, fold, known_multiple, narrow, offsets
+from ..primitives.layout import (
+    Dims,
+    Layout,
+    column_offsets,
+    common_factor,
+    fold,
+    known_multiple,
+    narrow,
+    offsets,
+)
 from ..primitives.payload import fill_bits, from_bits, rounded, sum_dtype, widened
 from ..primitives.rows import power_of_two, tiles
 from ..tuning import SortedRuns
@@ -41,8 +50,8 @@ class Matrix(NamedTuple):
             for dims in (rows, columns)
         )
         width = math.prod(shape[dim] for dim in columns)
-        factor = math.gcd(8, width, *row_layout[::2], *column_layout[1:3], *column_layout[4::2])
-        return Matrix(row_layout, column_layout, factor if column_layout[0] == 1 else 1)
+        factor = common_factor(8, width, column_layout, *row_layout[::2])
+        return Matrix(row_layout, column_layout, factor)
 
 
 class Reduction(NamedTuple):
@@ -51,6 +60,7 @@ class Reduction(NamedTuple):
     Attributes:
         adjacent: how many of the `width` columns lie together in the source, between its rows.
         fills: whether a target with no entries is written too.
+        by_entry: how `starts` goes, as the sort was told.
     """
 
     lines: Lines
@@ -65,6 +75,11 @@ class Reduction(NamedTuple):
     by_entry: bool = False
 
 
+def is_sparse(lines: Lines) -> bool:
+    """Whether to start from a filled result, and visit only the targets that have entries."""
+    return lines.size > lines.taken * SortedRuns.TARGETS_PER_ENTRY
+
+
 def columns_by_stride(source: Tensor, dims: list[int], row_stride: int) -> tuple[list[int], int]:
     """Put these dims in the order of the source's memory. Also return `Reduction.adjacent`."""
     shape, strides = source.shape, source.stride()
@@ -74,7 +89,7 @@ def columns_by_stride(source: Tensor, dims: list[int], row_stride: int) -> tuple
 
 
 def prepare_reduce(like: Tensor, job: Reduction) -> Run:
-    """`run(source, order, targets, starts, base, out)`. The base may be None, or `out` itself."""
+    """`run(source, pairs, starts, base, out)`. The base may be None, or `out` itself."""
     (lines, taken, size), width, dtype = job.lines, job.width, like.dtype
     n, wide = lines * taken, sum_dtype(dtype)
     chunk = max(SortedRuns.SHORTEST_CHUNK, tiles(n * width, SortedRuns.MOST_PIECES))
@@ -83,19 +98,19 @@ def prepare_reduce(like: Tensor, job: Reduction) -> Run:
     shared = n, taken, size, chunk if chunks else taken, width, alpha, *job.base[:2], *job.out[:2]
     constants = job.op, job.by_entry, math.gcd(job.base.factor, job.out.factor)
 
-    is_long = job.by_entry is False and taken >= size * SortedRuns.LONG_RUN
-    tile_bytes, warps, unroll = SortedRuns.LONG if is_long else SortedRuns.SHORT
+    tile_bytes, unroll = next(rest for least, *rest in SortedRuns.TILES if taken >= least * size)
     tile = tile_bytes // max(dtype.itemsize, 2)
     if job.source.factor * dtype.itemsize < 8:  # each element then takes a register and a load
-        tile = min(tile, SortedRuns.SCALARS_PER_WARP * warps)
+        tile = min(tile, SortedRuns.MOST_SCALARS)
     columns = min(power_of_two(min(max(job.adjacent, SortedRuns.FEWEST_COLUMNS), width)), tile)
-    rows, runs = tile // columns, n if job.by_entry else lines * size
+    by_heads = is_sparse(job.lines) and not job.fills
+    rows, runs = tile // columns, n if by_heads else lines * size
     down = tiles(chunks, rows), tiles(chunks, rows) + tiles(runs, rows)
     reduce_runs = _reduce_runs.bind(
         down[1] * tiles(width, columns),
         (*shared, *job.source[:2], _identity(job.op, dtype), runs, *down),
-        (*constants, job.source.factor, job.fills, unroll, rows, columns),
-        warps,
+        (*constants, job.source.factor, by_heads, job.fills, unroll, rows, columns),
+        warps=1,
     )
     if not chunks:
         return lambda *tensors: reduce_runs(*tensors, None)
@@ -112,8 +127,8 @@ def prepare_reduce(like: Tensor, job: Reduction) -> Run:
     )
     new_pieces = allocator(like, (chunks, width), wide)
 
-    def run(source: Tensor, order: Tensor, *others: Tensor | None) -> None:
-        reduce_runs(source, order, *others, pieces := new_pieces())
+    def run(source: Tensor, *others: Tensor | None) -> None:
+        reduce_runs(source, *others, pieces := new_pieces())
         join_pieces(*others, pieces)
 
     return run
@@ -136,9 +151,8 @@ def _addresses(
 
     Columns are a tile's first dim, since lanes go down that one where nothing is contiguous.
     """
-    first = known_multiple(column, FACTOR)
-    at = known_multiple(offsets(first, layout), FACTOR) + column % FACTOR
-    return x_ptr + at[:, None], (first < width)[:, None]
+    in_row = column < known_multiple(width, FACTOR)
+    return x_ptr + column_offsets(column, layout, FACTOR)[:, None], in_row[:, None]
 
 
 @triton.jit
@@ -166,7 +180,7 @@ def _find_run(
 def _reduce(
     columns: tl.tuple,
     row_layout: tl.tuple,
-    order_ptr: tl.tensor,
+    pairs_ptr: tl.tensor,
     first: tl.tensor,
     count: tl.tensor,
     identity: tl.tensor,
@@ -175,7 +189,7 @@ def _reduce(
     UNROLL: tl.constexpr,
     STEP: tl.constexpr = 1,
 ) -> tl.tensor:
-    """Reduce `count` rows from each `first`, through the order if there is one."""
+    """Reduce `count` rows from each `first`, through the pairs if there are any."""
     columns_ptr, in_row = columns
     nothing = from_bits(identity, columns_ptr)
     total = tl.broadcast_to(widened(nothing), (in_row.numel, first.numel))
@@ -184,10 +198,13 @@ def _reduce(
         rows, values = (), ()  # all loads of one kind are issued before any is awaited
         for i in tl.static_range(UNROLL):
             row = first + (done + i) * STEP
-            rows += (row if order_ptr is None else tl.load(order_ptr + row, done + i < count, 0),)
+            rows += (
+                row if pairs_ptr is None else tl.load(pairs_ptr + 2 * row + 1, done + i < count, 0),
+            )
         for i in tl.static_range(UNROLL):
             wanted = in_row & (done + i < count)[None, :]
-            values += (tl.load(columns_ptr + _rows(rows[i], row_layout, FACTOR), wanted, nothing),)
+            row_ptr = columns_ptr + _rows(rows[i], row_layout, FACTOR)
+            values += (tl.load(row_ptr, wanted, nothing),)
         for i in tl.static_range(UNROLL):
             if OP == "amax":
                 total = tl.maximum(total, widened(values[i]), tl.PropagateNan.ALL)
@@ -223,8 +240,7 @@ def _finish(
 @kernel(unspecialized="n taken size chunk width alpha identity runs chunk_tiles down")
 def _reduce_runs(
     source_ptr: tl.tensor,
-    order_ptr: tl.tensor,
-    targets_ptr: tl.tensor,
+    pairs_ptr: tl.tensor,
     starts_ptr: tl.tensor,
     base_ptr: tl.tensor,
     out_ptr: tl.tensor,
@@ -249,26 +265,33 @@ def _reduce_runs(
     BY_ENTRY: tl.constexpr,
     FACTOR: tl.constexpr,
     SOURCE_FACTOR: tl.constexpr,
+    BY_HEADS: tl.constexpr,
     FILLS: tl.constexpr,
     UNROLL: tl.constexpr,
     ROWS: tl.constexpr,
     COLUMNS: tl.constexpr,
 ) -> None:
-    """For some columns, programs go down the chunks, which take longest, and then the runs."""
+    """For some columns, programs go down the chunks, which take longest, and then the runs.
+
+    A lane finds a run by its target, or with `BY_HEADS` by standing on its first position.
+    """
     tile = tl.program_id(0) % down
     column = narrow(tl.program_id(0) // down, width) * COLUMNS + tl.arange(0, COLUMNS)
     is_chunk = tile < chunk_tiles
     item = tl.where(is_chunk, tile, tile - chunk_tiles).to(tl.int64) * ROWS + tl.arange(0, ROWS)
     position = tl.where(is_chunk, item * chunk, item)
-    has_position = as_mask((position < n) & (is_chunk | BY_ENTRY))
-    line, target = narrow(position, n) // taken, tl.load(targets_ptr + position, has_position, size)
-    if not BY_ENTRY:
+    has_position = as_mask((position < n) & (is_chunk | BY_HEADS))
+    line, target = (
+        narrow(position, n) // taken,
+        tl.load(pairs_ptr + 2 * position, has_position, size),
+    )
+    if not BY_HEADS:
         line = tl.where(is_chunk, line, narrow(item, runs) // size)
         target = tl.where(is_chunk | (item >= runs), target, narrow(item, runs) % size)
     row, start, length = _find_run(starts_ptr, position, line, target, size, BY_ENTRY)
 
     is_mine = (target < size) & ((length > chunk) == is_chunk)
-    if BY_ENTRY:
+    if BY_HEADS:
         is_mine &= is_chunk | (position == start)
     # A long run's first piece also takes the rows before its chunk.
     first = tl.where(is_chunk & (position - start >= chunk), position, start).to(start.dtype)
@@ -282,7 +305,7 @@ def _reduce_runs(
         base = tl.load(base_ptr + _rows(row, base_rows, FACTOR), in_row & is_stored, 0)
     source = _addresses(source_ptr, column, width, source_columns, SOURCE_FACTOR)
     total = _reduce(
-        source, source_rows, order_ptr, first, count, identity, OP, SOURCE_FACTOR, UNROLL
+        source, source_rows, pairs_ptr, first, count, identity, OP, SOURCE_FACTOR, UNROLL
     )
     if is_chunk:
         if pieces_ptr is not None:
@@ -297,7 +320,7 @@ def _reduce_runs(
 
 @kernel(unspecialized="n taken size chunk width alpha identity")
 def _join_pieces(
-    targets_ptr: tl.tensor,
+    pairs_ptr: tl.tensor,
     starts_ptr: tl.tensor,
     base_ptr: tl.tensor,
     out_ptr: tl.tensor,
@@ -326,7 +349,10 @@ def _join_pieces(
     column = tl.program_id(0) % across * COLUMNS + tl.arange(0, COLUMNS)
     piece = tl.program_id(0) // across * ROWS + lane
     position = piece.to(tl.int64) * chunk
-    line, target = narrow(position, n) // taken, tl.load(targets_ptr + position, position < n, size)
+    line, target = (
+        narrow(position, n) // taken,
+        tl.load(pairs_ptr + 2 * position, position < n, size),
+    )
     row, start, length = _find_run(starts_ptr, position, line, target, size, BY_ENTRY)
     is_first = (length > chunk) & (position - start < chunk)
     count = tl.where(is_first, tl.cdiv(start + length, chunk) - piece, 0).to(tl.int32)

@@ -16,7 +16,7 @@ from ..primitives.layout import (
     CONTIGUOUS,
     Dims,
     Layout,
-    first_position,
+    common_factor,
     fold,
     fold_pair,
     narrow,
@@ -40,11 +40,12 @@ class Walk(NamedTuple):
 
 
 class Rows(NamedTuple):
-    """A walk in which each index names `width` contiguous elements."""
+    """A walk in which each index names `width` elements."""
 
     walk: Walk
     width: int
-    factor: int  # of the width and of every row's offset
+    column_layout: Layout = CONTIGUOUS
+    factor: int = 1
 
 
 class Geometry:
@@ -61,24 +62,34 @@ class Geometry:
         # How many lines lie side by side.
         self.inner = math.prod(self.index_shape[dim + 1 :])
 
-    def walk(self, dims: int | None = None) -> Walk:
-        """Over the index's first `dims` dims, by default all."""
-        shape, line_strides = self.index_shape[:dims], list(self.strides)
+    def walk(self, first: int = 0, stop: int | None = None) -> Walk:
+        """Over these dims of the index, by default all."""
+        shape, line_strides = self.index_shape[first:stop], list(self.strides)
         stride, line_strides[self.dim] = line_strides[self.dim], 0
-        indices, lines = fold_pair(shape, self.index_strides, line_strides)
+        indices, lines = fold_pair(shape, self.index_strides[first:], line_strides[first:])
         return Walk(math.prod(shape), indices, lines, stride, self.size)
 
     def rows(self) -> Rows:
-        """Split off the last dims, as far as they are contiguous and share one index."""
+        """Split off the last dims, as far as they share one index and lie within a row."""
         shape, dims = self.index_shape, len(self.index_shape)
-        while (
-            (last := dims - 1) > self.dim
-            and (self.index_strides[last] == 0 or shape[last] == 1)
-            and fold(shape[last:], self.strides[last:]) == CONTIGUOUS
+        while (last := dims - 1) > self.dim and (
+            shape[last] == 1
+            or (self.index_strides[last] == 0 and self.strides[last] < self.strides[self.dim])
+            or (
+                self.index_strides[last] == 0
+                and fold(shape[last:], self.strides[last:]) == CONTIGUOUS
+            )
         ):
             dims = last
-        walk, width = self.walk(dims), math.prod(shape[dims:])
-        return Rows(walk, width, math.gcd(16, width, walk.stride, *walk.line_layout[::2]))
+        walk, width = self.walk(0, dims), math.prod(shape[dims:])
+        columns = fold(shape[dims:], self.strides[dims:])
+        factor = common_factor(16, width, columns, walk.stride, *walk.line_layout[::2])
+        return Rows(walk, width, columns, factor)
+
+    def planes(self) -> int:
+        """How many of the first dims share one index."""
+        is_own = (size > 1 and stride for size, stride in zip(self.index_shape, self.index_strides))
+        return next((dim for dim, own in zip(range(self.dim), is_own) if own), self.dim)
 
     def panel(self, narrowest: int, widest: int) -> int:
         """How many neighbouring lines to finish before starting the next, or 0 for all at once.
@@ -124,21 +135,23 @@ def check_range(index: Tensor, dim: int, size: int) -> None:
 
 
 @triton.jit
-def positions(n: tl.tensor, inner: tl.tensor, PANEL: tl.constexpr, TILE: tl.constexpr) -> tl.tuple:
-    """This program's positions, which of them exist, and whether all do.
+def positions(
+    program: tl.tensor, n: tl.tensor, inner: tl.tensor, PANEL: tl.constexpr, TILE: tl.constexpr
+) -> tl.tuple:
+    """A program's positions, which of them exist, and whether all do.
 
     With a `PANEL`, programs go down that many of the `inner` columns before they start the next.
     """
     lane = tl.arange(0, TILE)
     if PANEL == 0:
-        first = first_position(TILE)
+        first = program.to(tl.int64) * TILE
         position = narrow(first, n) + lane
         inside, is_whole = position < n, first + TILE <= n
     else:
         ROWS: tl.constexpr = TILE // PANEL
         rows = n // inner
         down = (rows - 1) // ROWS + 1
-        top, left = tl.program_id(0) % down * ROWS, tl.program_id(0) // down * PANEL
+        top, left = program % down * ROWS, program // down * PANEL
         row, column = top + lane // PANEL, left + lane % PANEL
         position, inside = row * inner + column, (row < rows) & (column < inner)
         is_whole = (top <= rows - ROWS) & (left <= inner - PANEL)

@@ -7,6 +7,7 @@ compiles to plain vector loads, and so does a slice whose sizes and strides are 
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 
 import triton
@@ -57,6 +58,13 @@ def fold_pair(shape: Dims, first: Dims, second: Sequence[int]) -> tuple[Layout, 
     return tuple(a[:-1]), tuple(b[:-1])
 
 
+def common_factor(most: int, width: int, columns: Layout, *row_strides: int) -> int:
+    """How many of a row's `width` columns at a time are contiguous, and aligned to as many."""
+    if columns[0] != 1:
+        return 1
+    return math.gcd(most, width, *row_strides, *columns[1:3], *columns[4::2])
+
+
 @triton.jit
 def offsets(position: tl.tensor, layout: tl.tuple) -> tl.tensor:
     """Where the elements at these positions lie, counted in elements from the first."""
@@ -103,3 +111,9 @@ def narrow(position: tl.tensor, n: tl.tensor) -> tl.tensor:
 def known_multiple(value: tl.tensor, FACTOR: tl.constexpr) -> tl.tensor:
     """Tell the compiler of a factor. By itself it only looks for 16."""
     return value // FACTOR * FACTOR
+
+
+@triton.jit
+def column_offsets(column: tl.tensor, layout: tl.tuple, FACTOR: tl.constexpr) -> tl.tensor:
+    """`offsets`, in a form that shows the compiler their `common_factor`."""
+    return known_multiple(offsets(known_multiple(column, FACTOR), layout), FACTOR) + column % FACTOR

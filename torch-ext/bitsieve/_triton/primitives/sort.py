@@ -16,37 +16,46 @@ def log2(n: int) -> int:
     return n.bit_length() - 1
 
 
-@triton.constexpr_function
-def _along(bit: int, bits: int) -> list[int]:
-    return [2 if axis == bits - 1 - bit else 1 for axis in range(bits)]
-
-
 @triton.jit
-def _position_bit(BIT: tl.constexpr, BITS: tl.constexpr) -> tl.tensor:
-    return tl.arange(0, 2).reshape(_along(BIT, BITS))
+def sort(keys: tl.tensor, THREADS: tl.constexpr) -> tl.tensor:
+    """A bitonic sort of keys that fit in KEY_BITS, in a program of so many threads.
 
-
-@triton.jit
-def sort(keys: tl.tensor) -> tl.tensor:
-    """A bitonic sort, on a cube with an axis for each bit of a position. Keys fit in KEY_BITS."""
+    Most steps exchange near neighbours, so the lanes of one thread, which lie `THREADS` apart,
+    stand for neighbours until the end. The stages are a loop: unrolled, they take longer to fetch
+    than to run.
+    """
     BITS: tl.constexpr = log2(keys.numel)
-    cube = keys.reshape([2] * BITS)
-    for stage in tl.static_range(1, BITS + 1):
-        # Inverted keys sort downwards, so every exchange can put the lower one first.
-        inverts = -_position_bit(stage, BITS) if stage < BITS else 0
-        cube ^= inverts
-        for bit in tl.static_range(stage - 1, -1, -1):
-            partner = tl.sum(cube, BITS - 1 - bit, keep_dims=True) - cube
-            takes_lower = _position_bit(bit, BITS) == 0
-            cube = tl.where(takes_lower, tl.minimum(cube, partner), tl.maximum(cube, partner))
-        cube ^= inverts
-    return cube.reshape(keys.shape)
+    APART: tl.constexpr = min(THREADS, keys.numel)
+    EACH: tl.constexpr = keys.numel // APART
+    lane = tl.arange(0, keys.numel)
+    place = lane % APART * EACH + lane // APART
+    for stage in tl.range(1, BITS + 1, loop_unroll_factor=1):
+        inverts = -(place >> stage & 1)  # inverted keys sort downwards
+        keys ^= inverts
+        for bit in tl.static_range(BITS - 1, -1, -1):
+            if bit < stage:
+                keys = _exchange(keys, 1 << (bit + log2(APART)) % BITS, APART)
+        keys ^= inverts
+    return keys if EACH == 1 else tl.gather(keys, lane % EACH * APART + lane // EACH, 0)
+
+
+@triton.jit
+def _exchange(keys: tl.tensor, DISTANCE: tl.constexpr, THREADS: tl.constexpr) -> tl.tensor:
+    """Put each pair of lanes at this distance in order."""
+    lane = tl.arange(0, keys.numel)
+    if DISTANCE >= 32 and DISTANCE < THREADS:  # between warps, a sum has bank conflicts
+        partner = tl.gather(keys, lane ^ DISTANCE, 0)
+    else:
+        pairs = keys.reshape(keys.numel // (2 * DISTANCE), 2, DISTANCE)
+        partner = (tl.sum(pairs, 1, keep_dims=True) - pairs).reshape(keys.numel)
+    return tl.where(lane & DISTANCE == 0, tl.minimum(keys, partner), tl.maximum(keys, partner))
 
 
 @triton.jit
 def count_below(sorted_keys: tl.tensor, bounds: tl.tensor) -> tl.tensor:
     """For each bound, the number of keys that are less."""
     count = tl.zeros_like(bounds)
-    for bit in tl.static_range(log2(sorted_keys.numel) - 1, -1, -1):
-        count += tl.where(tl.gather(sorted_keys, count + (1 << bit) - 1, 0) < bounds, 1 << bit, 0)
+    for halvings in tl.range(1, log2(sorted_keys.numel) + 1, loop_unroll_factor=1):
+        step = sorted_keys.numel >> halvings
+        count += tl.where(tl.gather(sorted_keys, count + step - 1, 0) < bounds, step, 0)
     return count + (tl.gather(sorted_keys, count, 0) < bounds).to(tl.int32)
