@@ -193,14 +193,14 @@ def _reduce(
     columns_ptr, in_row = columns
     nothing = from_bits(identity, columns_ptr)
     total = tl.broadcast_to(widened(nothing), (in_row.numel, first.numel))
-    done, most = 0, tl.max(count)
+    done, most, last = 0, tl.max(count), tl.where(count > 0, first + count - 1, 0)
     while done < most:
         rows, values = (), ()  # all loads of one kind are issued before any is awaited
         for i in tl.static_range(UNROLL):
             row = first + (done + i) * STEP
-            rows += (
-                row if pairs_ptr is None else tl.load(pairs_ptr + 2 * row + 1, done + i < count, 0),
-            )
+            if pairs_ptr is not None:  # given a mask here, Triton 3.6 fails to compile some tiles
+                row = tl.load(pairs_ptr + 2 * tl.minimum(row, last) + 1)
+            rows += (row,)
         for i in tl.static_range(UNROLL):
             wanted = in_row & (done + i < count)[None, :]
             row_ptr = columns_ptr + _rows(rows[i], row_layout, FACTOR)
