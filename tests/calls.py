@@ -26,9 +26,9 @@ DIFFERENTIABLE = {
     "index_select": lambda b, x, m, i: b.index_select(x, 1, i[0]),
     # One addend a target at most, so that no order of additions shows.
     "index_add": lambda b, x, m, i: b.index_add(x, 1, i[0].argsort(stable=True), x, alpha=2),
-    "index_add_": lambda b, x, m, i: b.index_add_(2 * x, 1, i[0, :1], x[:, :1]),
+    "index_add_": lambda b, x, m, i: b.index_add_(x + i, 1, i[0, :1], x[:, :1]),
     "scatter_add": lambda b, x, m, i: b.scatter_add(x, 1, i[:, :1], x),
-    "scatter_add_": lambda b, x, m, i: b.scatter_add_(2 * x, 1, i.argsort(stable=True), x),
+    "scatter_add_": lambda b, x, m, i: b.scatter_add_(x + i, 1, i.argsort(stable=True), x),
     "index_take": lambda b, x, m, i: b.Index(i[0, :2] - 1, x.shape[0]).take(x, fill_value=2),
     "index_mean": lambda b, x, m, i: b.Index(i[0, :2] - 1, 3).reduce(x[:2], "mean"),
     "index_amax": lambda b, x, m, i: b.Index(i - 1, 4).reduce(x, "amax"),

@@ -80,6 +80,8 @@ def sweeps(b):
         "pack_bits, unpack_bits": lambda n: b.unpack_bits(b.pack_bits(flags(n)), n),
         "compaction": lambda n: b.compaction(empty(n, 8), ids(n), ids(n)),
         "gather": lambda n: b.gather(empty(n, 64), 1, ids(n)),
+        "index_select": lambda n: b.index_select(empty(1000, 64), 0, ids(n)[:, 0]),
+        "index_add": lambda n: b.index_add(empty(1000, 64), 0, ids(n)[:, 0], empty(n, 64)),
         "moe.route": lambda n: b.moe.route(empty(n, 128), 8),
         "moe.plan": lambda n: b.moe.plan(ids(n), 128),
         "moe.align_block_size": lambda n: b.moe.align_block_size(ids(n), 64, 128),

@@ -49,6 +49,12 @@ BUGS = {
         "x.shape, 0",
         "runtime/test_targets.py::test_the_launcher_agrees_with_triton_on_few_variants",
     ),
+    "a long run that loses the rows before its first chunk": (
+        "indexing/sorted_runs.py",
+        "is_chunk & (position - start >= chunk), position, start",
+        "is_chunk, position, start",
+        "indexing/test_index.py",
+    ),
     "a sort that is not stable": (
         "moe/plan.py",
         "rank += tl.gather(earlier, expert % BINS, 0)",

@@ -53,6 +53,10 @@ def test_launch_cache_tells_alignments_sizes_and_strides_apart(bitsieve):
         ("b.gather(ones(200, 4096), 1, -ones(200, 4096).int())", "index out of bounds"),
         ("b.gather(ones(1, 64), 0, ones(5, 1).long().expand(5, 64))", "index out of bounds"),
         ("b.gather(ones(9000, 999), 0, ones(900, 999).int() * 9000)", "index out of bounds"),
+        ("b.index_select(ones(9, 5), 1, ones(999).int() * 5)", "index out of bounds"),
+        ("b.index_add(ones(3, 64), 0, ones(5).long() << 32, ones(5, 64))", "index out of bounds"),
+        ("b.index_add_(ones(3, 2), 0, -ones(5).int(), ones(5, 2))", "index out of bounds"),
+        ("b.scatter_add(ones(2, 1).half(), 1, ones(2, 3).long(), ones(2, 3).half())", "of bounds"),
         ("b.masked_scatter(ones(2, 2), ones(1, 2).bool(), ones(2))", "source must have"),
         ("b.masked_scatter(ones(5000, 2), ones(5000, 1).bool(), ones(9999))", "source must have"),
     ],
@@ -81,6 +85,17 @@ def test_scratch_memory(bitsieve, mask_shape, limit):
         result = call(x, mask)
         assert torch.cuda.max_memory_allocated() - torch.cuda.memory_allocated() < limit
         del result
+
+
+@pytest.mark.parametrize("size", [1000, 1_000_000])
+def test_the_scratch_of_a_row_sum_does_not_grow_with_the_data(bitsieve, size):
+    index = randint(0, size, 50_000)
+    for width in (64, 2048):
+        x, source = (randn(rows, width, dtype=torch.bfloat16) for rows in (size, len(index)))
+        torch.cuda.reset_peak_memory_stats()
+        bitsieve.index_add_(x, 0, index, source)
+        scratch = torch.cuda.max_memory_allocated() - torch.cuda.memory_allocated()
+        assert scratch < 64 * len(index) + 9 * 2**20
 
 
 @pytest.mark.parametrize("dtype", [torch.int8, torch.bfloat16, torch.float32, torch.int64])

@@ -141,6 +141,44 @@ def test_gather_gradient(bitsieve, dim, is_deterministic):
     assert torch.equal(result[:, order] if dim else result[order], grad)
 
 
+@pytest.mark.parametrize("width", [1031, 3])
+def test_rows_by_index(bitsieve, width):
+    """Each target gets three rows, so the sums are exact."""
+    size = N // 3 // width + 1
+    order = torch.randperm(size, dtype=torch.int32, device="cuda")
+    x, index = randint(-9, 9, size, width, dtype=torch.int8), order.repeat(3)
+    rows = bitsieve.index_select(x, 0, index)
+    assert rows.numel() > 2**31 and all(torch.equal(part, x[order]) for part in rows.split(size))
+    assert torch.equal(bitsieve.index_add(x, 0, index, rows), 4 * x)
+    assert torch.equal(bitsieve.scatter_add(x, 0, index[:, None].expand_as(rows), rows), 4 * x)
+    groups = bitsieve.Index(index, size)
+    assert torch.equal(groups.take(x), rows) and torch.equal(groups.reduce(rows, "amin"), x)
+    del groups
+
+    last = len(rows) - 1 - torch.arange(9, device="cuda")
+    want = rows[last] + x[:9]
+    assert torch.equal(bitsieve.index_add_(rows, 0, last, x[:9])[last], want)
+    bitsieve.scatter_add_(rows, 0, last[:, None].expand(9, width), x[:9])
+    assert torch.equal(rows[last], want + x[:9])
+
+
+def test_an_index_of_more_than_2_to_the_31_entries(bitsieve):
+    """Sorting it takes 32 bytes an entry, which nearly fills 80 GB."""
+    if torch.cuda.mem_get_info()[0] < 33 * N:
+        pytest.skip("too little free memory")
+    index = torch.tensor([2, 0, 2], dtype=torch.int32, device="cuda").expand(N // 3, 3)
+    pairs, starts = bitsieve._indexing.sorted_operators.sort_index(index, 3)
+    third = len(index)
+    assert starts.tolist() == [0, third, third, 3 * third, 3 * third]
+    assert pairs[[0, third - 1, third, -1]].tolist() == [
+        *([0, 1], [0, 3 * third - 2]),
+        *([2, 0], [2, 3 * third - 1]),
+    ]
+    source = torch.tensor([1, 2, 4], device="cuda").expand_as(index)
+    sums = bitsieve._indexing.sorted_operators.reduce_rows(source, index, pairs, starts, "sum")
+    assert sums.tolist() == [2 * third, 0, 5 * third]
+
+
 def test_compaction_gradient(bitsieve):
     rows, k = 2**28 + 3, 9
     yv = randint(-9, 9, rows, k, dtype=torch.int8).half().requires_grad_()

@@ -5,7 +5,10 @@ import torch
 
 from .helpers import DEVICE, ON_GPU, assert_same
 
-NAMES = ["masked_select", "gather", "nonzero", "nonzero_static", "masked_scatter"]
+NAMES = [
+    *("masked_select", "nonzero", "nonzero_static", "masked_scatter"),
+    *("gather", "index_select", "index_add", "scatter_add"),
+]
 
 pytestmark = pytest.mark.xdist_group("opinfo")  # one worker pays for the import
 

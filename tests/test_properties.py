@@ -112,6 +112,12 @@ def selection_both_ways(bitsieve, draw):
     return check
 
 
+def _affordable(case, dtype, is_deterministic):
+    """Such a sum sorts every line in a program of its own, which the interpreter is slow at."""
+    is_slow = dtype is torch.float64 and is_deterministic and not ON_GPU
+    return case._replace(elements=min(case.elements, 256)) if is_slow else case
+
+
 def _gather_problem(draw):
     family, data, at = problem(draw, 2)
     dim, dtype = draw(st.integers(0, len(data.order) - 1)), one_of(draw, torch.int64, torch.int32)
@@ -147,7 +153,7 @@ def gather_gradient(bitsieve, draw):
     is_deterministic = draw(st.booleans())
 
     def check(case):
-        shape, index, valid = operands(case, spill=2)
+        shape, index, valid = operands(_affordable(case, dtype, is_deterministic), spill=2)
         grad = data.integers(index.shape, -2, 3, dtype)  # whose sums are exact in float32
         x = grad.new_zeros(shape, requires_grad=True)
         gathered = bitsieve.gather(x, dim, index, fill_value=0)
@@ -155,6 +161,92 @@ def gather_gradient(bitsieve, draw):
             (got,) = torch.autograd.grad(gathered, x, grad)
         want = x.detach().double().scatter_add(dim, index.long() * valid, grad.double() * valid)
         assert_same(got, want.float().to(dtype))
+
+    return check
+
+
+def _rows_problem(draw):
+    """A table and rows that differ along one dim, and an index with long runs and empty targets."""
+    (family, data, other), at = problem(draw, 2), draw(layouts(1))
+    dtype, dim = one_of(draw, torch.int64, torch.int32), len(family.before)
+    ratio = one_of(draw, 0.3, 0.01, 1, 11)
+
+    def operands(case, spill=0):
+        shape = family.near(case.elements)
+        size = int(shape[dim] * ratio) // 16 * 16 + 3
+        index = at.integers(shape[dim : dim + 1], -spill, size + spill, dtype)
+        if not at.expanded & {0}:
+            index.masked_fill_(index >= size * case.density, size // 2)
+        return (*shape[:dim], size, *shape[dim + 1 :]), shape, index
+
+    return data, other, dim, operands
+
+
+def index_select(bitsieve, draw):
+    (data, _, dim, operands), dtype = _rows_problem(draw), one_of(draw, *DTYPES)
+
+    def check(case):
+        shape, _, index = operands(case)
+        x = data.bits(shape, dtype)
+        want = from_bytes(as_bytes(x).index_select(dim, index), dtype)
+        assert_same(bitsieve.index_select(x, dim, index), want)
+
+    return check
+
+
+def _sums(draw, data):
+    """Return the dtype, the mode, and what checks a function against torch's in float64."""
+    dtype = one_of(draw, *FLOATS, torch.int16, torch.int32, torch.int64)
+    in_place, is_deterministic = draw(st.booleans()), draw(st.booleans())
+
+    def check(bitsieve, name, shape, dim, index, source, **options):
+        x = (data._replace(expanded=()) if in_place else data).integers(shape, -9, 9, dtype)
+        want = getattr(x.double(), name)(dim, index.long().contiguous(), source.double(), **options)
+        with deterministic(is_deterministic):
+            got = getattr(bitsieve, name + "_" * in_place)(x, dim, index, source, **options)
+        assert_same(got + 0, want.long().to(dtype))  # a zero may have either sign
+
+    return dtype, is_deterministic, check
+
+
+def index_add(bitsieve, draw):
+    data, other, dim, operands = _rows_problem(draw)
+    (dtype, _, check_sum), alpha = _sums(draw, data), one_of(draw, 1, -3)
+
+    def check(case):
+        shape, source_shape, index = operands(case)
+        source = other.integers(source_shape, -2, 3, dtype)
+        check_sum(bitsieve, "index_add", shape, dim, index, source, alpha=alpha)
+
+    return check
+
+
+def scatter_add(bitsieve, draw):
+    data, dim, operands = _gather_problem(draw)
+    (dtype, is_deterministic, check_sum), spare = _sums(draw, data), one_of(draw, 0, 0, 1)
+
+    def check(case):
+        shape, index, _ = operands(_affordable(case, dtype, is_deterministic), spill=0)
+        src = data.integers([size + spare for size in index.shape], -2, 3, dtype)
+        check_sum(bitsieve, "scatter_add", shape, dim, index, src)
+
+    return check
+
+
+def sorted_index(bitsieve, draw):
+    data, other, dim, operands = _rows_problem(draw)
+    op, dtype = one_of(draw, "sum", "amax", "mean", "amin"), one_of(draw, *FLOATS)
+
+    def check(case):
+        shape, source_shape, index = operands(case, spill=2)
+        x = data.integers(shape, -9, 9, dtype).movedim(dim, 0)
+        source = other.integers(source_shape, -2, 3, dtype).movedim(dim, 0)
+
+        def results(package):
+            groups = package.Index(index, len(x))
+            return groups.counts, groups.take(x, fill_value=1), groups.reduce(source, op)
+
+        torch.testing.assert_close(results(bitsieve), results(bitsieve.reference), rtol=0, atol=0)
 
     return check
 
@@ -251,6 +343,7 @@ def moving_both_ways(bitsieve, draw):
 
 PROPERTIES = [
     *(masked_select, masked_scatter, nonzero, selection_both_ways, gather, gather_gradient),
+    *(index_select, index_add, scatter_add, sorted_index),
     *(compaction, bits, route, plan, moving_both_ways),
 ]
 CASES = int(os.environ.get("CASES", 0))

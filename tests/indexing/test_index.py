@@ -91,6 +91,20 @@ def test_layouts_give_the_same_bits(impl, layout):
     compare(groups.reduce(layout(source)), clean.reduce(source))
 
 
+@pytest.mark.parametrize("layout", [torch.clone, *LAYOUTS])
+def test_a_table_larger_than_l2_is_taken_in_order(bitsieve, small_gpu, layout):
+    x, index = randn(200, 5, 8), randint(-1, 201, 3, 150)
+    ours, twin = (package.Index(index, 200) for package in (bitsieve, bitsieve.reference))
+    assert_same(ours.take(layout(x), fill_value=3), twin.take(x, fill_value=3))
+
+
+@pytest.mark.parametrize("op", OPS)
+def test_far_more_targets_than_entries(bitsieve, op):
+    index, source = randint(-1, 9, 300) ** 3 // 200 * 1500, randint(-99, 99, 300, 2).float()
+    ours, twin = (package.Index(index, 3001) for package in (bitsieve, bitsieve.reference))
+    assert_equal(ours.reduce(source, op), twin.reduce(source, op))
+
+
 @pytest.mark.parametrize("dtype", DTYPES)
 def test_take_moves_bits(impl, dtype):
     x, index = random_bits(5, 9, dtype=dtype), randint(0, 5, 2, 3, dtype=torch.int32)

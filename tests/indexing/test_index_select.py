@@ -27,6 +27,24 @@ def test_values_and_gradients(impl, dim, layout):
     assert_same(gradients(ours, layout(x)), gradients(twin, x))
 
 
+@pytest.mark.compiler
+@pytest.mark.parametrize("layout", [torch.clone, *LAYOUTS])
+@pytest.mark.parametrize(
+    ("shape", "dim", "kernel"),
+    [
+        ((2, 3, 9), 2, "_gather_planes"),
+        ((5, 9, 2), 1, "_gather_planes"),
+        ((240, 128), 0, "_sort_blocks"),
+        ((100, 128), 0, "_gather_rows"),
+    ],
+)
+def test_paths(bitsieve, launches, small_gpu, shape, dim, kernel, layout):
+    x, index = randn(*shape), randint(-1, shape[dim] + 1, 1001)
+    want = bitsieve.reference.index_select(x, dim, index, fill_value=2)
+    assert_same(bitsieve.index_select(layout(x), dim, layout(index), fill_value=2), want)
+    assert launches[0] == kernel or layout is not torch.clone
+
+
 @pytest.mark.parametrize("dtype", DTYPES)
 def test_values_move_bit_for_bit(impl, dtype):
     x, index = random_bits(5, 40, dtype=dtype), randint(0, 5, 9, dtype=torch.int32)

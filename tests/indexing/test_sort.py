@@ -14,6 +14,7 @@ CASES = [
     ((2, 4100, 40), MERGED),
     ((1, 2049, 2100), MERGED),
     ((2, 2100, 2**20 + 1), [*MERGED, *MERGED, "_search"]),
+    slow((300, 200, 7), ONE_BLOCK),
     ((2, 50, 2**40), [*ONE_BLOCK, *ONE_BLOCK, "_search"]),
     slow((1, 4_000_037, 200_003), [*MERGED, *MERGED, "_search"]),
     slow((3, 1_100_000, 511), MERGED),

@@ -144,6 +144,7 @@ def test_registered_operators_pass_opcheck(bitsieve):
     x, mask, index = operands(6)
     plan, count = ops.make_plan(mask, 2, 1)
     links, rows = bitsieve.moe.plan(index, 3)[:1:-1], randn(24, 4).requires_grad_()
+    lists = index[0], *ops.sort_index(index[0], 6)
     x.requires_grad_()
     calls = [
         (ops.make_plan, mask, 1, 4),
@@ -154,6 +155,10 @@ def test_registered_operators_pass_opcheck(bitsieve):
         (ops.spread, x, index, mask),
         (ops.gather, x, 1, index, None, False),
         (ops.scatter_add, x, 1, index, (6, 4)),
+        (ops.scatter_add_onto, x, x, 1, index.argsort(), 0.5),
+        (ops.sort_index, index, 3),
+        (ops.take_rows, x, *lists, 0),
+        (ops.reduce_rows, rows[:4].detach().requires_grad_(), *lists, "amax"),
         (ops.pack_bits, mask),
         (ops.unpack_bits, index, 70),
         (ops.moe_route, x, None, 2, True, True, 2, 1, 1.5),
@@ -177,6 +182,8 @@ def test_meta_tensors_give_shapes(bitsieve, launches):
     x, mask, index = (x.to("meta") for x in operands(5))
     assert bitsieve.masked_select_static(x, mask)[0].shape == (20,)
     assert bitsieve.gather(x, 1, index[:2]).shape == (2, 4)
+    assert bitsieve.index_add_(x.clone(), 1, index[0], x).shape == (5, 4)
+    assert bitsieve.Index(index, 7).reduce(x).shape == (7,)
     weights, ids = bitsieve.moe.route(x, 2)
     plan = bitsieve.moe.plan(ids, 4)
     assert bitsieve.moe.combine(bitsieve.moe.dispatch(x, plan), plan, weights).shape == (5, 4)

@@ -17,7 +17,7 @@ if not TYPE_CHECKING and not HAS_TRITON:
         def __getattr__(self, name: str) -> _Missing:
             return self
 
-        def __call__(self, *arguments: Any) -> NoReturn:
+        def __call__(self, *arguments: Any, **options: Any) -> NoReturn:
             raise ImportError("GPU tensors need Triton, which is not installed: pip install triton")
 
     compaction = indexing = moe = selection = _Missing()

@@ -86,9 +86,9 @@ class PlaneGather:
     """`make sweep` on `index_select`."""
 
     # Where leading dims share an index, a program takes up to so many planes with one load of it.
-    TILE, PLANES = 256, 8
-    # A longer line is staged instead, if it can be.
-    STAGED_ABOVE = 8 << 10
+    TILE, PLANES = 512, 4
+    # It pays while the planes of the programs on one SM mostly stay in its L1.
+    SM_PROGRAMS, GPU_PROGRAMS, SM_BYTES = 16, 2048, 384 << 10
 
 
 class Panels:
@@ -98,7 +98,7 @@ class Panels:
     L2_BYTES, BYTES = 20 << 20, 4 << 20
     FEWEST_LINES, MOST_LINES = 16, 64
     # A panel of rows is this wide if that fits, and may narrow to a cache line until it does.
-    ROW_BYTES, MIN_ROW_BYTES, NARROWED_BYTES = 1024, 128, 28 << 20
+    ROW_BYTES, MIN_ROW_BYTES, NARROWED_BYTES, NARROWED_USES = 1024, 128, 28 << 20, 4
     # A panel needs an index for every so many elements of a line.
     MIN_USE = 16
 
@@ -106,7 +106,7 @@ class Panels:
 class RowGather:
     """Cases `gather tokens` and `gather ... rows`."""
 
-    MIN_BYTES = 32
+    MIN_BYTES = 16
     TILE: Final = {1: 4096, 2: 2048, 4: 1024, 8: 512}
     # Cases `index_select`. In the order of their sources, rows are each fetched once. That pays
     # from so many bytes a row and uses a row: if the order is at hand, and if it must be sorted.
@@ -146,6 +146,8 @@ class RadixSort:
 
     # The first that holds a whole line, or else the last.
     BLOCKS = Tiling(64, warps=1), Tiling(256, warps=2), Tiling(1024, warps=8), Tiling(2048, warps=8)
+    # From so many blocks on, throughput counts for more than latency.
+    MANY_BLOCKS, MANY_BLOCKS_WARPS = 256, 4
     DIGIT_BITS = 11
     # With no more counts than this, one pass sorts by all bits. So many programs fill the GPU.
     SMALL_TABLE, PROGRAMS = 1 << 20, 256
@@ -155,10 +157,8 @@ class RadixSort:
 class TableScan:
     """As `RadixSort`, and cases `moe routing`."""
 
-    # The first that covers the table's rows, or else the last.
-    ROWS = 16, 64, 512
-    COLUMNS: Final = {16: 128, 64: 32, 512: 8}
-    WARPS = 8
+    # A tile's rows and columns, and its warps: the first that covers the table, or else the last.
+    SHAPES = (16, 128, 4), (128, 8, 4), (512, 8, 8), (1024, 4, 16)
 
 
 class SortedRuns:
@@ -175,13 +175,13 @@ class SortedRuns:
     TARGETS_PER_ENTRY = 8
 
     # From a mean run's length on: the bytes of a warp's tile, and the rows that it loads at once.
-    TILES = (8, 512, 8), (1, 1024, 4), (0, 2048, 1)
-    MOST_SCALARS, FEWEST_COLUMNS = 256, 4
+    TILES = (8, 512, 8), (1, 1024, 2), (0, 2048, 1)
+    MOST_SCALARS, FEWEST_COLUMNS, MOST_ROWS = 256, 4, 32
 
     # These fix the order of the additions, so a change to them changes the last bits of sums.
     SHORTEST_CHUNK, MOST_PIECES, UNCUT = 32, 1 << 21, 256
     JOINED_ROWS = (32, 1 << 11), (128, 1 << 16), (1024, math.inf)
-    JOIN = 2048, 8, 4
+    JOIN = 1024, 4, 8
 
 
 class Routing:

@@ -112,7 +112,8 @@ def _ways(geometry: Geometry) -> int:
     shape, dim = geometry.index_shape, geometry.dim
     if math.prod(shape[dim:]) < Atomics.LONG_SLICE:  # the GPU holds many at once anyway
         return 1
-    fitting = Panels.L2_BYTES // (geometry.size * geometry.inner * geometry.itemsize)
+    row_bytes = geometry.inner * geometry.itemsize
+    fitting = Panels.L2_BYTES // min(geometry.size * row_bytes, shape[dim] * max(row_bytes, 32))
     return max(min(math.prod(shape[:dim]), fitting, Atomics.MOST_WAYS), 1)
 
 

@@ -49,7 +49,7 @@ def prepare_gather(x: Tensor, index: Tensor, dim: int, fill: Scalar | None, *_: 
         if width > 1:
             launch = _bind_rows(index, sized, Rows(walk, width, *columns), bits)
         else:
-            launch = _bind_elements(sized, walk, bits)
+            launch = _bind_planes(sized, bits) or _bind_elements(sized, walk, bits)
 
         def run(x: Tensor, index: Tensor, out: Tensor | None = None) -> Tensor:
             if INTERPRETED and fill is None:
@@ -93,15 +93,11 @@ def _bind_elements(geometry: Geometry, walk: Walk, fill: int | None) -> Launch:
         and geometry.index_shape[geometry.dim] >= size * StagedGather.MIN_USE
         and n >= size * StagedGather.MIN_LINES
     )
-    stages = reuses_long_lines and size * itemsize <= StagedGather.MAX_BYTES
-    if not (stages and size * itemsize > PlaneGather.STAGED_ABOVE) and (
-        by_planes := _bind_planes(geometry, fill)
-    ):
-        return by_planes
-    if stages:
-        return _bind_staged(geometry, walk, fill)
-    if reuses_long_lines and size * itemsize <= DirectGather.L1_BYTES:
-        tiling = DirectGather.FROM_L1
+    if reuses_long_lines:
+        if size * itemsize <= StagedGather.MAX_BYTES:
+            return _bind_staged(geometry, walk, fill)
+        if size * itemsize <= DirectGather.L1_BYTES:
+            tiling = DirectGather.FROM_L1
     tile, warps = tiling
     programs, inner, panel = geometry.tiling(n, tile)
     return _gather_direct.bind(programs, (fill, *walk, inner), (panel, tile), warps)
@@ -112,11 +108,16 @@ def _bind_planes(geometry: Geometry, fill: int | None) -> Launch | None:
         return None
     shape, tile = geometry.index_shape, PlaneGather.TILE
     planes, walk = math.prod(shape[:dims]), geometry.walk(dims)
-    plane_bytes = walk.n // shape[geometry.dim] * walk.size * geometry.itemsize
-    together = min(power_of_two(planes), PlaneGather.PLANES)
-    if planes == 1 or 2 * walk.n < tile or together * plane_bytes > Panels.L2_BYTES:
+    together, across = min(power_of_two(planes), PlaneGather.PLANES), tiles(walk.n, tile)
+    on_one_sm = together * min(tiles(PlaneGather.GPU_PROGRAMS, across), PlaneGather.SM_PROGRAMS)
+    plane_bytes = walk.size * max(walk.stride, walk.n // shape[geometry.dim]) * geometry.itemsize
+    if (
+        planes == 1
+        or 2 * walk.n < tile
+        or min(on_one_sm, planes) * plane_bytes > PlaneGather.SM_BYTES
+    ):
         return None
-    programs = tiles(walk.n, tile) * tiles(planes, together)
+    programs = across * tiles(planes, together)
     scalars = fill, *walk, planes, fold(shape[:dims], geometry.strides)
     return _gather_planes.bind(programs, scalars, (together, tile))
 
@@ -138,14 +139,20 @@ def _bind_rows(like: Tensor, geometry: Geometry, rows: Rows, fill: int | None) -
         sort = prepare_sort(like, walk.index_layout, Lines(1, walk.n, walk.size), starts=None)
         in_order = _bind_row_tiles(itemsize, rows, fill, in_order=True)
         return lambda x, index, out: in_order(x, sort(index)[0], out)
-    panel = 0
-    if rows.factor * itemsize >= 16:  # other rows lose more at a panel's edges than they gain
-        fitting = power_of_two(Panels.NARROWED_BYTES // max(walk.size, 1) + 1) // 2
-        narrowest = (
-            min(fitting, Panels.ROW_BYTES) if fitting >= Panels.MIN_ROW_BYTES else Panels.ROW_BYTES
-        )
-        panel = geometry.panel(narrowest // itemsize, RowGather.TILE[itemsize])
-    return _bind_row_tiles(itemsize, rows, fill, panel)
+    return _bind_row_tiles(itemsize, rows, fill, _row_panel(geometry, rows))
+
+
+def _row_panel(geometry: Geometry, rows: Rows) -> int:
+    itemsize, size, narrowest = geometry.itemsize, geometry.size, Panels.ROW_BYTES
+    if rows.factor * itemsize < 16:  # such rows lose more at a panel's edges than they gain
+        return 0
+    if (
+        rows.width * itemsize % Panels.MIN_ROW_BYTES == 0
+        and geometry.index_shape[geometry.dim] >= size * Panels.NARROWED_USES
+        and 0 < size * Panels.MIN_ROW_BYTES <= Panels.NARROWED_BYTES
+    ):
+        narrowest = min(power_of_two(Panels.NARROWED_BYTES // size + 1) // 2, narrowest)
+    return geometry.panel(narrowest // itemsize, RowGather.TILE[itemsize])
 
 
 def _bind_row_tiles(

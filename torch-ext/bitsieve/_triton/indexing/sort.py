@@ -108,12 +108,14 @@ def _bind_pass(
     """Sort an index, or with no layout pairs, by a digit. Also return where its bins start."""
     (lines, taken, size), (block, warps) = shape, _block(shape.taken)
     blocks, width = tiles(taken, block), digit.bins + 1
+    is_rolled = lines * blocks < RadixSort.MANY_BLOCKS
+    warps = warps if is_rolled else min(warps, RadixSort.MANY_BLOCKS_WARPS)
     has_table = blocks > 1 or wants_totals
     # While the GPU has room, several programs sort one block, and each counts some of its bins.
     tile = min(max(power_of_two(digit.bins), block // 4), block) if has_table else 0
     copies = min(tiles(digit.bins, tile), tiles(RadixSort.PROGRAMS, lines * blocks)) if tile else 1
     scalars = layout, lines * taken, taken, size, *digit, copies
-    constants = checks, tile, 32 * warps, block
+    constants = checks, is_rolled, tile, 32 * warps, block
     sort_blocks = _sort_blocks.bind(lines * blocks * copies, scalars, constants, warps)
     new_pairs = allocator(like, (lines * taken, 2), dtype)
     new_table = allocator(like, (lines * blocks * width,), dtype)
@@ -164,6 +166,7 @@ def _sort_blocks(
     bins: tl.tensor,
     copies: tl.tensor,
     CHECKS: tl.constexpr,
+    ROLLED: tl.constexpr,
     BIN_TILE: tl.constexpr,
     THREADS: tl.constexpr,
     BLOCK: tl.constexpr,
@@ -182,7 +185,7 @@ def _sort_blocks(
         index, valid = load_index(unsorted_ptr + offsets(first + lane, layout), inside, size)
         target = tl.where(valid, index, size).to(pairs_ptr.dtype.element_ty)
     digit = tl.where(inside, target >> shift & mask, mask).to(tl.int32)
-    keys = sort(digit * BLOCK + lane, THREADS)
+    keys = sort(digit * BLOCK + lane, THREADS, ROLLED)
 
     if copy == 0:
         came_from = keys & BLOCK - 1
@@ -198,7 +201,7 @@ def _sort_blocks(
         lowest = copy * BIN_TILE
         while lowest < bins:
             bin = lowest + 1 + tl.arange(0, BIN_TILE)
-            below = tl.minimum(count_below(keys, bin * BLOCK), count)
+            below = tl.minimum(count_below(keys, bin * BLOCK, ROLLED), count)
             tl.store(table_ptr + bin, lead + below, bin <= bins)
             lowest += copies * BIN_TILE
 

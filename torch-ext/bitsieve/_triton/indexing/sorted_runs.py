@@ -104,11 +104,13 @@ def prepare_reduce(like: Tensor, job: Reduction) -> Run:
         tile = min(tile, SortedRuns.MOST_SCALARS)
     columns = min(power_of_two(min(max(job.adjacent, SortedRuns.FEWEST_COLUMNS), width)), tile)
     by_heads = is_sparse(job.lines) and not job.fills
-    rows, runs = tile // columns, n if by_heads else lines * size
-    down = tiles(chunks, rows), tiles(chunks, rows) + tiles(runs, rows)
+    rows, runs = min(tile // columns, SortedRuns.MOST_ROWS), n if by_heads else lines * size
+    chunk_tiles = tiles(chunks, rows)
+    down = chunk_tiles + tiles(runs, rows)
+    period = max(down * 3 // 4 // max(chunk_tiles, 1), 1)
     reduce_runs = _reduce_runs.bind(
-        down[1] * tiles(width, columns),
-        (*shared, *job.source[:2], _identity(job.op, dtype), runs, *down),
+        down * tiles(width, columns),
+        (*shared, *job.source[:2], _identity(job.op, dtype), runs, chunk_tiles, period, down),
         (*constants, job.source.factor, by_heads, job.fills, unroll, rows, columns),
         warps=1,
     )
@@ -237,7 +239,7 @@ def _finish(
         return tl.where(length[None, :] > 0, rounded(widened(base) + total, out_ptr), base)
 
 
-@kernel(unspecialized="n taken size chunk width alpha identity runs chunk_tiles down")
+@kernel(unspecialized="n taken size chunk width alpha identity runs chunk_tiles period down")
 def _reduce_runs(
     source_ptr: tl.tensor,
     pairs_ptr: tl.tensor,
@@ -260,6 +262,7 @@ def _reduce_runs(
     identity: tl.tensor,
     runs: tl.tensor,
     chunk_tiles: tl.tensor,
+    period: tl.tensor,
     down: tl.tensor,
     OP: tl.constexpr,
     BY_ENTRY: tl.constexpr,
@@ -271,14 +274,16 @@ def _reduce_runs(
     ROWS: tl.constexpr,
     COLUMNS: tl.constexpr,
 ) -> None:
-    """For some columns, programs go down the chunks, which take longest, and then the runs.
+    """For some columns, programs go down the runs, and each `period`-th one down the chunks.
 
+    So long runs, which need bandwidth, overlap short ones, which wait, and none is left for last.
     A lane finds a run by its target, or with `BY_HEADS` by standing on its first position.
     """
     tile = tl.program_id(0) % down
     column = narrow(tl.program_id(0) // down, width) * COLUMNS + tl.arange(0, COLUMNS)
-    is_chunk = tile < chunk_tiles
-    item = tl.where(is_chunk, tile, tile - chunk_tiles).to(tl.int64) * ROWS + tl.arange(0, ROWS)
+    is_chunk = (tile % period == 0) & (tile // period < chunk_tiles)
+    tile = tl.where(is_chunk, tile // period, tile - tl.minimum(tile // period + 1, chunk_tiles))
+    item = tile.to(tl.int64) * ROWS + tl.arange(0, ROWS)
     position = tl.where(is_chunk, item * chunk, item)
     has_position = as_mask((position < n) & (is_chunk | BY_HEADS))
     line, target = (

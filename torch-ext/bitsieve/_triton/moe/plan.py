@@ -69,9 +69,7 @@ def prepare_plan(
     if slots.n <= Planning.ALONE:
         block = power_of_two(max(slots.n, 32))
         warps = min(max(max(bins, block) // Planning.ALONE_LANES_PER_WARP, 1), 16)
-        fill: Run = _plan_alone.bind(
-            1, (*slots, *clearing, *placing), (bins, 32 * warps, block), warps
-        )
+        fill: Run = _plan_alone.bind(1, (*slots, *clearing, *placing), (bins, block), warps)
     else:
         fill = _bind_by_blocks(ids, slots, clearing, placing, bins)
     new_by_expert = allocator(ids, (experts,), torch.int32)
@@ -93,7 +91,7 @@ def _bind_by_blocks(
     block, warps = Planning.SHORT if slots.n <= Planning.SHORT_SLOTS else Planning.LONG
     blocks = tiles(slots.n, block)
     new_table = allocator(like, (blocks, bins), torch.int32)
-    rank = _rank.bind(blocks, (*slots, *clearing), (bins, 32 * warps, block), warps)
+    rank = _rank.bind(blocks, (*slots, *clearing), (bins, block), warps)
     # Every block can add up a small table for itself sooner than another launch could.
     scan, summed_rows = None, max(Planning.SUM_TILE // bins, 1)
     if blocks * bins > Planning.SCAN_ABOVE:
@@ -140,11 +138,11 @@ def _slots(BLOCK: tl.constexpr) -> tl.tensor:
 
 
 @triton.jit
-def _sort_block(expert: tl.tensor, BINS: tl.constexpr, THREADS: tl.constexpr) -> tl.tuple:
+def _sort_block(expert: tl.tensor, BINS: tl.constexpr) -> tl.tuple:
     """Return the slots in sorted order, with their experts and ranks, and each expert's count."""
     BLOCK: tl.constexpr = expert.numel
     lane, bin = tl.arange(0, BLOCK), tl.arange(0, BINS)
-    keys = sort(expert * BLOCK + lane, THREADS)
+    keys = sort(expert * BLOCK + lane)
     ends = count_below(keys, (bin + 1) * BLOCK)
     starts = tl.where(bin > 0, tl.gather(ends, tl.maximum(bin - 1, 0), 0), 0)
     slot, expert = tl.program_id(0) * BLOCK + keys % BLOCK, keys // BLOCK
@@ -209,13 +207,12 @@ def _plan_alone(
     align: tl.tensor,
     capacity: tl.tensor,
     BINS: tl.constexpr,
-    THREADS: tl.constexpr,
     BLOCK: tl.constexpr,
 ) -> None:
     """A whole plan in one program, whose one block's counts are the totals."""
     expert = to_expert(load_ids(ids_ptr, ids_layout, _slots(BLOCK), n, map_ptr, map_size), experts)
     _clear(row_to_slot_ptr, rows, padding)
-    slot, expert, rank, totals = _sort_block(expert, BINS, THREADS)
+    slot, expert, rank, totals = _sort_block(expert, BINS)
     first_rows = _first_rows(totals, experts, counts_ptr, ends_ptr, align, capacity)
     row = tl.gather(first_rows, expert % BINS, 0) + rank
     tl.debug_barrier()  # every row is cleared before any is linked
@@ -236,13 +233,12 @@ def _rank(
     rows: tl.tensor,
     padding: tl.tensor,
     BINS: tl.constexpr,
-    THREADS: tl.constexpr,
     BLOCK: tl.constexpr,
 ) -> None:
     """Sort a block. Its ranks wait in `slot_to_row`, and its counts in a row of the table."""
     expert = to_expert(load_ids(ids_ptr, ids_layout, _slots(BLOCK), n, map_ptr, map_size), experts)
     _clear(row_to_slot_ptr, rows, padding)
-    slot, _, rank, counts = _sort_block(expert, BINS, THREADS)
+    slot, _, rank, counts = _sort_block(expert, BINS)
     tl.store(ranks_ptr + slot, rank, slot < n)
     tl.store(table_ptr + first_position(BINS) + tl.arange(0, BINS), counts)
 

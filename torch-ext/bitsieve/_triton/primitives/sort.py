@@ -17,33 +17,33 @@ def log2(n: int) -> int:
 
 
 @triton.jit
-def sort(keys: tl.tensor, THREADS: tl.constexpr) -> tl.tensor:
-    """A bitonic sort of keys that fit in KEY_BITS, in a program of so many threads.
+def sort(keys: tl.tensor, APART: tl.constexpr = 1, ROLLED: tl.constexpr = False) -> tl.tensor:
+    """A bitonic sort of keys that fit in KEY_BITS.
 
-    Most steps exchange near neighbours, so the lanes of one thread, which lie `THREADS` apart,
-    stand for neighbours until the end. The stages are a loop: unrolled, they take longer to fetch
-    than to run.
+    Most steps exchange near neighbours, so the lanes of one thread, which lie so far `APART`, stand
+    for neighbours until the end. `ROLLED` loops are slower, but far less code to fetch.
     """
     BITS: tl.constexpr = log2(keys.numel)
-    APART: tl.constexpr = min(THREADS, keys.numel)
     EACH: tl.constexpr = keys.numel // APART
     lane = tl.arange(0, keys.numel)
     place = lane % APART * EACH + lane // APART
-    for stage in tl.range(1, BITS + 1, loop_unroll_factor=1):
-        inverts = -(place >> stage & 1)  # inverted keys sort downwards
-        keys ^= inverts
+    # Inverted keys sort downwards. A stage inverts those that change direction since the last.
+    turns = place ^ (place & -2) << 1
+    for stage in tl.range(1, BITS + 1, loop_unroll_factor=1 if ROLLED else BITS):
+        keys ^= turns << 31 - stage >> 31
         for bit in tl.static_range(BITS - 1, -1, -1):
             if bit < stage:
                 keys = _exchange(keys, 1 << (bit + log2(APART)) % BITS, APART)
-        keys ^= inverts
-    return keys if EACH == 1 else tl.gather(keys, lane % EACH * APART + lane // EACH, 0)
+    if APART > 1 and EACH > 1:
+        keys = tl.gather(keys, lane % EACH * APART + lane // EACH, 0)
+    return keys
 
 
 @triton.jit
-def _exchange(keys: tl.tensor, DISTANCE: tl.constexpr, THREADS: tl.constexpr) -> tl.tensor:
+def _exchange(keys: tl.tensor, DISTANCE: tl.constexpr, APART: tl.constexpr) -> tl.tensor:
     """Put each pair of lanes at this distance in order."""
     lane = tl.arange(0, keys.numel)
-    if DISTANCE >= 32 and DISTANCE < THREADS:  # between warps, a sum has bank conflicts
+    if DISTANCE >= 32 and DISTANCE < APART:  # between warps, a sum has bank conflicts
         partner = tl.gather(keys, lane ^ DISTANCE, 0)
     else:
         pairs = keys.reshape(keys.numel // (2 * DISTANCE), 2, DISTANCE)
@@ -52,10 +52,13 @@ def _exchange(keys: tl.tensor, DISTANCE: tl.constexpr, THREADS: tl.constexpr) ->
 
 
 @triton.jit
-def count_below(sorted_keys: tl.tensor, bounds: tl.tensor) -> tl.tensor:
+def count_below(
+    sorted_keys: tl.tensor, bounds: tl.tensor, ROLLED: tl.constexpr = False
+) -> tl.tensor:
     """For each bound, the number of keys that are less."""
     count = tl.zeros_like(bounds)
-    for halvings in tl.range(1, log2(sorted_keys.numel) + 1, loop_unroll_factor=1):
+    BITS: tl.constexpr = log2(sorted_keys.numel)
+    for halvings in tl.range(1, BITS + 1, loop_unroll_factor=1 if ROLLED else BITS):
         step = sorted_keys.numel >> halvings
         count += tl.where(tl.gather(sorted_keys, count + step - 1, 0) < bounds, step, 0)
     return count + (tl.gather(sorted_keys, count, 0) < bounds).to(tl.int32)

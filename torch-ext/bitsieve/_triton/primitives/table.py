@@ -11,9 +11,9 @@ from .rows import tiles
 
 def bind_scan(tables: int, blocks: int, width: int) -> Launch:
     """`launch(tables, totals)` leaves running sums down the blocks. `totals` may be None."""
-    rows = next((rows for rows in TableScan.ROWS if blocks <= rows), TableScan.ROWS[-1])
-    columns = TableScan.COLUMNS[rows]
-    programs, warps = tables * tiles(width, columns), TableScan.WARPS
+    fitting = (shape for shape in TableScan.SHAPES if blocks <= shape[0])
+    rows, columns, warps = next(fitting, TableScan.SHAPES[-1])
+    programs = tables * tiles(width, columns)
     return _scan_table.bind(programs, (blocks, width), (rows, columns), warps)
 
 
