@@ -18,6 +18,7 @@ CASES = [
     ((2, 50, 2**40), [*ONE_BLOCK, *ONE_BLOCK, "_search"]),
     slow((1, 4_000_037, 200_003), [*MERGED, *MERGED, "_search"]),
     slow((3, 1_100_000, 511), MERGED),
+    slow((500, 4001, 9), ONE_BLOCK),
     slow((1001, 2048, 4096), ONE_BLOCK),
     slow((1, 100_000, 2**31 + 5), [*MERGED, *MERGED, *MERGED, "_search"]),
 ]

@@ -144,14 +144,13 @@ class Atomics:
 class RadixSort:
     """The bound `sort` in cases `reduce`."""
 
-    # The first that holds a whole line, or else the last.
-    BLOCKS = Tiling(64, warps=1), Tiling(256, warps=2), Tiling(1024, warps=8), Tiling(2048, warps=8)
-    # From so many blocks on, throughput counts for more than latency.
-    MANY_BLOCKS, MANY_BLOCKS_WARPS = 256, 4
+    BLOCKS = Tiling(64, 1), Tiling(256, 2), Tiling(1024, 8), Tiling(2048, 8), Tiling(4096, 8)
+    # From here on throughput counts for more than latency: loops unroll, and the last block serves.
+    MANY_ENTRIES = 3 << 19
     DIGIT_BITS = 11
     # With no more counts than this, one pass sorts by all bits. So many programs fill the GPU.
     SMALL_TABLE, PROGRAMS = 1 << 20, 256
-    MERGE_WARPS, SEARCH_TILE = 8, 256
+    MERGED_PER_WARP, SEARCH_TILE = 256, 256
 
 
 class TableScan:
@@ -174,13 +173,15 @@ class SortedRuns:
     # With more targets than this, programs go through the entries instead.
     TARGETS_PER_ENTRY = 8
 
-    # From a mean run's length on: the bytes of a warp's tile, and the rows that it loads at once.
-    TILES = (8, 512, 8), (1, 1024, 2), (0, 2048, 1)
-    MOST_SCALARS, FEWEST_COLUMNS, MOST_ROWS = 256, 4, 32
+    # From a mean run's length on: a warp's bytes, its most runs, and the rows it loads at once.
+    TILES = (8, 512, 32, 8), (1, 1024, 32, 2), (0, 2048, 64, 1)
+    MOST_SCALARS, FEWEST_COLUMNS = 256, 4
+    # Rows that are read in pieces this long are not needed again, and should leave L2 first.
+    STREAMED_BYTES = 128
 
     # These fix the order of the additions, so a change to them changes the last bits of sums.
-    SHORTEST_CHUNK, MOST_PIECES, UNCUT = 32, 1 << 21, 256
-    JOINED_ROWS = (32, 1 << 11), (128, 1 << 16), (1024, math.inf)
+    SHORTEST_CHUNK, MOST_CHUNKS, MOST_PIECES, UNCUT = 32, 1 << 17, 1 << 21, 256
+    JOINED_ROWS = (32, 1 << 11), (128, math.inf)
     JOIN = 1024, 4, 8
 
 

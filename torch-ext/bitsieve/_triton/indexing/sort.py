@@ -27,7 +27,7 @@ from ..primitives.layout import Layout, first_position, narrow, offsets
 from ..primitives.rows import power_of_two, tiles
 from ..primitives.sort import KEY_BITS, count_below, sort
 from ..primitives.table import bind_scan
-from ..tuning import RadixSort
+from ..tuning import RadixSort, Tiling
 from .walk import load_index
 
 Starts = Optional[Literal["by target", "by entry"]]
@@ -80,13 +80,16 @@ def prepare_sort(
     return run
 
 
-def _block(taken: int) -> tuple[int, int]:
-    return next((each for each in RadixSort.BLOCKS if taken <= each.tile), RadixSort.BLOCKS[-1])
+def _block(shape: Lines) -> Tiling:
+    """The smallest that holds a line, or else the largest that pays."""
+    is_many = shape.lines * shape.taken >= RadixSort.MANY_ENTRIES
+    choices = RadixSort.BLOCKS if is_many else RadixSort.BLOCKS[:-1]
+    return next((each for each in choices if shape.taken <= each.tile), choices[-1])
 
 
 def _digits(shape: Lines) -> list[_Digit]:
     """As few as a block's keys and the size of the table of counts allow, the lowest first."""
-    (lines, taken, size), (block, _) = shape, _block(shape.taken)
+    (lines, taken, size), (block, _) = shape, _block(shape)
     bits, widest = max(size.bit_length(), 1), KEY_BITS - (block - 1).bit_length()
     table = lines * tiles(taken, block) * size
     if taken > block and (bits > widest or table > max(RadixSort.SMALL_TABLE, 2 * lines * taken)):
@@ -106,34 +109,34 @@ def _bind_pass(
     checks: bool = False,
 ) -> Run:
     """Sort an index, or with no layout pairs, by a digit. Also return where its bins start."""
-    (lines, taken, size), (block, warps) = shape, _block(shape.taken)
-    blocks, width = tiles(taken, block), digit.bins + 1
-    is_rolled = lines * blocks < RadixSort.MANY_BLOCKS
-    warps = warps if is_rolled else min(warps, RadixSort.MANY_BLOCKS_WARPS)
+    (lines, taken, size), (block, warps) = shape, _block(shape)
+    n, blocks, width = lines * taken, tiles(taken, block), digit.bins + 1
     has_table = blocks > 1 or wants_totals
     # While the GPU has room, several programs sort one block, and each counts some of its bins.
-    tile = min(max(power_of_two(digit.bins), block // 4), block) if has_table else 0
+    tile = min(max(power_of_two(digit.bins), block // 8), block) if has_table else 0
     copies = min(tiles(digit.bins, tile), tiles(RadixSort.PROGRAMS, lines * blocks)) if tile else 1
-    scalars = layout, lines * taken, taken, size, *digit, copies
-    constants = checks, is_rolled, tile, 32 * warps, block
-    sort_blocks = _sort_blocks.bind(lines * blocks * copies, scalars, constants, warps)
-    new_pairs = allocator(like, (lines * taken, 2), dtype)
+    scalars = layout, n, taken, size, *digit
+    constants = checks, blocks == 1, n < RadixSort.MANY_ENTRIES, tile, 32 * warps, block
+    sort_blocks = _sort_blocks.bind(lines * blocks * copies, (*scalars, copies), constants, warps)
+    new_pairs = allocator(like, (n, 2), dtype)
     new_table = allocator(like, (lines * blocks * width,), dtype)
 
-    def within_blocks(unsorted: Tensor) -> tuple[Tensor, Tensor | None]:
+    def run_alone(unsorted: Tensor) -> tuple[Tensor, Tensor | None]:
         results = new_pairs(), new_table() if has_table else None
         sort_blocks(unsorted, *results)
         return results
 
     if blocks == 1:
-        return within_blocks
+        return run_alone
+    new_lanes = allocator(like, (n,), torch.int16)
     scan, new_totals = bind_scan(lines, blocks, width), allocator(like, (lines * width,), dtype)
-    merge = _merge_blocks.bind(lines * blocks, (taken, *digit), (block,), RadixSort.MERGE_WARPS)
+    merge_warps = tiles(block, RadixSort.MERGED_PER_WARP)
+    merge = _merge_blocks.bind(lines * blocks, scalars, (checks, block), merge_warps)
 
     def run(unsorted: Tensor) -> tuple[Tensor, Tensor]:
-        by_blocks, table = within_blocks(unsorted)
+        sort_blocks(unsorted, lanes := new_lanes(), table := new_table())
         scan(table, totals := new_totals())
-        merge(by_blocks, table, totals, pairs := new_pairs())
+        merge(unsorted, lanes, table, totals, pairs := new_pairs())
         return pairs, totals
 
     return run
@@ -149,13 +152,51 @@ def _locate(block: tl.tensor, taken: tl.tensor, BLOCK: tl.constexpr) -> tl.tuple
 
 @triton.jit
 def _both(pairs_ptr: tl.tensor, position: tl.tensor) -> tl.tensor:
-    return pairs_ptr + 2 * position[:, None] + tl.arange(0, 2)[None, :]
+    return pairs_ptr + 2 * position[:, None].to(tl.int64) + tl.arange(0, 2)[None, :]
+
+
+@triton.jit
+def _load_targets(
+    unsorted_ptr: tl.tensor, at: tl.tensor, inside: tl.tensor, layout: tl.tuple, size: tl.tensor
+) -> tl.tensor:
+    """From an index, or with no layout from pairs."""
+    if layout is None:
+        return tl.load(unsorted_ptr + 2 * at.to(tl.int64), inside, 0)
+    else:
+        index, valid = load_index(unsorted_ptr + offsets(at, layout), inside, size)
+        return tl.where(valid, index, size)
+
+
+@triton.jit
+def _sorted_pairs(
+    unsorted_ptr: tl.tensor,
+    first: tl.tensor,
+    inside: tl.tensor,
+    came_from: tl.tensor,
+    layout: tl.tuple,
+    size: tl.tensor,
+    pairs_ptr: tl.tensor,
+    CHECKS: tl.constexpr,
+) -> tl.tuple:
+    """Return a block's targets and entries in the order of these lanes."""
+    dtype: tl.constexpr = pairs_ptr.dtype.element_ty
+    at = first + tl.arange(0, came_from.numel)
+    if layout is None:
+        target, entry = tl.load(_both(unsorted_ptr, at), inside[:, None], 0).split()
+        entry = tl.gather(entry, came_from, 0)
+    else:
+        target = _load_targets(unsorted_ptr, at, inside, layout, size).to(dtype)
+        entry = (first + came_from).to(dtype)
+    target = tl.gather(target, came_from, 0)
+    if CHECKS:
+        tl.device_assert((target < size) | ~inside, "index out of bounds")
+    return target, entry
 
 
 @kernel(unspecialized="n taken size shift mask bins copies", asserts=True)
 def _sort_blocks(
     unsorted_ptr: tl.tensor,
-    pairs_ptr: tl.tensor,
+    out_ptr: tl.tensor,
     table_ptr: tl.tensor,
     layout: tl.tuple,
     n: tl.tensor,
@@ -166,34 +207,32 @@ def _sort_blocks(
     bins: tl.tensor,
     copies: tl.tensor,
     CHECKS: tl.constexpr,
+    IS_LINE: tl.constexpr,
     ROLLED: tl.constexpr,
     BIN_TILE: tl.constexpr,
     THREADS: tl.constexpr,
     BLOCK: tl.constexpr,
 ) -> None:
-    """Sort a block by a digit. Its row of the table counts its entries below each bin."""
+    """Sort a block by a digit. Its row of the table counts its entries below each bin.
+
+    A block that is a whole line gives its pairs. Others give only the lane that each came from.
+    """
     block, copy = tl.program_id(0) // copies, tl.program_id(0) % copies
     line, earlier, count = _locate(block, taken, BLOCK)
     first, lane = narrow(line * taken + earlier, n), tl.arange(0, BLOCK)
     inside = lane < count
-    if layout is None:
-        unsorted_ptr = _both(unsorted_ptr, first + lane)
-        target, entry = tl.load(
-            unsorted_ptr, inside[:, None], 0, eviction_policy="evict_first"
-        ).split()
-    else:
-        index, valid = load_index(unsorted_ptr + offsets(first + lane, layout), inside, size)
-        target = tl.where(valid, index, size).to(pairs_ptr.dtype.element_ty)
+    target = _load_targets(unsorted_ptr, first + lane, inside, layout, size)
     digit = tl.where(inside, target >> shift & mask, mask).to(tl.int32)
     keys = sort(digit * BLOCK + lane, THREADS, ROLLED)
 
     if copy == 0:
-        came_from = keys & BLOCK - 1
-        moved = tl.gather(entry, came_from, 0) if layout is None else first + came_from
-        pairs = tl.join(tl.gather(target, came_from, 0), moved.to(target.dtype))
-        tl.store(_both(pairs_ptr, first + lane), pairs, inside[:, None])
-        if CHECKS:
-            tl.device_assert((pairs.split()[0] < size) | ~inside, "index out of bounds")
+        if IS_LINE:
+            ordered, entry = _sorted_pairs(
+                unsorted_ptr, first, inside, keys & BLOCK - 1, layout, size, out_ptr, CHECKS
+            )
+            tl.store(_both(out_ptr, first + lane), tl.join(ordered, entry), inside[:, None])
+        else:
+            tl.store(out_ptr + first + lane, keys & BLOCK - 1, inside)
     if table_ptr is not None:
         table_ptr += block.to(tl.int64) * (bins + 1)
         lead = tl.where(earlier == 0, first, 0)  # the scan carries earlier lines to every row
@@ -206,16 +245,21 @@ def _sort_blocks(
             lowest += copies * BIN_TILE
 
 
-@kernel(unspecialized="taken shift mask bins")
+@kernel(unspecialized="n taken size shift mask bins", asserts=True)
 def _merge_blocks(
-    by_blocks_ptr: tl.tensor,
+    unsorted_ptr: tl.tensor,
+    lanes_ptr: tl.tensor,
     table_ptr: tl.tensor,
     totals_ptr: tl.tensor,
     pairs_ptr: tl.tensor,
+    layout: tl.tuple,
+    n: tl.tensor,
     taken: tl.tensor,
+    size: tl.tensor,
     shift: tl.tensor,
     mask: tl.tensor,
     bins: tl.tensor,
+    CHECKS: tl.constexpr,
     BLOCK: tl.constexpr,
 ) -> None:
     """Move a sorted block's entries to their places in the line.
@@ -224,15 +268,19 @@ def _merge_blocks(
     and those of later blocks below its bin.
     """
     line, earlier, count = _locate(tl.program_id(0), taken, BLOCK)
-    first, lane = line * taken + earlier, tl.arange(0, BLOCK)
+    first, lane = narrow(line * taken + earlier, n), tl.arange(0, BLOCK)
     inside = lane < count
-    by_blocks_ptr = _both(by_blocks_ptr, first + lane)
-    pairs = tl.load(by_blocks_ptr, inside[:, None], 0, eviction_policy="evict_first")
-    bin = pairs.split()[0] >> shift & mask
+    came_from = tl.load(lanes_ptr + first + lane, inside, 0).to(tl.int32)
+    target, entry = _sorted_pairs(
+        unsorted_ptr, first, inside, came_from, layout, size, pairs_ptr, CHECKS
+    )
+    bin = target >> shift & mask
     row_ptr = table_ptr + tl.program_id(0).to(tl.int64) * (bins + 1)
     in_later = tl.load(totals_ptr + line * (bins + 1) + bin) - tl.load(row_ptr + bin)
     in_earlier = tl.load(row_ptr - bins + bin, as_mask(inside & (earlier > 0)), first.to(bin.dtype))
-    tl.store(_both(pairs_ptr, in_earlier + lane + in_later), pairs, inside[:, None])
+    tl.store(
+        _both(pairs_ptr, in_earlier + lane + in_later), tl.join(target, entry), inside[:, None]
+    )
 
 
 @kernel(unspecialized="slots taken size")
@@ -245,7 +293,7 @@ def _search(
     BY_ENTRY: tl.constexpr,
     TILE: tl.constexpr,
 ) -> None:
-    """Bisect a line for the first position whose target is at least each slot's."""
+    """Search a line for the first position whose target is at least each slot's."""
     at = first_position(TILE) + tl.arange(0, TILE)
     slot = narrow(tl.minimum(at, slots - 1), slots)
     if BY_ENTRY:
@@ -253,8 +301,12 @@ def _search(
     else:
         line, wanted = slot // (size + 2), slot % (size + 2)
     start, span = line.to(pairs_ptr.dtype.element_ty) * taken, taken
-    while span > 1:
-        half = span // 2
-        start += tl.where(tl.load(pairs_ptr + 2 * (start + half)) < wanted, half, 0)
-        span -= half
+    while span > 1:  # into quarters, as the time goes in waiting for each round of loads
+        part, passed = tl.maximum(span // 4, 1), tl.zeros_like(start)
+        for i in tl.static_range(1, 4):
+            probe = start + tl.minimum(i * part, span - 1)
+            passed += tl.where(
+                (tl.load(pairs_ptr + 2 * probe) < wanted) & (i * part < span), part, 0
+            )
+        start, span = start + passed, tl.maximum(span - 3 * part, 1)
     tl.store(starts_ptr + at, start + (tl.load(pairs_ptr + 2 * start) < wanted), at < slots)

@@ -92,26 +92,33 @@ def prepare_reduce(like: Tensor, job: Reduction) -> Run:
     """`run(source, pairs, starts, base, out)`. The base may be None, or `out` itself."""
     (lines, taken, size), width, dtype = job.lines, job.width, like.dtype
     n, wide = lines * taken, sum_dtype(dtype)
-    chunk = max(SortedRuns.SHORTEST_CHUNK, tiles(n * width, SortedRuns.MOST_PIECES))
+    chunk = max(
+        SortedRuns.SHORTEST_CHUNK,
+        tiles(n, SortedRuns.MOST_CHUNKS),
+        tiles(n * width, SortedRuns.MOST_PIECES),
+    )
     chunks = tiles(n, chunk) if taken > max(chunk, SortedRuns.UNCUT) else 0
     alpha = None if job.alpha == 1 else fill_bits(job.alpha, wide)
     shared = n, taken, size, chunk if chunks else taken, width, alpha, *job.base[:2], *job.out[:2]
     constants = job.op, job.by_entry, math.gcd(job.base.factor, job.out.factor)
 
-    tile_bytes, unroll = next(rest for least, *rest in SortedRuns.TILES if taken >= least * size)
+    tile_bytes, most_rows, unroll = next(
+        rest for least, *rest in SortedRuns.TILES if taken >= least * size
+    )
     tile = tile_bytes // max(dtype.itemsize, 2)
     if job.source.factor * dtype.itemsize < 8:  # each element then takes a register and a load
         tile = min(tile, SortedRuns.MOST_SCALARS)
     columns = min(power_of_two(min(max(job.adjacent, SortedRuns.FEWEST_COLUMNS), width)), tile)
+    is_streamed = min(columns, job.adjacent) * dtype.itemsize >= SortedRuns.STREAMED_BYTES
     by_heads = is_sparse(job.lines) and not job.fills
-    rows, runs = min(tile // columns, SortedRuns.MOST_ROWS), n if by_heads else lines * size
+    rows, runs = min(tile // columns, most_rows), n if by_heads else lines * size
     chunk_tiles = tiles(chunks, rows)
     down = chunk_tiles + tiles(runs, rows)
     period = max(down * 3 // 4 // max(chunk_tiles, 1), 1)
     reduce_runs = _reduce_runs.bind(
         down * tiles(width, columns),
         (*shared, *job.source[:2], _identity(job.op, dtype), runs, chunk_tiles, period, down),
-        (*constants, job.source.factor, by_heads, job.fills, unroll, rows, columns),
+        (*constants, job.source.factor, by_heads, job.fills, is_streamed, unroll, rows, columns),
         warps=1,
     )
     if not chunks:
@@ -190,8 +197,10 @@ def _reduce(
     FACTOR: tl.constexpr,
     UNROLL: tl.constexpr,
     STEP: tl.constexpr = 1,
+    STREAMED: tl.constexpr = False,
 ) -> tl.tensor:
     """Reduce `count` rows from each `first`, through the pairs if there are any."""
+    EVICTION: tl.constexpr = "evict_first" if STREAMED else ""
     columns_ptr, in_row = columns
     nothing = from_bits(identity, columns_ptr)
     total = tl.broadcast_to(widened(nothing), (in_row.numel, first.numel))
@@ -206,7 +215,7 @@ def _reduce(
         for i in tl.static_range(UNROLL):
             wanted = in_row & (done + i < count)[None, :]
             row_ptr = columns_ptr + _rows(rows[i], row_layout, FACTOR)
-            values += (tl.load(row_ptr, wanted, nothing),)
+            values += (tl.load(row_ptr, wanted, nothing, eviction_policy=EVICTION),)
         for i in tl.static_range(UNROLL):
             if OP == "amax":
                 total = tl.maximum(total, widened(values[i]), tl.PropagateNan.ALL)
@@ -270,6 +279,7 @@ def _reduce_runs(
     SOURCE_FACTOR: tl.constexpr,
     BY_HEADS: tl.constexpr,
     FILLS: tl.constexpr,
+    STREAMED: tl.constexpr,
     UNROLL: tl.constexpr,
     ROWS: tl.constexpr,
     COLUMNS: tl.constexpr,
@@ -310,7 +320,17 @@ def _reduce_runs(
         base = tl.load(base_ptr + _rows(row, base_rows, FACTOR), in_row & is_stored, 0)
     source = _addresses(source_ptr, column, width, source_columns, SOURCE_FACTOR)
     total = _reduce(
-        source, source_rows, pairs_ptr, first, count, identity, OP, SOURCE_FACTOR, UNROLL
+        source,
+        source_rows,
+        pairs_ptr,
+        first,
+        count,
+        identity,
+        OP,
+        SOURCE_FACTOR,
+        UNROLL,
+        1,
+        STREAMED,
     )
     if is_chunk:
         if pieces_ptr is not None:
