@@ -6,6 +6,7 @@ import warnings
 
 import torch
 from torch import Tensor
+from torch._C import _is_alias_of  # type: ignore[attr-defined]
 from torch._C._functorch import is_functorch_wrapped_tensor as _is_transformed
 
 from . import values
@@ -35,7 +36,7 @@ def check_in_place(input: Tensor, *others: Tensor) -> bool:
     _refuse_expanded("input", input)
     if not _has_addresses(input) or torch._C._are_functorch_transforms_active():
         return False
-    neighbours = [x for x in others if isinstance(x, Tensor) and torch._C._is_alias_of(input, x)]
+    neighbours = [x for x in others if isinstance(x, Tensor) and _is_alias_of(input, x)]
     if any(_overlap(input, x) for x in neighbours):
         raise RuntimeError("input must not share memory with another argument: clone it first")
     return bool(neighbours)

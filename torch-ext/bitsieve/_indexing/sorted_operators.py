@@ -48,7 +48,7 @@ def _reduce_backward(ctx: Any, grad: Tensor, op: str) -> tuple[Tensor]:
     if op == "mean":
         entries = counts(lists[2]).view(-1, *[1] * (grad.ndim - 1))
         return (take_rows(_shared(grad, entries), *lists, 0),)
-    is_tied, ties = _ties(*saved[3:], lists)
+    is_tied, ties = _ties(saved[3], saved[4], lists)
     return (take_rows(_shared(grad, ties), *lists, 0).where(is_tied, 0),)
 
 

@@ -178,6 +178,8 @@ class SortedRuns:
     MOST_SCALARS, FEWEST_COLUMNS = 256, 4
     # Rows that are read in pieces this long are not needed again, and should leave L2 first.
     STREAMED_BYTES = 128
+    # The share of a launch's programs among which those of the chunks are spread.
+    CHUNKS_WITHIN = 3 / 4
 
     # These fix the order of the additions, so a change to them changes the last bits of sums.
     SHORTEST_CHUNK, MOST_CHUNKS, MOST_PIECES, UNCUT = 32, 1 << 17, 1 << 21, 256

@@ -1,4 +1,4 @@
-"""Gather: whole rows, a line staged in shared memory, or element by element."""
+"""Gather: choosing a path, and the paths that pick single elements."""
 
 from __future__ import annotations
 
@@ -14,18 +14,16 @@ from ..._runtime import INTERPRETED, Run, resizable
 from ..._runtime.devices import contiguous_strides, empty_beside
 from ..._runtime.launch import Launch, kernel
 from ..primitives.layout import (
-    column_offsets,
     fold,
-    known_multiple,
     narrow,
     offsets,
     paired_offsets,
 )
-from ..primitives.payload import by_parts, complex_fill, fill_bits, from_bits
+from ..primitives.payload import by_parts, complex_fill, fill_bits
 from ..primitives.rows import power_of_two, tiles
-from ..tuning import DirectGather, Panels, PlaneGather, RowGather, StagedGather
-from .sort import Lines, prepare_sort
-from .walk import Geometry, Rows, Walk, check_range, load_index, positions, targets
+from ..tuning import DirectGather, PlaneGather, RowGather, StagedGather
+from .gather_rows import bind_rows
+from .walk import Geometry, Rows, Walk, check_range, load_index, positions, store_picked, targets
 
 
 def prepare_gather(x: Tensor, index: Tensor, dim: int, fill: Scalar | None, *_: bool) -> Run:
@@ -39,7 +37,8 @@ def prepare_gather(x: Tensor, index: Tensor, dim: int, fill: Scalar | None, *_: 
     strides, itemsize, bits = x.stride(), dtype.itemsize, fill_bits(fill, dtype)
     index_strides = index.stride()
     geometry = Geometry(x.shape, strides, itemsize, dim, index.shape, index_strides)
-    walk, width, *columns = _rows_or_elements(geometry)
+    walk, width, column_layout, factor = _rows_or_elements(geometry)
+    plane_dims = geometry.planes() if 0 in index_strides else 0
     lines = walk.index_layout, walk.line_layout, walk.stride
 
     def fit(x: Tensor, index: Tensor) -> Run:
@@ -47,9 +46,11 @@ def prepare_gather(x: Tensor, index: Tensor, dim: int, fill: Scalar | None, *_: 
         sized = Geometry(x.shape, strides, itemsize, dim, shape, index_strides)
         walk = Walk(index.numel() // width, *lines, sized.size)
         if width > 1:
-            launch = _bind_rows(index, sized, Rows(walk, width, *columns), bits)
+            launch = bind_rows(index, sized, Rows(walk, width, column_layout, factor), bits)
+        elif plane_dims:
+            launch = _bind_planes(sized, plane_dims, bits) or _bind_elements(sized, walk, bits)
         else:
-            launch = _bind_planes(sized, bits) or _bind_elements(sized, walk, bits)
+            launch = _bind_elements(sized, walk, bits)
 
         def run(x: Tensor, index: Tensor, out: Tensor | None = None) -> Tensor:
             if INTERPRETED and fill is None:
@@ -62,15 +63,6 @@ def prepare_gather(x: Tensor, index: Tensor, dim: int, fill: Scalar | None, *_: 
         return run
 
     return resizable(fit, x, index)
-
-
-def bind_rows_in_order(x: Tensor, index: Tensor, fill: Scalar) -> Launch | None:
-    """Along dim 0, `launch(x, pairs, out)` with the index's sorted pairs, if that is faster."""
-    geometry = Geometry(x.shape, x.stride(), x.itemsize, 0, index.shape, index.stride())
-    rows = geometry.rows()
-    if not _pays_in_order(geometry, rows, *RowGather.IN_ORDER):
-        return None
-    return _bind_row_tiles(x.itemsize, rows, fill_bits(fill, x.dtype), in_order=True)
 
 
 def _rows_or_elements(geometry: Geometry) -> Rows:
@@ -103,9 +95,8 @@ def _bind_elements(geometry: Geometry, walk: Walk, fill: int | None) -> Launch:
     return _gather_direct.bind(programs, (fill, *walk, inner), (panel, tile), warps)
 
 
-def _bind_planes(geometry: Geometry, fill: int | None) -> Launch | None:
-    if not (dims := geometry.planes()):
-        return None
+def _bind_planes(geometry: Geometry, dims: int, fill: int | None) -> Launch | None:
+    """Where the first `dims` dims share the index, if L1 can hold the planes that an SM reads."""
     shape, tile = geometry.index_shape, PlaneGather.TILE
     planes, walk = math.prod(shape[:dims]), geometry.walk(dims)
     together, across = min(power_of_two(planes), PlaneGather.PLANES), tiles(walk.n, tile)
@@ -122,51 +113,6 @@ def _bind_planes(geometry: Geometry, fill: int | None) -> Launch | None:
     return _gather_planes.bind(programs, scalars, (together, tile))
 
 
-def _pays_in_order(geometry: Geometry, rows: Rows, row_bytes: int, uses: int) -> bool:
-    """Whether one table of rows is used so often that L2 cannot keep up."""
-    walk, itemsize = rows.walk, geometry.itemsize
-    return (
-        walk.n == geometry.index_shape[geometry.dim] >= walk.size * uses
-        and rows.width * itemsize >= row_bytes
-        and rows.width * itemsize * walk.size > Panels.L2_BYTES
-    )
-
-
-def _bind_rows(like: Tensor, geometry: Geometry, rows: Rows, fill: int | None) -> Run:
-    walk, itemsize = rows.walk, geometry.itemsize
-    fits_narrowed = walk.size * Panels.MIN_ROW_BYTES <= Panels.L2_BYTES
-    if not fits_narrowed and _pays_in_order(geometry, rows, *RowGather.SORTED):
-        sort = prepare_sort(like, walk.index_layout, Lines(1, walk.n, walk.size), starts=None)
-        in_order = _bind_row_tiles(itemsize, rows, fill, in_order=True)
-        return lambda x, index, out: in_order(x, sort(index)[0], out)
-    return _bind_row_tiles(itemsize, rows, fill, _row_panel(geometry, rows))
-
-
-def _row_panel(geometry: Geometry, rows: Rows) -> int:
-    itemsize, size, narrowest = geometry.itemsize, geometry.size, Panels.ROW_BYTES
-    if rows.factor * itemsize < 16:  # such rows lose more at a panel's edges than they gain
-        return 0
-    if (
-        rows.width * itemsize % Panels.MIN_ROW_BYTES == 0
-        and geometry.index_shape[geometry.dim] >= size * Panels.NARROWED_USES
-        and 0 < size * Panels.MIN_ROW_BYTES <= Panels.NARROWED_BYTES
-    ):
-        narrowest = min(power_of_two(Panels.NARROWED_BYTES // size + 1) // 2, narrowest)
-    return geometry.panel(narrowest // itemsize, RowGather.TILE[itemsize])
-
-
-def _bind_row_tiles(
-    itemsize: int, rows: Rows, fill: int | None, panel: int = 0, in_order: bool = False
-) -> Launch:
-    (walk, width, column_layout, factor), tile = rows, RowGather.TILE[itemsize]
-    if in_order:
-        walk = walk._replace(index_layout=(2,))
-    columns = min(power_of_two(width), panel or tile)
-    programs = tiles(walk.n, tile // columns) * tiles(width, columns)
-    constants = factor, in_order, bool(panel), tile // columns, columns
-    return _gather_rows.bind(programs, (fill, *walk, width, column_layout), constants)
-
-
 def _bind_staged(geometry: Geometry, walk: Walk, fill: int | None) -> Launch:
     dim, line = geometry.dim, power_of_two(walk.size)
     outer, taken = geometry.index_shape[:dim], geometry.index_shape[dim]
@@ -179,17 +125,6 @@ def _bind_staged(geometry: Geometry, walk: Walk, fill: int | None) -> Launch:
     indices = fold(outer, geometry.index_strides), geometry.index_strides[dim], taken
     scalars = fill, *lines, *indices, segments
     return _gather_staged.bind(walk.n // taken * segments, scalars, (line, segment, tile), warps)
-
-
-@triton.jit
-def _store(
-    out_ptr: tl.tensor, value: tl.tensor, inside: tl.tensor, valid: tl.tensor, fill: tl.tensor
-) -> None:
-    if fill is not None:
-        value = tl.where(valid, value, from_bits(fill, out_ptr))
-    tl.store(out_ptr, value, inside, eviction_policy="evict_first")
-    if fill is None:
-        tl.device_assert(valid | ~inside, "gather: index out of bounds")
 
 
 @kernel(unspecialized="fill size", asserts=True)
@@ -230,48 +165,9 @@ def _pick(
     fill: tl.tensor,
 ) -> None:
     index, valid = load_index(index_ptr, inside, size)
-    _store(out_ptr, tl.load(line_ptr + index.to(tl.int64) * stride, valid), inside, valid, fill)
-
-
-@kernel(unspecialized="fill size", asserts=True)
-def _gather_rows(
-    x_ptr: tl.tensor,
-    index_ptr: tl.tensor,
-    out_ptr: tl.tensor,
-    fill: tl.tensor,
-    n: tl.tensor,
-    index_layout: tl.tuple,
-    line_layout: tl.tuple,
-    stride: tl.tensor,
-    size: tl.tensor,
-    width: tl.tensor,
-    column_layout: tl.tuple,
-    FACTOR: tl.constexpr,
-    IN_ORDER: tl.constexpr,
-    BY_PANELS: tl.constexpr,
-    ROWS: tl.constexpr,
-    COLUMNS: tl.constexpr,
-) -> None:
-    """Load one index for each row, and copy the row with vectors. `IN_ORDER`, indices are pairs."""
-    program, width = tl.program_id(0), known_multiple(width, FACTOR)
-    if BY_PANELS:  # programs go down all rows before they move to the next columns
-        down = (n - 1) // ROWS + 1
-        top, left = program % down, program // down
-    else:
-        across = (width - 1) // COLUMNS + 1
-        top, left = program // across, program % across
-    row = top.to(tl.int64) * ROWS + tl.arange(0, ROWS)
-    column = narrow(left, width) * COLUMNS + tl.arange(0, COLUMNS)
-    inside, in_row = row < n, (column < width)[:, None]
-    source, valid = targets(
-        index_ptr, narrow(row, n), inside, (index_layout, line_layout, stride, size)
+    store_picked(
+        out_ptr, tl.load(line_ptr + index.to(tl.int64) * stride, valid), inside, valid, fill
     )
-    if IN_ORDER:
-        row = tl.load(index_ptr + 2 * row + 1, inside, 0).to(tl.int64)
-    x_ptr += column_offsets(column, column_layout, FACTOR)[:, None]
-    value = tl.load(x_ptr + known_multiple(source, FACTOR)[None, :], valid[None, :] & in_row)
-    out_ptr += column[:, None] + (row * width)[None, :]
-    _store(out_ptr, value, inside[None, :] & in_row, valid[None, :], fill)
 
 
 @kernel(unspecialized="fill size planes", asserts=True)
@@ -298,7 +194,7 @@ def _gather_planes(
     x_ptr += source[:, None] + offsets(plane, plane_layout)
     value = tl.load(x_ptr, valid[:, None] & (plane < planes))
     out_ptr += position[:, None] + plane.to(tl.int64) * n
-    _store(out_ptr, value, inside[:, None] & (plane < planes), valid[:, None], fill)
+    store_picked(out_ptr, value, inside[:, None] & (plane < planes), valid[:, None], fill)
 
 
 @kernel(unspecialized="fill segments", asserts=True)
@@ -331,5 +227,5 @@ def _gather_staged(
         inside = at < taken
         index, valid = load_index(index_ptr + at * index_stride, inside, size)
         value = tl.gather(staged, tl.where(valid, index, 0).to(tl.int32), 0)
-        _store(out_ptr + at, value, inside, valid, fill)
+        store_picked(out_ptr + at, value, inside, valid, fill)
         first += TILE

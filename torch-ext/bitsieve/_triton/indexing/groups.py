@@ -11,11 +11,12 @@ from ..._checks.values import Scalar
 from ..._runtime import Run, allocator
 from ..._runtime.devices import contiguous_strides
 from ..primitives.layout import layout_of
+from ..primitives.matrix import Matrix, columns_by_stride
 from ..primitives.payload import by_parts, complex_fill, in_float32, is_summed_as_copy
-from . import sorted_runs
-from .gather import bind_rows_in_order, prepare_gather
+from .gather import prepare_gather
+from .gather_rows import bind_rows_in_order
 from .sort import Lines, position_dtype, prepare_sort
-from .sorted_runs import Matrix, Reduction, columns_by_stride
+from .sorted_runs import Reduction, is_sparse, prepare_reduce
 
 
 def prepare_sort_index(index: Tensor, size: int) -> Run:
@@ -58,9 +59,9 @@ def prepare_reduce_rows(
     matrix = Matrix.of(source.shape, source.stride(), rows, columns)
     out = Matrix.of(shape, contiguous_strides(shape), [0], [d + 1 - index.ndim for d in columns])
     lines, width = Lines(1, index.numel(), shape[0]), math.prod(shape[1:])
-    fills = not sorted_runs.is_sparse(lines)
+    fills = not is_sparse(lines)
     job = Reduction(lines, width, adjacent, matrix, out, out, op, fills=fills)
-    reduce = sorted_runs.prepare_reduce(source, job)
+    reduce = prepare_reduce(source, job)
 
     def run(source: Tensor, index: Tensor, *lists: Tensor) -> Tensor:
         reduce(source, *lists, None, out := new_out() if fills else new_out().zero_())

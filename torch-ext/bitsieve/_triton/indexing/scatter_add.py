@@ -11,11 +11,12 @@ from ..._checks.values import Scalar
 from ..._runtime import INTERPRETED, Run
 from ..._runtime.devices import contiguous_strides
 from ..primitives.layout import Dims, fold
+from ..primitives.matrix import Matrix, columns_by_stride
 from ..primitives.payload import is_summed_as_copy, sum_dtype
 from ..tuning import SortedRuns
 from . import atomics
 from .sort import Lines, Starts, prepare_sort
-from .sorted_runs import Matrix, Reduction, columns_by_stride, is_sparse, prepare_reduce
+from .sorted_runs import Reduction, is_sparse, prepare_reduce
 from .sums import Sum
 from .walk import check_range
 
@@ -49,49 +50,57 @@ def _prepare(base: Tensor | None, values: Tensor, job: Sum) -> Run:
     if dtype.is_complex or is_summed_as_copy(dtype) or not (job.shape and values.ndim):
         return _converted(job)
 
-    shape, taken = values.shape, values.shape[job.dim]
-    if taken == 1:
+    if values.shape[job.dim] == 1:
         return atomics.prepare_add_alone(base, values, job)
-    others = [dim for dim, size in enumerate(shape) if dim != job.dim and size > 1]
+    others = [dim for dim, size in enumerate(values.shape) if dim != job.dim and size > 1]
     shared = [dim for dim in others if job.index_strides[dim] == 0]
-    width = math.prod(shape[dim] for dim in shared)
-    # Sorting costs by the entry of the index; a buffer of wider sums costs by the result's element.
-    is_cheap = values.numel() // width * SortedRuns.SPARSITY <= elements
+    must_repeat = dtype.is_floating_point and torch.are_deterministic_algorithms_enabled()
+    if _sorts(values, job, math.prod(values.shape[dim] for dim in shared), must_repeat):
+        return _prepare_sorted(base, values, job, [d for d in others if d not in shared], shared)
+    if must_repeat:
+        return atomics.prepare_add_in_fixed_point(base, values, job)
+    return atomics.prepare_add(base, values, job)
+
+
+def _sorts(values: Tensor, job: Sum, width: int, must_repeat: bool) -> bool:
+    """Whether to sum over sorted runs, when each entry of the index serves `width` values."""
+    dtype, elements = values.dtype, math.prod(job.shape)
     if width >= SortedRuns.MIN_WIDTH:
-        sorts = dtype not in (torch.int32, torch.int64) or values.numel() >= SortedRuns.MIN_INTEGERS
-    elif dtype.is_floating_point and torch.are_deterministic_algorithms_enabled():
-        sorts = is_cheap or width >= SortedRuns.SPARSITY or dtype is torch.float64
-        if not sorts and taken <= atomics.MAX_FIXED_POINT_ADDENDS:
-            return atomics.prepare_add_in_fixed_point(base, values, job)
-        sorts = True
-    else:
-        sorts = is_cheap and sum_dtype(dtype) != dtype and elements >= SortedRuns.MIN_ELEMENTS
-    if not sorts:
-        return atomics.prepare_add(base, values, job)
-    return _prepare_sorted(base, values, job, [dim for dim in others if dim not in shared], shared)
+        return dtype not in (torch.int32, torch.int64) or values.numel() >= SortedRuns.MIN_INTEGERS
+    # Sorting costs by the entry; a buffer of wider sums costs by the element.
+    is_cheap = values.numel() // width * SortedRuns.SPARSITY <= max(elements, values.numel())
+    if must_repeat:
+        is_too_long = values.shape[job.dim] > atomics.MAX_FIXED_POINT_ADDENDS
+        return is_cheap or is_too_long or dtype is torch.float64
+    return is_cheap and sum_dtype(dtype) != dtype and elements >= SortedRuns.MIN_ELEMENTS
 
 
 def _converted(job: Sum) -> Run:
     """Sum what the kernels cannot take as something that they can: a view of it, or a copy."""
+    plain = job._replace(shape=job.shape or (1,), index_strides=job.index_strides or (1,))
+    # Both parts of a complex number are columns of one row.
+    in_parts = plain._replace(shape=(*plain.shape, 2), index_strides=(*plain.index_strides, 0))
+    if isinstance(job.alpha, complex):
+        in_parts = in_parts._replace(alpha=1)
 
     def run(base: Tensor | None, values: Tensor, index: Tensor) -> Tensor:
-        dtype, shape = values.dtype, job.shape or (1,)
-        plain = job._replace(shape=shape, index_strides=job.index_strides or (1,))
-        onto, values = None if base is None else torch.atleast_1d(base), torch.atleast_1d(values)
-        if dtype.is_complex:
-            if isinstance(job.alpha, complex):
-                values, plain = values * job.alpha, plain._replace(alpha=1)
-            onto, values = (x if x is None else torch.view_as_real(x) for x in (onto, values))
-            plain = plain._replace(shape=(*shape, 2), index_strides=(*plain.index_strides, 0))
-        elif is_summed_as_copy(dtype):
-            onto, values = (x if x is None else x.float() for x in (onto, values))
-        result = _prepare(onto, values, plain)(onto, values, index)
+        dtype, onto = values.dtype, None if base is None else _summable(base)
+        addends = _summable(values * job.alpha if isinstance(job.alpha, complex) else values)
+        add = _prepare(onto, addends, in_parts if dtype.is_complex else plain)
+        result = add(onto, addends, index)
         if job.in_place and base is not None:
             return base.copy_(result.view(job.shape)) if is_summed_as_copy(dtype) else base
         result = torch.view_as_complex(result) if dtype.is_complex else result.to(dtype)
         return result.view(job.shape).detach()  # autograd must not take it for a view
 
     return run
+
+
+def _summable(x: Tensor) -> Tensor:
+    x = torch.atleast_1d(x)
+    if x.is_complex():
+        return torch.view_as_real(x)
+    return x.float() if is_summed_as_copy(x.dtype) else x
 
 
 def _prepare_sorted(

@@ -299,7 +299,8 @@ def _search(
     if BY_ENTRY:
         line, wanted = slot // 2 // taken, tl.load(pairs_ptr + slot // 2 * 2) + slot % 2
     else:
-        line, wanted = slot // (size + 2), slot % (size + 2)
+        each = narrow(size, slots) + 2
+        line, wanted = slot // each, slot % each
     start, span = line.to(pairs_ptr.dtype.element_ty) * taken, taken
     while span > 1:  # into quarters, as the time goes in waiting for each round of loads
         part, passed = tl.maximum(span // 4, 1), tl.zeros_like(start)

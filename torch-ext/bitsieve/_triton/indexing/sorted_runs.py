@@ -17,41 +17,14 @@ from torch import Tensor
 
 from ..._checks.values import Scalar
 from ..._runtime import Run, allocator
-from ..._runtime.launch import kernel
+from ..._runtime.launch import Launch, kernel
 from ..primitives.flags import as_mask
-from ..primitives.layout import (
-    Dims,
-    Layout,
-    column_offsets,
-    common_factor,
-    fold,
-    known_multiple,
-    narrow,
-    offsets,
-)
+from ..primitives.layout import narrow
+from ..primitives.matrix import Matrix, at_columns, at_rows
 from ..primitives.payload import fill_bits, from_bits, rounded, sum_dtype, widened
 from ..primitives.rows import power_of_two, tiles
 from ..tuning import SortedRuns
 from .sort import Lines
-
-
-class Matrix(NamedTuple):
-    """A tensor as rows of columns. Each `factor` columns are contiguous, and aligned to as many."""
-
-    row_layout: Layout
-    column_layout: Layout
-    factor: int
-
-    @staticmethod
-    def of(shape: Dims, strides: Dims, rows: list[int], columns: list[int]) -> Matrix:
-        """`rows` and `columns` are dims, the outermost first."""
-        row_layout, column_layout = (
-            fold(tuple(shape[dim] for dim in dims), [strides[dim] for dim in dims])
-            for dims in (rows, columns)
-        )
-        width = math.prod(shape[dim] for dim in columns)
-        factor = common_factor(8, width, column_layout, *row_layout[::2])
-        return Matrix(row_layout, column_layout, factor)
 
 
 class Reduction(NamedTuple):
@@ -75,72 +48,77 @@ class Reduction(NamedTuple):
     by_entry: bool = False
 
 
+class _Common(NamedTuple):
+    """The first arguments of both kernels."""
+
+    scalars: tuple[object, ...]
+    constants: tuple[object, ...]
+
+
 def is_sparse(lines: Lines) -> bool:
     """Whether to start from a filled result, and visit only the targets that have entries."""
     return lines.size > lines.taken * SortedRuns.TARGETS_PER_ENTRY
 
 
-def columns_by_stride(source: Tensor, dims: list[int], row_stride: int) -> tuple[list[int], int]:
-    """Put these dims in the order of the source's memory. Also return `Reduction.adjacent`."""
-    shape, strides = source.shape, source.stride()
-    inner = [dim for dim in dims if strides[dim] < row_stride or not row_stride]
-    ordered = sorted(dims, key=lambda dim: -strides[dim]) if all(strides) else dims
-    return ordered, math.prod(shape[dim] for dim in inner)
-
-
 def prepare_reduce(like: Tensor, job: Reduction) -> Run:
     """`run(source, pairs, starts, base, out)`. The base may be None, or `out` itself."""
-    (lines, taken, size), width, dtype = job.lines, job.width, like.dtype
-    n, wide = lines * taken, sum_dtype(dtype)
-    chunk = max(
-        SortedRuns.SHORTEST_CHUNK,
-        tiles(n, SortedRuns.MOST_CHUNKS),
-        tiles(n * width, SortedRuns.MOST_PIECES),
-    )
+    (lines, taken, size), wide = job.lines, sum_dtype(like.dtype)
+    n = lines * taken
+    most_chunks = min(SortedRuns.MOST_CHUNKS, tiles(SortedRuns.MOST_PIECES, job.width))
+    chunk = max(tiles(n, most_chunks), SortedRuns.SHORTEST_CHUNK)
     chunks = tiles(n, chunk) if taken > max(chunk, SortedRuns.UNCUT) else 0
     alpha = None if job.alpha == 1 else fill_bits(job.alpha, wide)
-    shared = n, taken, size, chunk if chunks else taken, width, alpha, *job.base[:2], *job.out[:2]
-    constants = job.op, job.by_entry, math.gcd(job.base.factor, job.out.factor)
-
-    tile_bytes, most_rows, unroll = next(
-        rest for least, *rest in SortedRuns.TILES if taken >= least * size
+    common = _Common(
+        (n, taken, size, chunk if chunks else taken, job.width, alpha, *job.base[:2], *job.out[:2]),
+        (job.op, job.by_entry, math.gcd(job.base.factor, job.out.factor)),
     )
-    tile = tile_bytes // max(dtype.itemsize, 2)
-    if job.source.factor * dtype.itemsize < 8:  # each element then takes a register and a load
-        tile = min(tile, SortedRuns.MOST_SCALARS)
-    columns = min(power_of_two(min(max(job.adjacent, SortedRuns.FEWEST_COLUMNS), width)), tile)
-    is_streamed = min(columns, job.adjacent) * dtype.itemsize >= SortedRuns.STREAMED_BYTES
-    by_heads = is_sparse(job.lines) and not job.fills
-    rows, runs = min(tile // columns, most_rows), n if by_heads else lines * size
-    chunk_tiles = tiles(chunks, rows)
-    down = chunk_tiles + tiles(runs, rows)
-    period = max(down * 3 // 4 // max(chunk_tiles, 1), 1)
-    reduce_runs = _reduce_runs.bind(
-        down * tiles(width, columns),
-        (*shared, *job.source[:2], _identity(job.op, dtype), runs, chunk_tiles, period, down),
-        (*constants, job.source.factor, by_heads, job.fills, is_streamed, unroll, rows, columns),
-        warps=1,
-    )
+    reduce_runs = _bind_reduce(job, like.dtype, chunks, common)
     if not chunks:
         return lambda *tensors: reduce_runs(*tensors, None)
-
-    # A run's pieces are added in two steps, each about as long as the root of their number.
-    rows = next(rows for rows, most in SortedRuns.JOINED_ROWS if tiles(taken, chunk) <= most)
-    tile, warps, unroll = SortedRuns.JOIN
-    columns = min(power_of_two(width), tile // rows)
-    join_pieces = _join_pieces.bind(
-        tiles(chunks, rows) * tiles(width, columns),
-        (*shared, _identity(job.op, wide)),
-        (*constants, math.gcd(4, width), unroll, rows, columns),
-        warps,
-    )
-    new_pieces = allocator(like, (chunks, width), wide)
+    join_pieces = _bind_join(job, wide, chunks, common)
+    new_pieces = allocator(like, (chunks, job.width), wide)
 
     def run(source: Tensor, *others: Tensor | None) -> None:
         reduce_runs(source, *others, pieces := new_pieces())
         join_pieces(*others, pieces)
 
     return run
+
+
+def _bind_reduce(job: Reduction, dtype: torch.dtype, chunks: int, common: _Common) -> Launch:
+    (lines, taken, size), source, itemsize = job.lines, job.source, dtype.itemsize
+    fitting = (rest for mean_run, *rest in SortedRuns.TILES if taken >= mean_run * size)
+    tile_bytes, most_rows, unroll = next(fitting)
+    tile = tile_bytes // max(itemsize, 2)
+    if source.factor * itemsize < 8:  # each element then takes a register and a load
+        tile = min(tile, SortedRuns.MOST_SCALARS)
+    columns = min(power_of_two(min(max(job.adjacent, SortedRuns.FEWEST_COLUMNS), job.width)), tile)
+    rows = min(tile // columns, most_rows)
+    is_streamed = min(columns, job.adjacent) * itemsize >= SortedRuns.STREAMED_BYTES
+
+    by_heads = is_sparse(job.lines) and not job.fills
+    runs, chunk_tiles = lines * (taken if by_heads else size), tiles(chunks, rows)
+    down = chunk_tiles + tiles(runs, rows)
+    period = max(int(down * SortedRuns.CHUNKS_WITHIN) // max(chunk_tiles, 1), 1)
+    return _reduce_runs.bind(
+        down * tiles(job.width, columns),
+        (*common.scalars, *source[:2], _identity(job.op, dtype), runs, chunk_tiles, period, down),
+        (*common.constants, source.factor, by_heads, job.fills, is_streamed, unroll, rows, columns),
+        warps=1,
+    )
+
+
+def _bind_join(job: Reduction, wide: torch.dtype, chunks: int, common: _Common) -> Launch:
+    """A run's pieces are added in two steps, each about as long as the root of their number."""
+    rows = next(rows for rows, most in SortedRuns.JOINED_ROWS if chunks <= most * job.lines.lines)
+    tile, warps, unroll = SortedRuns.JOIN
+    columns = min(power_of_two(job.width), tile // rows)
+    return _join_pieces.bind(
+        tiles(chunks, rows) * tiles(job.width, columns),
+        (*common.scalars, _identity(job.op, wide)),
+        (*common.constants, math.gcd(4, job.width), unroll, rows, columns),
+        warps,
+    )
 
 
 def _identity(op: str, dtype: torch.dtype) -> int | None:
@@ -150,23 +128,6 @@ def _identity(op: str, dtype: torch.dtype) -> int | None:
     if dtype.is_floating_point:
         return fill_bits(-math.inf if op == "amax" else math.inf, dtype)
     return fill_bits(torch.iinfo(dtype).min if op == "amax" else torch.iinfo(dtype).max, dtype)
-
-
-@triton.jit
-def _addresses(
-    x_ptr: tl.tensor, column: tl.tensor, width: tl.tensor, layout: tl.tuple, FACTOR: tl.constexpr
-) -> tl.tuple:
-    """These columns of the first row, and which exist, in a form that the compiler vectorises.
-
-    Columns are a tile's first dim, since lanes go down that one where nothing is contiguous.
-    """
-    in_row = column < known_multiple(width, FACTOR)
-    return x_ptr + column_offsets(column, layout, FACTOR)[:, None], in_row[:, None]
-
-
-@triton.jit
-def _rows(row: tl.tensor, layout: tl.tuple, FACTOR: tl.constexpr) -> tl.tensor:
-    return known_multiple(offsets(row, layout), FACTOR)[None, :]
 
 
 @triton.jit
@@ -196,8 +157,8 @@ def _reduce(
     OP: tl.constexpr,
     FACTOR: tl.constexpr,
     UNROLL: tl.constexpr,
-    STEP: tl.constexpr = 1,
     STREAMED: tl.constexpr = False,
+    STEP: tl.constexpr = 1,
 ) -> tl.tensor:
     """Reduce `count` rows from each `first`, through the pairs if there are any."""
     EVICTION: tl.constexpr = "evict_first" if STREAMED else ""
@@ -206,7 +167,8 @@ def _reduce(
     total = tl.broadcast_to(widened(nothing), (in_row.numel, first.numel))
     done, most, last = 0, tl.max(count), tl.where(count > 0, first + count - 1, 0)
     while done < most:
-        rows, values = (), ()  # all loads of one kind are issued before any is awaited
+        # All loads of one kind are issued before any is awaited.
+        rows, values = (), ()  # type: tuple[tl.tensor, ...], tuple[tl.tensor, ...]
         for i in tl.static_range(UNROLL):
             row = first + (done + i) * STEP
             if pairs_ptr is not None:  # given a mask here, Triton 3.6 fails to compile some tiles
@@ -214,7 +176,7 @@ def _reduce(
             rows += (row,)
         for i in tl.static_range(UNROLL):
             wanted = in_row & (done + i < count)[None, :]
-            row_ptr = columns_ptr + _rows(rows[i], row_layout, FACTOR)
+            row_ptr = columns_ptr + at_rows(rows[i], row_layout, FACTOR)
             values += (tl.load(row_ptr, wanted, nothing, eviction_policy=EVICTION),)
         for i in tl.static_range(UNROLL):
             if OP == "amax":
@@ -296,10 +258,8 @@ def _reduce_runs(
     item = tile.to(tl.int64) * ROWS + tl.arange(0, ROWS)
     position = tl.where(is_chunk, item * chunk, item)
     has_position = as_mask((position < n) & (is_chunk | BY_HEADS))
-    line, target = (
-        narrow(position, n) // taken,
-        tl.load(pairs_ptr + 2 * position, has_position, size),
-    )
+    line = narrow(position, n) // taken
+    target = tl.load(pairs_ptr + 2 * position, has_position, size)
     if not BY_HEADS:
         line = tl.where(is_chunk, line, narrow(item, runs) // size)
         target = tl.where(is_chunk | (item >= runs), target, narrow(item, runs) % size)
@@ -316,31 +276,21 @@ def _reduce_runs(
 
     base = None
     if base_ptr is not None:
-        base_ptr, in_row = _addresses(base_ptr, column, width, base_columns, FACTOR)
-        base = tl.load(base_ptr + _rows(row, base_rows, FACTOR), in_row & is_stored, 0)
-    source = _addresses(source_ptr, column, width, source_columns, SOURCE_FACTOR)
+        base_ptr, in_row = at_columns(base_ptr, column, width, base_columns, FACTOR)
+        base = tl.load(base_ptr + at_rows(row, base_rows, FACTOR), in_row & is_stored, 0)
+    source = at_columns(source_ptr, column, width, source_columns, SOURCE_FACTOR)
     total = _reduce(
-        source,
-        source_rows,
-        pairs_ptr,
-        first,
-        count,
-        identity,
-        OP,
-        SOURCE_FACTOR,
-        UNROLL,
-        1,
-        STREAMED,
+        source, source_rows, pairs_ptr, first, count, identity, OP, SOURCE_FACTOR, UNROLL, STREAMED
     )
     if is_chunk:
         if pieces_ptr is not None:
-            piece_ptr, in_piece = _addresses(pieces_ptr, column, width, (1,), SOURCE_FACTOR)
-            piece_ptr += _rows(item, (width,), SOURCE_FACTOR)
+            piece_ptr, in_piece = at_columns(pieces_ptr, column, width, (1,), SOURCE_FACTOR)
+            piece_ptr += at_rows(item, (width,), SOURCE_FACTOR)
             tl.store(piece_ptr, total, in_piece & is_mine[None, :])
     else:
-        to_ptr, in_out = _addresses(out_ptr, column, width, out_columns, FACTOR)
+        to_ptr, in_out = at_columns(out_ptr, column, width, out_columns, FACTOR)
         result = _finish(total, length, base, alpha, out_ptr, OP)
-        tl.store(to_ptr + _rows(row, out_rows, FACTOR), result, in_out & is_stored)
+        tl.store(to_ptr + at_rows(row, out_rows, FACTOR), result, in_out & is_stored)
 
 
 @kernel(unspecialized="n taken size chunk width alpha identity")
@@ -374,32 +324,32 @@ def _join_pieces(
     column = tl.program_id(0) % across * COLUMNS + tl.arange(0, COLUMNS)
     piece = tl.program_id(0) // across * ROWS + lane
     position = piece.to(tl.int64) * chunk
-    line, target = (
-        narrow(position, n) // taken,
-        tl.load(pairs_ptr + 2 * position, position < n, size),
-    )
+    line = narrow(position, n) // taken
+    target = tl.load(pairs_ptr + 2 * position, position < n, size)
     row, start, length = _find_run(starts_ptr, position, line, target, size, BY_ENTRY)
     is_first = (length > chunk) & (position - start < chunk)
     count = tl.where(is_first, tl.cdiv(start + length, chunk) - piece, 0).to(tl.int32)
     most = tl.max(count)
     if most > 0:
-        pieces, rows = _addresses(pieces_ptr, column, width, (1,), PIECE_FACTOR), (width,)
+        pieces, rows = at_columns(pieces_ptr, column, width, (1,), PIECE_FACTOR), (width,)
         if most > ROWS:  # one run at most reaches so far: fold all its pieces into its first few
             kept = tl.max(tl.where(count == most, piece, 0)) + lane
             each = tl.cdiv(most - lane, ROWS)
             folded = _reduce(
-                pieces, rows, None, kept, each, identity, OP, PIECE_FACTOR, UNROLL, ROWS
+                pieces, rows, None, kept, each, identity, OP, PIECE_FACTOR, UNROLL, STEP=ROWS
             )
             tl.debug_barrier()
-            tl.store(pieces[0] + _rows(kept, rows, PIECE_FACTOR), folded, pieces[1])
+            tl.store(pieces[0] + at_rows(kept, rows, PIECE_FACTOR), folded, pieces[1])
             tl.debug_barrier()
         count = tl.minimum(count, ROWS)
         total = _reduce(pieces, rows, None, piece, count, identity, OP, PIECE_FACTOR, UNROLL)
 
         base = None
         if base_ptr is not None:
-            from_ptr, in_base = _addresses(base_ptr, column, width, base_columns, FACTOR)
-            base = tl.load(from_ptr + _rows(row, base_rows, FACTOR), in_base & is_first[None, :], 0)
-        to_ptr, in_out = _addresses(out_ptr, column, width, out_columns, FACTOR)
+            from_ptr, in_base = at_columns(base_ptr, column, width, base_columns, FACTOR)
+            base = tl.load(
+                from_ptr + at_rows(row, base_rows, FACTOR), in_base & is_first[None, :], 0
+            )
+        to_ptr, in_out = at_columns(out_ptr, column, width, out_columns, FACTOR)
         result = _finish(total, length, base, alpha, out_ptr, OP)
-        tl.store(to_ptr + _rows(row, out_rows, FACTOR), result, in_out & is_first[None, :])
+        tl.store(to_ptr + at_rows(row, out_rows, FACTOR), result, in_out & is_first[None, :])

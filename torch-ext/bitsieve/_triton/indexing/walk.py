@@ -22,6 +22,7 @@ from ..primitives.layout import (
     narrow,
     paired_offsets,
 )
+from ..primitives.payload import from_bits
 from ..primitives.rows import power_of_two, tiles
 from ..tuning import Panels
 
@@ -174,3 +175,15 @@ def targets(
     at, line = paired_offsets(position, index_layout, line_layout)
     index, valid = load_index(index_ptr + at, inside, size)
     return line + index.to(tl.int64) * stride, valid
+
+
+@triton.jit
+def store_picked(
+    out_ptr: tl.tensor, value: tl.tensor, inside: tl.tensor, valid: tl.tensor, fill: tl.tensor
+) -> None:
+    """An index that is not `valid` gives the fill value, or without one an error."""
+    if fill is not None:
+        value = tl.where(valid, value, from_bits(fill, out_ptr))
+    tl.store(out_ptr, value, inside, eviction_policy="evict_first")
+    if fill is None:
+        tl.device_assert(valid | ~inside, "gather: index out of bounds")

@@ -1,0 +1,111 @@
+"""Gathering whole rows, in an order that lets L2 serve the ones that are taken again."""
+
+from __future__ import annotations
+
+import triton.language as tl
+from torch import Tensor
+
+from ..._checks.values import Scalar
+from ..._runtime import Run
+from ..._runtime.launch import Launch, kernel
+from ..primitives.layout import column_offsets, known_multiple, narrow
+from ..primitives.payload import fill_bits
+from ..primitives.rows import power_of_two, tiles
+from ..tuning import Panels, RowGather
+from .sort import Lines, prepare_sort
+from .walk import Geometry, Rows, store_picked, targets
+
+
+def bind_rows(like: Tensor, geometry: Geometry, rows: Rows, fill: int | None) -> Run:
+    walk, itemsize = rows.walk, geometry.itemsize
+    fits_narrowed = walk.size * Panels.MIN_ROW_BYTES <= Panels.L2_BYTES
+    if not fits_narrowed and _pays_in_order(geometry, rows, *RowGather.SORTED):
+        sort = prepare_sort(like, walk.index_layout, Lines(1, walk.n, walk.size), starts=None)
+        in_order = _bind_row_tiles(itemsize, rows, fill, in_order=True)
+        return lambda x, index, out: in_order(x, sort(index)[0], out)
+    return _bind_row_tiles(itemsize, rows, fill, _row_panel(geometry, rows))
+
+
+def bind_rows_in_order(x: Tensor, index: Tensor, fill: Scalar) -> Launch | None:
+    """Along dim 0, `launch(x, pairs, out)` with the index's sorted pairs, if that is faster."""
+    geometry = Geometry(x.shape, x.stride(), x.itemsize, 0, index.shape, index.stride())
+    rows = geometry.rows()
+    if not _pays_in_order(geometry, rows, *RowGather.IN_ORDER):
+        return None
+    return _bind_row_tiles(x.itemsize, rows, fill_bits(fill, x.dtype), in_order=True)
+
+
+def _pays_in_order(geometry: Geometry, rows: Rows, row_bytes: int, uses: int) -> bool:
+    """Whether one table of rows is used so often that L2 cannot keep up."""
+    walk, itemsize = rows.walk, geometry.itemsize
+    return (
+        walk.n == geometry.index_shape[geometry.dim] >= walk.size * uses
+        and rows.width * itemsize >= row_bytes
+        and rows.width * itemsize * walk.size > Panels.L2_BYTES
+    )
+
+
+def _row_panel(geometry: Geometry, rows: Rows) -> int:
+    itemsize, size, narrowest = geometry.itemsize, geometry.size, Panels.ROW_BYTES
+    if rows.factor * itemsize < 16:  # such rows lose more at a panel's edges than they gain
+        return 0
+    if (
+        rows.width * itemsize % Panels.MIN_ROW_BYTES == 0
+        and geometry.index_shape[geometry.dim] >= size * Panels.NARROWED_USES
+        and 0 < size * Panels.MIN_ROW_BYTES <= Panels.NARROWED_BYTES
+    ):
+        narrowest = min(power_of_two(Panels.NARROWED_BYTES // size + 1) // 2, narrowest)
+    return geometry.panel(narrowest // itemsize, RowGather.TILE[itemsize])
+
+
+def _bind_row_tiles(
+    itemsize: int, rows: Rows, fill: int | None, panel: int = 0, in_order: bool = False
+) -> Launch:
+    (walk, width, column_layout, factor), tile = rows, RowGather.TILE[itemsize]
+    if in_order:
+        walk = walk._replace(index_layout=(2,))
+    columns = min(power_of_two(width), panel or tile)
+    programs = tiles(walk.n, tile // columns) * tiles(width, columns)
+    constants = factor, in_order, bool(panel), tile // columns, columns
+    return _gather_rows.bind(programs, (fill, *walk, width, column_layout), constants)
+
+
+@kernel(unspecialized="fill size", asserts=True)
+def _gather_rows(
+    x_ptr: tl.tensor,
+    index_ptr: tl.tensor,
+    out_ptr: tl.tensor,
+    fill: tl.tensor,
+    n: tl.tensor,
+    index_layout: tl.tuple,
+    line_layout: tl.tuple,
+    stride: tl.tensor,
+    size: tl.tensor,
+    width: tl.tensor,
+    column_layout: tl.tuple,
+    FACTOR: tl.constexpr,
+    IN_ORDER: tl.constexpr,
+    BY_PANELS: tl.constexpr,
+    ROWS: tl.constexpr,
+    COLUMNS: tl.constexpr,
+) -> None:
+    """Load one index for each row, and copy the row with vectors. `IN_ORDER`, indices are pairs."""
+    program, width = tl.program_id(0), known_multiple(width, FACTOR)
+    if BY_PANELS:  # programs go down all rows before they move to the next columns
+        down = (n - 1) // ROWS + 1
+        top, left = program % down, program // down
+    else:
+        across = (width - 1) // COLUMNS + 1
+        top, left = program // across, program % across
+    row = top.to(tl.int64) * ROWS + tl.arange(0, ROWS)
+    column = narrow(left, width) * COLUMNS + tl.arange(0, COLUMNS)
+    inside, in_row = row < n, (column < width)[:, None]
+    source, valid = targets(
+        index_ptr, narrow(row, n), inside, (index_layout, line_layout, stride, size)
+    )
+    if IN_ORDER:
+        row = tl.load(index_ptr + 2 * row + 1, inside, 0).to(tl.int64)
+    x_ptr += column_offsets(column, column_layout, FACTOR)[:, None]
+    value = tl.load(x_ptr + known_multiple(source, FACTOR)[None, :], valid[None, :] & in_row)
+    out_ptr += column[:, None] + (row * width)[None, :]
+    store_picked(out_ptr, value, inside[None, :] & in_row, valid[None, :], fill)
