@@ -112,10 +112,10 @@ def selection_both_ways(bitsieve, draw):
     return check
 
 
-def _affordable(case, dtype, is_deterministic):
-    """Such a sum sorts every line in a program of its own, which the interpreter is slow at."""
-    is_slow = dtype is torch.float64 and is_deterministic and not ON_GPU
-    return case._replace(elements=min(case.elements, 256)) if is_slow else case
+def _affordable(case, is_deterministic):
+    """Such a sum may sort every line in a program of its own, which the interpreter is slow at."""
+    is_slow = is_deterministic and not ON_GPU
+    return case._replace(elements=min(case.elements, 512)) if is_slow else case
 
 
 def _gather_problem(draw):
@@ -153,7 +153,7 @@ def gather_gradient(bitsieve, draw):
     is_deterministic = draw(st.booleans())
 
     def check(case):
-        shape, index, valid = operands(_affordable(case, dtype, is_deterministic), spill=2)
+        shape, index, valid = operands(_affordable(case, is_deterministic), spill=2)
         grad = data.integers(index.shape, -2, 3, dtype)  # whose sums are exact in float32
         x = grad.new_zeros(shape, requires_grad=True)
         gathered = bitsieve.gather(x, dim, index, fill_value=0)
@@ -226,7 +226,7 @@ def scatter_add(bitsieve, draw):
     (dtype, is_deterministic, check_sum), spare = _sums(draw, data), one_of(draw, 0, 0, 1)
 
     def check(case):
-        shape, index, _ = operands(_affordable(case, dtype, is_deterministic), spill=0)
+        shape, index, _ = operands(_affordable(case, is_deterministic), spill=0)
         src = data.integers([size + spare for size in index.shape], -2, 3, dtype)
         check_sum(bitsieve, "scatter_add", shape, dim, index, src)
 

@@ -88,7 +88,7 @@ class PlaneGather:
     # Where leading dims share an index, a program takes up to so many planes with one load of it.
     TILE, PLANES = 512, 4
     # It pays while the planes of the programs on one SM mostly stay in its L1.
-    SM_PROGRAMS, GPU_PROGRAMS, SM_BYTES = 16, 2048, 384 << 10
+    SM_PROGRAMS, GPU_PROGRAMS, SM_BYTES = 16, 2048, 256 << 10
 
 
 class Panels:
@@ -108,6 +108,9 @@ class RowGather:
 
     MIN_BYTES = 16
     TILE: Final = {1: 4096, 2: 2048, 4: 1024, 8: 512}
+    # Unaligned rows move element by element. Of 8 bytes, they must also fill their tile so far.
+    SCALAR_TILE = 4096
+    MIN_FILL = 0
     # Cases `index_select`. In the order of their sources, rows are each fetched once. That pays
     # from so many bytes a row and uses a row: if the order is at hand, and if it must be sorted.
     IN_ORDER, SORTED = (128, 2), (512, 4)

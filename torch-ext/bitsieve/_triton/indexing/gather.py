@@ -69,7 +69,9 @@ def _rows_or_elements(geometry: Geometry) -> Rows:
     narrowest = RowGather.MIN_BYTES // geometry.itemsize
     if geometry.inner >= narrowest and 0 in geometry.index_strides:
         rows = geometry.rows()
-        if rows.width >= narrowest:
+        is_scalar = rows.factor == 1 and geometry.itemsize == 8
+        is_wasteful = is_scalar and rows.width < power_of_two(rows.width) * RowGather.MIN_FILL
+        if rows.width >= narrowest and not is_wasteful:
             return rows
     return Rows(geometry.walk(), 1)
 

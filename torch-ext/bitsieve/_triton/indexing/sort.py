@@ -293,7 +293,7 @@ def _search(
     BY_ENTRY: tl.constexpr,
     TILE: tl.constexpr,
 ) -> None:
-    """Search a line for the first position whose target is at least each slot's."""
+    """Bisect a line for the first position whose target is at least each slot's."""
     at = first_position(TILE) + tl.arange(0, TILE)
     slot = narrow(tl.minimum(at, slots - 1), slots)
     if BY_ENTRY:
@@ -302,12 +302,8 @@ def _search(
         each = narrow(size, slots) + 2
         line, wanted = slot // each, slot % each
     start, span = line.to(pairs_ptr.dtype.element_ty) * taken, taken
-    while span > 1:  # into quarters, as the time goes in waiting for each round of loads
-        part, passed = tl.maximum(span // 4, 1), tl.zeros_like(start)
-        for i in tl.static_range(1, 4):
-            probe = start + tl.minimum(i * part, span - 1)
-            passed += tl.where(
-                (tl.load(pairs_ptr + 2 * probe) < wanted) & (i * part < span), part, 0
-            )
-        start, span = start + passed, tl.maximum(span - 3 * part, 1)
+    while span > 1:
+        half = span // 2
+        start += tl.where(tl.load(pairs_ptr + 2 * (start + half)) < wanted, half, 0)
+        span -= half
     tl.store(starts_ptr + at, start + (tl.load(pairs_ptr + 2 * start) < wanted), at < slots)
