@@ -54,7 +54,7 @@ def gather(bitsieve, x, index):
 def add(bitsieve, x, index):
     ids, narrow = index[0], x.t()[:, :3]
     for data in (x.t().contiguous(), narrow, narrow.float(), narrow.to(torch.int8)):
-        table = data[:40].clone()
+        table = data[: len(x)].clone()
         bitsieve.index_add(table, 0, ids, data, alpha=2)
         bitsieve.index_add_(table, 0, ids[:1], data[:1])
     with deterministic():

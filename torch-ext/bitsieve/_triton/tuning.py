@@ -108,9 +108,8 @@ class RowGather:
 
     MIN_BYTES = 16
     TILE: Final = {1: 4096, 2: 2048, 4: 1024, 8: 512}
-    # Unaligned rows move element by element. Of 8 bytes, they must also fill their tile so far.
-    SCALAR_TILE = 4096
-    MIN_FILL = 0
+    # Rows that move in single elements of 8 bytes must fill so much of their tile.
+    MIN_FILL = 0.75
     # Cases `index_select`. In the order of their sources, rows are each fetched once. That pays
     # from so many bytes a row and uses a row: if the order is at hand, and if it must be sorted.
     IN_ORDER, SORTED = (128, 2), (512, 4)

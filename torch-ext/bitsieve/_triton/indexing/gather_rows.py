@@ -62,8 +62,6 @@ def _bind_row_tiles(
     itemsize: int, rows: Rows, fill: int | None, panel: int = 0, in_order: bool = False
 ) -> Launch:
     (walk, width, column_layout, factor), tile = rows, RowGather.TILE[itemsize]
-    if factor == 1:
-        tile = min(tile, RowGather.SCALAR_TILE)
     if in_order:
         walk = walk._replace(index_layout=(2,))
     columns = min(power_of_two(width), panel or tile)
