@@ -27,11 +27,18 @@ _HEADLINES = [
     ("compaction 2^20x8", "device", "`compaction`, 2^20 x 8"),
     ("gather 16384x4096 dim 1 f32", "device", "`gather`, last dim of 16384 x 4096 float32"),
     ("gather 16384x4096 dim 0 f32", "device", "`gather`, dim 0 of the same"),
+    ("index_select 4000000x128 from 200000 bf16", "device", "`index_select`, 4 million x 128 bf16"),
+    ("index_add 4000000x128 into 200000 bf16", "device", "`index_add`, the same into 200,000"),
     ("moe routing T=8192 E=256 k=8", "graph", "`moe.route` and `plan`, 8192 tokens, in a graph"),
     ("moe blocks T=8192 E=256 k=8", "graph", "`moe.align_block_size`, the same"),
     ("moe layer T=8192", "device", "a Qwen3-30B-A3B experts layer, against transformers"),
     ("moe layer training T=8192", "device", "the same, with its backward"),
 ]
+_PEERS = {
+    "compiled": "`torch.compile`",
+    "x[mask]": "`x[mask]`",
+    "embedding": "`embedding`'s backward",
+}
 
 
 def filled(page: str, run: Run) -> str:
@@ -81,10 +88,10 @@ def headline(run: Run) -> Rows:
     rows = [["Case", "Floor", "bitsieve", "torch", "Best other peer"]]
     for title, clock, label in _HEADLINES:
         case = run["cases"][title]
-        others = case[clock].keys() - {"ours", "ours compiled", "torch", "products"}
+        others = case[clock].keys() - {"ours", "ours compiled", "torch", "products", "take"}
         best = min(sorted(others), key=case[clock].get)
         cells = [_cell(case, name, clock) for name in ("floor", "ours", "torch", best)]
-        peer = {"compiled": "`torch.compile`", "x[mask]": "`x[mask]`"}.get(best, best)
+        peer = _PEERS.get(best, best)
         rows.append([label, *cells[:3], f"{peer} {cells[3]}"])
     return rows
 
