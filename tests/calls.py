@@ -18,19 +18,26 @@ def _experts_forward(bitsieve, x, mask, index, dtype=torch.bfloat16):
     return bitsieve.moe.experts_forward(module, x, index[:, :2], x[:, :2])
 
 
+def _mean_of_taken(bitsieve, x, mask, index):
+    groups = bitsieve.Index(index[0, :2] - 1, 3)
+    table = x[:, :3].t()
+    return groups.reduce(groups.take(table, fill_value=2), "mean") + groups.counts[:, None]
+
+
 # Each takes the package, data [rows, 4], a mask of that shape and indices below 4.
 DIFFERENTIABLE = {
     "compaction": lambda b, x, m, i: b.compaction(x, i, m, fill_value=0.5)[0],
     "gather": lambda b, x, m, i: b.gather(x, 1, i),
     "gather_fill": lambda b, x, m, i: b.gather(x, 1, i - 1, fill_value=2),
     "index_select": lambda b, x, m, i: b.index_select(x, 1, i[0]),
-    # One addend a target at most, so that no order of additions shows.
-    "index_add": lambda b, x, m, i: b.index_add(x, 1, i[0].argsort(stable=True), x, alpha=2),
-    "index_add_": lambda b, x, m, i: b.index_add_(x + i, 1, i[0, :1], x[:, :1]),
-    "scatter_add": lambda b, x, m, i: b.scatter_add(x, 1, i[:, :1], x),
-    "scatter_add_": lambda b, x, m, i: b.scatter_add_(x + i, 1, i.argsort(stable=True), x),
-    "index_take": lambda b, x, m, i: b.Index(i[0, :2] - 1, x.shape[0]).take(x, fill_value=2),
-    "index_mean": lambda b, x, m, i: b.Index(i[0, :2] - 1, 3).reduce(x[:2], "mean"),
+    # One addend a target, so that no order of additions shows.
+    "add": lambda b, x, m, i: b.index_add(
+        b.scatter_add(x, 1, i[:, :1], x), 1, i[0, :1], x[:, :1], alpha=2
+    ),
+    "add_in_place": lambda b, x, m, i: b.index_add_(
+        b.scatter_add_(x + i, 1, i.argsort(stable=True), x), 1, i[0, :1], x[:, :1]
+    ),
+    "index_mean": _mean_of_taken,
     "index_amax": lambda b, x, m, i: b.Index(i - 1, 4).reduce(x, "amax"),
     "masked_select": lambda b, x, m, i: b.masked_select(x, m),
     "masked_select_rows": lambda b, x, m, i: b.masked_select(x, m[:, :1]),
@@ -45,7 +52,6 @@ DIFFERENTIABLE = {
 DISCRETE = {
     "bits": lambda b, x, m, i: b.unpack_bits(b.pack_bits(m), 3),
     "count": lambda b, x, m, i: b.masked_select_static(x, m[:, :1])[1] + b.Selection(m).count,
-    "counts": lambda b, x, m, i: b.Index(i, 3).counts,
     "nonzero": lambda b, x, m, i: b.nonzero(x * m),
     "nonzero_tuple": lambda b, x, m, i: b.nonzero(m, as_tuple=True),
     "nonzero_static": lambda b, x, m, i: b.nonzero_static(m, size=9),

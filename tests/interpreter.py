@@ -7,6 +7,7 @@ from unittest import mock
 
 import numpy as np
 import torch
+import triton.language as tl
 from triton.runtime import interpreter
 from triton.runtime.interpreter import InterpreterBuilder
 
@@ -54,9 +55,26 @@ def _remembering(function, key):
     return remembered
 
 
+_BUILD_TYPE, _BUILD_TENSOR, _FIELDS = tl.block_type.__init__, tl.tensor.__init__, {}
+
+
+def _copy_type(self, element, shape):
+    if (key := (element.name, *map(int, shape))) not in _FIELDS:
+        _BUILD_TYPE(self, element, shape)
+        _FIELDS[key] = dict(vars(self))
+    vars(self).update(_FIELDS[key])
+
+
+def _copy_tensor(self, handle, type):
+    if type.name not in _FIELDS:
+        _BUILD_TENSOR(self, None, type)
+        _FIELDS[type.name] = dict(vars(self))
+    vars(self).update(_FIELDS[type.name], handle=handle)
+
+
 @contextlib.contextmanager
 def without_idle_work():
-    """Spare it repatching `tl`, rebuilding its table of dtypes, and overflow tests it ignores."""
+    """Spare it repatching `tl`, rebuilding dtypes and shapes, and overflow tests it ignores."""
     patch_language = _remembering(interpreter._patch_lang, attrgetter("__module__"))
     numpy_dtype = _remembering(interpreter._get_np_dtype, attrgetter("name"))
     builder = interpreter.interpreter_builder
@@ -65,5 +83,7 @@ def without_idle_work():
         mock.patch.object(interpreter, "_patch_lang", patch_language),
         mock.patch.object(interpreter, "_get_np_dtype", numpy_dtype),
         mock.patch.object(builder, "options", options),
+        mock.patch.object(tl.block_type, "__init__", _copy_type),
+        mock.patch.object(tl.tensor, "__init__", _copy_tensor),
     ):
         yield

@@ -25,6 +25,8 @@ from .helpers import (
 from .strategies import Shapes, layouts, rounds, shapes
 
 FLOATS = [torch.bfloat16, torch.float32, torch.float16, torch.float64]
+# A sum may sort each line in a program of its own, which the interpreter is slow at.
+SUMMED_LINES = math.inf if ON_GPU else 70
 
 
 def one_of(draw, *choices):
@@ -112,13 +114,7 @@ def selection_both_ways(bitsieve, draw):
     return check
 
 
-def _affordable(case, is_deterministic):
-    """Such a sum may sort every line in a program of its own, which the interpreter is slow at."""
-    is_slow = is_deterministic and not ON_GPU
-    return case._replace(elements=min(case.elements, 512)) if is_slow else case
-
-
-def _gather_problem(draw):
+def _gather_problem(draw, most_lines=math.inf):
     family, data, at = problem(draw, 2)
     dim, dtype = draw(st.integers(0, len(data.order) - 1)), one_of(draw, torch.int64, torch.int32)
     more, narrower = one_of(draw, 0, -16, 16, 33), draw(st.booleans())
@@ -126,6 +122,9 @@ def _gather_problem(draw):
     def operands(case, spill):
         shape = [max(size, 1) for size in family.near(case.elements)]
         index_shape = [size - (narrower and size > 2) for size in shape]
+        index_shape[dim] = 1
+        while math.prod(index_shape) > most_lines:
+            index_shape[index_shape.index(max(index_shape))] //= 2
         index_shape[dim] = abs(shape[dim] + more)
         reach = max(int(shape[dim] * case.density), 1)  # a short reach makes long runs
         index = at.integers(index_shape, shape[dim] - reach - spill, shape[dim] + spill, dtype)
@@ -149,11 +148,11 @@ def gather(bitsieve, draw):
 
 
 def gather_gradient(bitsieve, draw):
-    (data, dim, operands), dtype = _gather_problem(draw), one_of(draw, *FLOATS)
+    (data, dim, operands), dtype = _gather_problem(draw, SUMMED_LINES), one_of(draw, *FLOATS)
     is_deterministic = draw(st.booleans())
 
     def check(case):
-        shape, index, valid = operands(_affordable(case, is_deterministic), spill=2)
+        shape, index, valid = operands(case, spill=2)
         grad = data.integers(index.shape, -2, 3, dtype)  # whose sums are exact in float32
         x = grad.new_zeros(shape, requires_grad=True)
         gathered = bitsieve.gather(x, dim, index, fill_value=0)
@@ -195,7 +194,7 @@ def index_select(bitsieve, draw):
 
 
 def _sums(draw, data):
-    """Return the dtype, the mode, and what checks a function against torch's in float64."""
+    """Return the dtype, and what checks a function against torch's in float64."""
     dtype = one_of(draw, *FLOATS, torch.int16, torch.int32, torch.int64)
     in_place, is_deterministic = draw(st.booleans()), draw(st.booleans())
 
@@ -206,12 +205,12 @@ def _sums(draw, data):
             got = getattr(bitsieve, name + "_" * in_place)(x, dim, index, source, **options)
         assert_same(got + 0, want.long().to(dtype))  # a zero may have either sign
 
-    return dtype, is_deterministic, check
+    return dtype, check
 
 
 def index_add(bitsieve, draw):
     data, other, dim, operands = _rows_problem(draw)
-    (dtype, _, check_sum), alpha = _sums(draw, data), one_of(draw, 1, -3)
+    (dtype, check_sum), alpha = _sums(draw, data), one_of(draw, 1, -3)
 
     def check(case):
         shape, source_shape, index = operands(case)
@@ -222,11 +221,11 @@ def index_add(bitsieve, draw):
 
 
 def scatter_add(bitsieve, draw):
-    data, dim, operands = _gather_problem(draw)
-    (dtype, is_deterministic, check_sum), spare = _sums(draw, data), one_of(draw, 0, 0, 1)
+    data, dim, operands = _gather_problem(draw, SUMMED_LINES)
+    (dtype, check_sum), spare = _sums(draw, data), one_of(draw, 0, 0, 1)
 
     def check(case):
-        shape, index, _ = operands(_affordable(case, is_deterministic), spill=0)
+        shape, index, _ = operands(case, spill=0)
         src = data.integers([size + spare for size in index.shape], -2, 3, dtype)
         check_sum(bitsieve, "scatter_add", shape, dim, index, src)
 

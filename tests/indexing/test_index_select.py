@@ -27,8 +27,9 @@ def test_values_and_gradients(impl, dim, layout):
     assert_same(gradients(ours, layout(x)), gradients(twin, x))
 
 
-@pytest.mark.compiler
-@pytest.mark.parametrize("layout", [torch.clone, *LAYOUTS])
+@pytest.mark.parametrize(
+    "layout", [pytest.param(torch.clone, marks=pytest.mark.compiler), *LAYOUTS]
+)
 @pytest.mark.parametrize(
     ("shape", "dim", "kernel"),
     [
