@@ -8,7 +8,7 @@ import sys
 import pytest
 import torch
 
-from .helpers import ON_GPU, ROOT
+from .helpers import ON_GPU, ROOT, deterministic
 
 if not ON_GPU:
     os.environ["TRITON_INTERPRET"] = "1"  # before anything imports Triton
@@ -71,6 +71,12 @@ def launches(bitsieve):
 def impl(request, bitsieve):
     """Holds the kernels and their references to the same expectations."""
     return bitsieve if request.param == "kernels" else bitsieve.reference
+
+
+@pytest.fixture(params=[False, True], ids=["atomic", "deterministic"])
+def either_mode(request):
+    with deterministic(request.param):
+        yield
 
 
 @pytest.fixture

@@ -66,12 +66,6 @@ def assert_equal(actual, expected):
     assert torch.equal(actual.to(wide), expected.to(wide))
 
 
-@pytest.fixture(params=[False, True], ids=["atomic", "deterministic"])
-def either_mode(request):
-    with deterministic(request.param):
-        yield
-
-
 @pytest.mark.kernels_ci
 @pytest.mark.compiler
 @pytest.mark.parametrize("case", WAYS)

@@ -48,12 +48,6 @@ def problem(shape, dim, index_shape):
     return randn(*shape), dim, randint(0, (shape or (1,))[dim], *index_shape)
 
 
-@pytest.fixture(params=[False, True], ids=["atomic", "deterministic"])
-def either_backward(request):
-    with deterministic(request.param):
-        yield
-
-
 @pytest.mark.kernels_ci
 @pytest.mark.compiler
 @pytest.mark.parametrize("case", CASES)
@@ -74,7 +68,7 @@ def test_paths(bitsieve, launches):
 
 
 @pytest.mark.parametrize("case", CASES)
-def test_gradient(impl, case, either_backward):
+def test_gradient(impl, case, either_mode):
     x, dim, index = problem(*case)
     assert_same(
         gradients(lambda x: impl.gather(x, dim, index), x),
@@ -102,7 +96,7 @@ def test_layouts(impl, layout, case):
 
 @pytest.mark.parametrize("dim", range(4))
 @pytest.mark.parametrize("cut", range(1, 4))
-def test_an_index_and_an_input_that_fold_at_different_dims(bitsieve, dim, cut, either_backward):
+def test_an_index_and_an_input_that_fold_at_different_dims(bitsieve, dim, cut, either_mode):
     x = randn(3, 4, 5, 6)
     index = randint(0, 3, *x.shape).repeat_interleave(2, cut).narrow(cut, 1, x.shape[cut])
     ours, twin = (partial(b.gather, dim=dim, index=index) for b in (bitsieve, torch))
@@ -123,7 +117,7 @@ ROWS = [
 
 
 @pytest.mark.parametrize("case", ROWS)
-def test_an_expanded_index_moves_whole_rows(bitsieve, launches, case, either_backward):
+def test_an_expanded_index_moves_whole_rows(bitsieve, launches, case, either_mode):
     shape, dim, index_shape, compact = case
     x, index = randn(*shape), randint(0, shape[dim], *compact).expand(index_shape)
     assert_same(bitsieve.gather(x, dim, index), x.gather(dim, index))
@@ -173,7 +167,7 @@ def test_offsets_past_32_bits(bitsieve, dim, columns):
 
 
 @pytest.mark.parametrize("case", [DIRECT, STAGED])
-def test_fill_value(impl, case, either_backward):
+def test_fill_value(impl, case, either_mode):
     x, dim, index = problem(*case)
     wild = index.clone()
     wild[1, :5] = tensor([-1, -100, x.shape[dim], 2**32, -(2**63)])
@@ -199,14 +193,14 @@ def test_index_out_of_range(impl, bad):
         impl.gather(randn(2, 3), 1, tensor([[0, bad]]))
 
 
-def test_half_precision_gradients_accumulate_in_float32(bitsieve, either_backward):
+def test_half_precision_gradients_accumulate_in_float32(bitsieve, either_mode):
     x = tensor([1.0], torch.bfloat16).requires_grad_()
     bitsieve.gather(x, 0, tensor([0] * 1000)).sum().backward()
     assert x.grad.item() == 1000
 
 
 @pytest.mark.parametrize("size", [1, 20_000])
-def test_a_bf16_gradient_is_rounded_to_nearest(impl, size, either_backward):
+def test_a_bf16_gradient_is_rounded_to_nearest(impl, size, either_mode):
     x = randn(size).bfloat16().requires_grad_()
     impl.gather(x, 0, tensor([0] * 259)).sum().backward()
     assert x.grad[0].item() == 260
@@ -219,7 +213,7 @@ def gradient_of(bitsieve, x, dim, index, grad):
 
 @pytest.mark.parametrize(("size", "width"), [(3, 1), (20_000, 1), (3, 48), (3, 300)])
 @pytest.mark.parametrize("layout", [torch.clone, *map(slow, LAYOUTS)])
-def test_long_runs_of_one_index(bitsieve, size, width, layout, either_backward):
+def test_long_runs_of_one_index(bitsieve, size, width, layout, either_mode):
     index = tensor([0] * 70 + [1] * 300 + [2] * 14)[torch.randperm(384), None].expand(-1, width)
     x, grad = randn(size, width), randint(-9, 9, 384, width).float()
     want = torch.zeros_like(x).index_add(0, index[:, 0], grad)
@@ -240,7 +234,7 @@ def test_a_program_owns_each_long_line(bitsieve, launches, layout, dtype):
 
 @pytest.mark.compiler
 @pytest.mark.parametrize("size", [10, 1000])
-def test_gradients_of_any_magnitude(bitsieve, size, either_backward):
+def test_gradients_of_any_magnitude(bitsieve, size, either_mode):
     inf, nan = torch.inf, torch.nan
     addends = [
         *([1e-30, 2e-30], [1e30, 2e30], [1.0, -1.0], [3e38, 3e38], [1.0, 2.0**-23]),
@@ -264,7 +258,7 @@ def test_a_sparse_16_bit_gradient_needs_no_wide_buffer(bitsieve, launches, taken
 @pytest.mark.parametrize(
     "dtype", [torch.float16, torch.float64, torch.complex64, torch.float8_e5m2]
 )
-def test_gradient_dtypes(impl, dtype, either_backward):
+def test_gradient_dtypes(impl, dtype, either_mode):
     x, index = randn(3).to(dtype), tensor([2, 2, 0])
     assert_same(gradients(lambda x: impl.gather(x, 0, index), x)[0], tensor([3.0, 0, 3]).to(dtype))
 

@@ -21,10 +21,10 @@ from ..._runtime import Run, allocator
 from ..._runtime.devices import contiguous_strides
 from ..._runtime.launch import Launch, kernel
 from ..primitives.layout import CONTIGUOUS, first_position, fold, layout_of, narrow, offsets
-from ..primitives.payload import fill_bits, from_bits, rounded, sum_dtype, widened
+from ..primitives.payload import from_bits, rounded, sum_dtype, widened
 from ..primitives.rows import tiles
 from ..tuning import Atomics, Panels
-from .sums import Sum
+from .sums import Sum, alpha_bits
 from .walk import Geometry, load_index, positions, targets
 
 # This many leave each addend 32 bits below its target's largest, where float32 keeps 24.
@@ -72,10 +72,6 @@ def prepare_add_in_fixed_point(base: Tensor | None, values: Tensor, job: Sum) ->
     return run
 
 
-def _alpha_bits(values: Tensor, job: Sum) -> int | None:
-    return None if job.alpha == 1 else fill_bits(job.alpha, sum_dtype(values.dtype))
-
-
 def _prepare_send(base: Tensor | None, values: Tensor, job: Sum, deliver: Any) -> Run:
     """Straight to the result, with no buffer."""
     into, start = base if job.in_place else None, job.starter(values)
@@ -103,7 +99,7 @@ def _bind_send(
     (tile, warps), walk = Atomics.SEND, geometry.walk()
     programs, inner, panel = geometry.tiling(walk.n, tile)
     ways = 1 if panel else _ways(geometry)
-    scalars = layout_of(values), *walk, inner, ways, _alpha_bits(values, job), bits
+    scalars = layout_of(values), *walk, inner, ways, alpha_bits(job.alpha, values.dtype), bits
     return _send.bind(programs, scalars, (deliver, checks, panel, tile), warps)
 
 
@@ -133,7 +129,7 @@ def _prepare_by_lines(base: Tensor | None, values: Tensor, job: Sum, checks: boo
     tile, warps = Atomics.OWNED
     base_layout = CONTIGUOUS if base is None else layout_of(base)
     layouts = layout_of(values), fold(values.shape, job.index_strides), base_layout
-    scalars = *layouts, values.numel(), taken, size, _alpha_bits(values, job)
+    scalars = *layouts, values.numel(), taken, size, alpha_bits(job.alpha, values.dtype)
     add = _add_by_lines.bind(lines, scalars, (checks, tile), warps)
     run = add.into(allocator(values, job.shape, sum_dtype(values.dtype)))
     return lambda base, values, index: run(values, index, base)
@@ -144,7 +140,8 @@ def _prepare_finish(base: Tensor | None, like: Tensor, job: Sum, bits: int | Non
     n, tile, start = math.prod(job.shape), Atomics.FINISH_TILE, job.starter(like, True)
     base_layout = CONTIGUOUS if base is None else layout_of(base)
     layouts = base_layout, base_layout if job.in_place else CONTIGUOUS
-    finish = _finish.bind(tiles(n, tile), (*layouts, n, _alpha_bits(like, job), bits), (tile,))
+    scalars = *layouts, n, alpha_bits(job.alpha, like.dtype), bits
+    finish = _finish.bind(tiles(n, tile), scalars, (tile,))
 
     def run(sums: Tensor, base: Tensor | None) -> Tensor:
         finish(sums, base, out := start(base))

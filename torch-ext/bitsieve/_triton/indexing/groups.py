@@ -7,6 +7,7 @@ import math
 import torch
 from torch import Tensor
 
+from ..._checks.indexing import spread
 from ..._checks.values import Scalar
 from ..._runtime import Run, allocator
 from ..._runtime.devices import contiguous_strides
@@ -33,11 +34,11 @@ def prepare_take_rows(x: Tensor, index: Tensor, pairs: Tensor, starts: Tensor, f
     row, new_out = x.shape[1:], allocator(x, (*index.shape, *x.shape[1:]), x.dtype)
     if 0 in (*index.shape, *row):
         return lambda *_: new_out()
-    spread = index.view(-1, *[1] * len(row)).expand(-1, *row)
-    if in_order := bind_rows_in_order(x, spread, fill):
+    by_rows = spread(x, 0, index.view(-1))
+    if in_order := bind_rows_in_order(x, by_rows, fill):
         take = in_order.into(new_out)
         return lambda x, index, pairs, starts: take(x, pairs)
-    gather = prepare_gather(x, spread, 0, fill)
+    gather = prepare_gather(x, by_rows, 0, fill)
     return lambda x, index, *_: gather(x, index, new_out())
 
 

@@ -25,6 +25,7 @@ from ..primitives.payload import fill_bits, from_bits, rounded, sum_dtype, widen
 from ..primitives.rows import power_of_two, tiles
 from ..tuning import SortedRuns
 from .sort import Lines
+from .sums import alpha_bits
 
 
 class Reduction(NamedTuple):
@@ -67,7 +68,7 @@ def prepare_reduce(like: Tensor, job: Reduction) -> Run:
     most_chunks = min(SortedRuns.MOST_CHUNKS, tiles(SortedRuns.MOST_PIECES, job.width))
     chunk = max(tiles(n, most_chunks), SortedRuns.SHORTEST_CHUNK)
     chunks = tiles(n, chunk) if taken > max(chunk, SortedRuns.UNCUT) else 0
-    alpha = None if job.alpha == 1 else fill_bits(job.alpha, wide)
+    alpha = alpha_bits(job.alpha, like.dtype)
     common = _Common(
         (n, taken, size, chunk if chunks else taken, job.width, alpha, *job.base[:2], *job.out[:2]),
         (job.op, job.by_entry, math.gcd(job.base.factor, job.out.factor)),

@@ -4,11 +4,18 @@ from __future__ import annotations
 
 from typing import Callable, NamedTuple
 
+import torch
 from torch import Tensor
 
 from ..._checks.values import Scalar
 from ..._runtime import allocator
 from ..primitives.layout import Dims
+from ..primitives.payload import fill_bits, sum_dtype
+
+
+def alpha_bits(alpha: Scalar, dtype: torch.dtype) -> int | None:
+    """As the kernels take it for data of this dtype. None compiles the product away."""
+    return None if alpha == 1 else fill_bits(alpha, sum_dtype(dtype))
 
 
 class Sum(NamedTuple):

@@ -73,19 +73,20 @@ class Geometry:
     def rows(self) -> Rows:
         """Split off the last dims, as far as they share one index and lie within a row."""
         shape, dims = self.index_shape, len(self.index_shape)
-        while (last := dims - 1) > self.dim and (
-            shape[last] == 1
-            or (self.index_strides[last] == 0 and self.strides[last] < self.strides[self.dim])
-            or (
-                self.index_strides[last] == 0
-                and fold(shape[last:], self.strides[last:]) == CONTIGUOUS
-            )
-        ):
-            dims = last
+        while dims - 1 > self.dim and self._extends_row(dims - 1):
+            dims -= 1
         walk, width = self.walk(0, dims), math.prod(shape[dims:])
         columns = fold(shape[dims:], self.strides[dims:])
         factor = common_factor(16, width, columns, walk.stride, *walk.line_layout[::2])
         return Rows(walk, width, columns, factor)
+
+    def _extends_row(self, dim: int) -> bool:
+        shape, strides = self.index_shape[dim:], self.strides[dim:]
+        if shape[0] == 1:
+            return True
+        return self.index_strides[dim] == 0 and (
+            strides[0] < self.strides[self.dim] or fold(shape, strides) == CONTIGUOUS
+        )
 
     def planes(self) -> int:
         """How many of the first dims share one index."""
