@@ -36,7 +36,7 @@ def test_samples_in_every_dtype(bitsieve, impl, info, contiguous):
     assert len(dtypes) >= 12
     for turn, dtype in enumerate(sorted(dtypes, key=str)):
         samples = list(info.sample_inputs(DEVICE, dtype))
-        if impl is bitsieve and not ON_GPU and len(samples) > 7:
+        if impl is bitsieve and not ON_GPU and len(samples) > 20:
             samples = samples[turn % 7 :: 7]  # the interpreter is slow, so dtypes take turns
         assert samples
         for sample in samples:

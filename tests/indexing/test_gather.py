@@ -229,7 +229,8 @@ def test_a_program_owns_each_long_line(bitsieve, launches, layout, dtype):
         for module in (bitsieve, bitsieve.reference)
     )
     assert_same(gradients(ours, x), gradients(twin, x))
-    assert "_add_by_lines" in launches
+    last = ["_add_by_lines", "_finish"] if dtype is torch.bfloat16 else ["_add_by_lines"]
+    assert launches[-len(last) :] == last
 
 
 @pytest.mark.compiler
@@ -244,6 +245,15 @@ def test_gradients_of_any_magnitude(bitsieve, size, either_mode):
     result = gradient_of(bitsieve, randn(size), 0, index, grad.flatten())
     torch.testing.assert_close(result[:10], grad.sum(1), rtol=0, atol=0, equal_nan=True)
     assert not result[10:].any()
+
+
+def test_the_error_of_a_long_sum(bitsieve, either_mode):
+    index = randint(0, 5, 8, 2000)
+    grad = randn(8, 2000) * 1e6 ** (index - 2.0)
+    zeros = grad.new_zeros(8, 5, dtype=torch.float64)
+    exact, scale = (zeros.scatter_add(1, index, g.double()) for g in (grad, grad.abs()))
+    error = (gradient_of(bitsieve, zeros.float(), 1, index, grad) - exact).abs() / scale
+    assert error.max() < (2**-24 if torch.are_deterministic_algorithms_enabled() else 2**-20)
 
 
 @pytest.mark.parametrize(("taken", "kernel"), [(1, "_send"), (5, "_reduce_runs")])
