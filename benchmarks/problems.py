@@ -17,10 +17,12 @@ from .timing import Call
 DTYPES = [torch.int8, torch.float16, torch.bfloat16, torch.float32, torch.int64, torch.float64]
 ROW_DTYPES = [torch.float32, torch.bfloat16, torch.float16] * 5
 ROW_DTYPES += [torch.float64, torch.int32, torch.int64]
+MASKED_DTYPES = [*DTYPES, torch.float32, torch.bool, torch.complex64, torch.complex128]
 INDEX_DTYPES = [torch.int64, torch.int64, torch.int32]
 RANKS = [1, 2, 2, 2, 3, 3, 4]
 FEWEST, MOST = 2**20, 2**26  # elements, of the input and of the index
 FEWEST_IN_TABLE = FEWEST // 64  # what rows are selected from, or summed into
+FEWEST_MASKED = 4 * FEWEST
 WIDEST = 4096
 
 
@@ -30,11 +32,16 @@ class Problem:
     ours: Call
     torch: Call
     is_right: Callable[[], bool]  # calls `ours` once
+    torch_also: Call | None = None  # another spelling; the faster one counts
 
 
 def _permuted(x: Tensor, rng: random.Random) -> Tensor:
     order = rng.sample(range(x.ndim), x.ndim)
     return torch.empty_permuted(x.shape, order, dtype=x.dtype, device=x.device).copy_(x)
+
+
+def _misaligned(x: Tensor, _: random.Random) -> Tensor:
+    return x.new_empty(x.numel() + 1)[1:].view(x.shape).copy_(x)
 
 
 # Each returns the same values, laid out differently.
@@ -191,7 +198,26 @@ def reduce(bitsieve: Any, rng: random.Random) -> Problem:
     )
 
 
+def masked_select(bitsieve: Any, rng: random.Random) -> Problem:
+    ndim, shape = rng.choice(RANKS), [0]
+    while not FEWEST_MASKED < math.prod(shape) <= MOST:
+        shape = [int(2 ** rng.uniform(1, 2 + 36 / ndim)) for _ in range(ndim)]
+        shape = [-(-size // 16) * 16 if rng.random() < 0.3 else size for size in shape]
+    dims = sorted(rng.sample(range(ndim), ndim if rng.random() < 0.4 else rng.randint(1, ndim)))
+    density = rng.uniform(0.1, 1) if rng.random() < 0.6 else 10 ** rng.uniform(-3, -1)
+    layout, mask_layout = rng.choices([*LAYOUTS.values(), _misaligned], [4, 3, 1, 1, 1], k=2)
+    x = layout((torch.randn(shape, device="cuda") * 30).to(rng.choice(MASKED_DTYPES)), rng)
+    flags = mask_layout(torch.rand([shape[d] for d in dims], device="cuda") < density, rng)
+    mask = flags[tuple(slice(None) if d in dims else None for d in range(ndim))]
+    name = f"{_described(x)}, {density:.1%} of mask {_described(mask)}"
+    problem = _selection(name, *(partial(by.masked_select, x, mask) for by in (bitsieve, torch)))
+    if dims[-1] - dims[0] < len(dims):  # indexing gives the same order
+        problem.torch_also = lambda: x[(slice(None),) * dims[0] + (flags,)]
+    return problem
+
+
 FUNCTIONS: dict[str, Callable[[Any, random.Random], Problem]] = {
+    "masked_select": masked_select,
     "gather": gather,
     "index_select": index_select,
     **{

@@ -33,7 +33,9 @@ def sweep(bitsieve: Any, function: str, seeds: range, timed: bool) -> dict[str, 
         if why := fault(problem):
             failed[f"[{seed}] {problem.name}"] = verdict = why
         elif timed:
-            ours, torchs = (timing.device_time(c, REPEATS) for c in (problem.ours, problem.torch))
+            calls = filter(None, (problem.ours, problem.torch, problem.torch_also))
+            ours, *spellings = (timing.device_time(call, REPEATS) for call in calls)
+            torchs = min(spellings)
             rows[problem.name] = {"ours": round(ours, 2), "torch": round(torchs, 2)}
             verdict = f"{torchs / ours:.2f}x"
         print(f"{function} [{seed}] {verdict}  {problem.name}", flush=True)

@@ -18,6 +18,11 @@ def _experts_forward(bitsieve, x, mask, index, dtype=torch.bfloat16):
     return bitsieve.moe.experts_forward(module, x, index[:, :2], x[:, :2])
 
 
+def _along_a_dim(bitsieve, x, mask, index):
+    columns = bitsieve.Selection(mask[0])
+    return columns.put_(x + index, 2 * columns.take(x, size=4, dim=1), dim=-1)
+
+
 def _mean_of_taken(bitsieve, x, mask, index):
     groups = bitsieve.Index(index[0, :2] - 1, 3)
     table = x[:, :3].t()
@@ -41,11 +46,15 @@ DIFFERENTIABLE = {
     "index_amax": lambda b, x, m, i: b.Index(i - 1, 4).reduce(x, "amax"),
     "masked_select": lambda b, x, m, i: b.masked_select(x, m),
     "masked_select_rows": lambda b, x, m, i: b.masked_select(x, m[:, :1]),
+    "masked_select_columns": lambda b, x, m, i: b.masked_select(x, m[0]),
     "masked_select_static": lambda b, x, m, i: b.masked_select_static(x, m, size=3)[0],
     "masked_scatter": lambda b, x, m, i: b.masked_scatter(x, m, 2 * x),
     "take": lambda b, x, m, i: b.Selection(m[:, 0]).take(x),
     "take_static": lambda b, x, m, i: b.Selection(m[:, 0]).take(x, size=5, fill_value=1),
     "put": lambda b, x, m, i: b.Selection(m[:, 0]).put(x, 2 * x),
+    "along_a_dim": _along_a_dim,
+    "scatter_in_place": lambda b, x, m, i: b.masked_scatter_(x + i, m, x),
+    "compact": lambda b, x, m, i: b.Selection(m).compact(x, size=3, fill_value=2, side="right"),
     "dispatch": lambda b, x, m, i: b.moe.dispatch(x, b.moe.plan(i[:, :2], 3, align=2)),
     "combine": lambda b, x, m, i: b.moe.combine(x, b.moe.plan(i[:, :1], 3), x[:, :1]),
 }
@@ -56,6 +65,7 @@ DISCRETE = {
     "nonzero_tuple": lambda b, x, m, i: b.nonzero(m, as_tuple=True),
     "nonzero_static": lambda b, x, m, i: b.nonzero_static(m, size=9),
     "indices": lambda b, x, m, i: b.Selection(m).indices(),
+    "row_counts": lambda b, x, m, i: ((rows := b.Selection(m)).counts, rows.offsets),
     "route": lambda b, x, m, i: b.moe.route(x, 2, num_groups=2)[1],
     "plan": lambda b, x, m, i: tuple(b.moe.plan(i, 3, align=4, capacity=20)),
     "plan_mapped": lambda b, x, m, i: tuple(b.moe.plan(i, 2, expert_map=i[0] - 1)),
@@ -67,7 +77,13 @@ ROUNDING = {
     "route_weights": lambda b, x, m, i: b.moe.route(x, 2, score="sigmoid")[0],
     "experts_forward": _experts_forward,
 }
-WAITING = {"masked_select", "masked_select_rows", "take", "nonzero", "nonzero_tuple", "indices"}
+WAITING = {
+    *("masked_select", "masked_select_rows", "masked_select_columns"),
+    "take",
+    "nonzero",
+    "nonzero_tuple",
+    "indices",
+}
 
 
 def operands(rows, dtype=torch.float32):

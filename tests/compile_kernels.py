@@ -15,7 +15,7 @@ from triton.runtime.jit import create_function_from_signature
 from . import workload
 
 VECTORISED = {
-    *("_take_elements", "_take_rows", "_put", "_gather_staged", "_gather_rows"),
+    *("_take_elements", "_take_tiles", "_put", "_put_in_place", "_gather_staged", "_gather_rows"),
     *("_route", "_dispatch", "_combine", "_dots", "_sort_tokens", "_reduce_runs"),
 }
 

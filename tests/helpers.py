@@ -79,6 +79,15 @@ def padded(rows, size, fill):
     )
 
 
+def compacted(x, mask, size, fill, side):
+    """`Selection.compact`, one row at a time."""
+    rows, entry_shape = math.prod(mask.shape[:-1]), x.shape[mask.ndim :]
+    x, masks = x.reshape(rows, mask.shape[-1], *entry_shape), mask.reshape(rows, mask.shape[-1])
+    turn = (lambda row: row.flip(0)) if side == "right" else (lambda row: row)
+    results = [turn(padded(turn(row[keep]), size, fill)) for row, keep in zip(x, masks)]
+    return torch.cat([x.flatten(0, 1)[:0], *results]).view(*mask.shape[:-1], size, *entry_shape)
+
+
 def _misaligned(x):
     return x.new_empty(x.numel() + 1)[1:].view(x.shape).copy_(x)
 

@@ -59,6 +59,7 @@ def test_launch_cache_tells_alignments_sizes_and_strides_apart(bitsieve):
         ("b.scatter_add(ones(2, 1).half(), 1, ones(2, 3).long(), ones(2, 3).half())", "of bounds"),
         ("b.masked_scatter(ones(2, 2), ones(1, 2).bool(), ones(2))", "source must have"),
         ("b.masked_scatter(ones(5000, 2), ones(5000, 1).bool(), ones(9999))", "source must have"),
+        ("b.Selection(ones(3).bool()).put_(ones(2, 3), ones(2, 2), dim=1)", "source must have"),
     ],
 )
 def test_device_side_assertions(call, message):

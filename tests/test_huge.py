@@ -44,6 +44,28 @@ def test_selection(bitsieve):
     assert count == 8 and torch.equal(values[:8], want[:8]) and bool((values[8:] == 3).all())
 
 
+def test_planes_rows_and_in_place(bitsieve):
+    rows, columns = 2**18 + 3, 8193
+    x, flags = random_bits(rows, columns, dtype=torch.int8), random_mask(columns, density=0.9999)
+    flags[:5], flags[5] = True, False
+    selection, kept = bitsieve.Selection(flags), int(flags.sum())
+    taken = selection.take(x, dim=1)
+    assert torch.equal(taken, x[:, flags])
+    assert torch.equal(selection.put_(x.clone(), ~taken, dim=1), x.where(~flags, ~x))
+
+    selection = bitsieve.Selection(flags.repeat(rows, 1))
+    assert bool((selection.counts == kept).all())
+    flushed = selection.compact(x, side="right", fill_value=3)
+    assert torch.equal(flushed[:, -kept:], taken) and bool((flushed[:, :-kept] == 3).all())
+    del flushed
+    grown = bitsieve.Selection(flags[:5].repeat(rows, 1)).compact(x[:, :5], size=columns)
+    assert torch.equal(grown[:, :5], x[:, :5]) and not grown[:, 5:].any()
+    del grown
+
+    x, mask = x.view(columns, rows).t(), flags[:, None].repeat(1, rows).t()
+    assert torch.equal(bitsieve.masked_select(x, mask), x[:, flags].flatten())
+
+
 def test_gather_and_compaction(bitsieve):
     rows, columns = 2**18 + 3, 8192
     x = random_bits(rows, columns, dtype=torch.int8)

@@ -6,6 +6,7 @@ than a case, so a long run checks many sizes and densities of each problem. `mak
 
 import math
 import os
+from functools import partial
 
 import pytest
 import torch
@@ -68,6 +69,8 @@ def masked_scatter(bitsieve, draw):
         byte_mask = mask.view(torch.uint8)[..., None] != 0
         want = as_bytes(x).masked_scatter(byte_mask, as_bytes(source))
         assert_same(bitsieve.masked_scatter(x, mask, source), from_bytes(want, dtype))
+        if not data.expanded:
+            assert_same(bitsieve.masked_scatter_(x, mask, source), from_bytes(want, dtype))
 
     return check
 
@@ -94,22 +97,51 @@ def nonzero(bitsieve, draw):
 
 def selection_both_ways(bitsieve, draw):
     (family, data, other), dtype = problem(draw, 2), one_of(draw, *FLOATS)
-    covered = draw(st.integers(1, len(data.order)))
-    flags, puts = draw(layouts(covered)), draw(st.booleans())
+    dim = draw(st.integers(0, len(data.order) - 1))
+    stop = draw(st.integers(dim + 1, len(data.order)))
+    flags, method = draw(layouts(stop - dim)), one_of(draw, "take", "put", "put_")
 
     def check(case):
         shape = family.near(case.elements)
         x, y = (layout.integers(shape, -9, 9, dtype) for layout in (data, other))
-        mask = flags.mask(shape[:covered], case.density, case.run)
+        mask = flags.mask(shape[dim:stop], case.density, case.run)
         selection, mask = bitsieve.Selection(mask), mask.view(torch.uint8) != 0
         assert_same(selection.indices(), mask.flatten().nonzero()[:, 0])
-        if puts:
-            inputs, ours = (x, y.flatten(0, covered - 1)), selection.put
-            wide = mask.view(*mask.shape, *[1] * (x.ndim - covered))
-            twin = lambda x, source: x.masked_scatter(wide, source)  # noqa: E731
-        else:
-            inputs, ours, twin = (x,), selection.take, lambda x: x[mask]
+        at = *[slice(None)] * dim, mask
+
+        def ours(x, *source):
+            if method == "put_":
+                x = data._replace(expanded=()).integers(shape, 0, 1, dtype).copy_(x)
+            return getattr(selection, method)(x, *source, dim=dim)
+
+        def twin(x, *source):
+            if not source:
+                return x[at]
+            (x := x.clone())[at] = source[0].narrow(dim, 0, int(mask.sum()))
+            return x
+
+        inputs = (x,) if method == "take" else (x, y.flatten(dim, stop - 1))
         assert_same(*((f(*inputs), gradients(f, *inputs)) for f in (ours, twin)))
+
+    return check
+
+
+def compact(bitsieve, draw):
+    (family, data), dtype = problem(draw, 1), one_of(draw, *FLOATS)
+    covered, side = draw(st.integers(1, len(data.order))), one_of(draw, "left", "right")
+    flags, share = draw(layouts(covered)), one_of(draw, 0.5, 1, 0.1, 1.3)
+
+    def check(case):
+        shape = family.near(case.elements)
+        x, mask = data.integers(shape, -9, 9, dtype), flags.mask(shape[:covered], *case[1:3])
+        selection, mask = bitsieve.Selection(mask), mask.view(torch.uint8) != 0
+        options = {"size": int(mask.shape[-1] * share), "fill_value": 11, "side": side}
+        ours, twin = (
+            partial(s.compact, **options) for s in (selection, bitsieve.reference.Selection(mask))
+        )
+        assert_same(*((f(x), gradients(f, x)) for f in (ours, twin)))
+        assert_same(selection.counts, mask.sum(-1))
+        assert_same(selection.offsets.diff(), mask.sum(-1).flatten().int())
 
     return check
 
@@ -341,8 +373,8 @@ def moving_both_ways(bitsieve, draw):
 
 
 PROPERTIES = [
-    *(masked_select, masked_scatter, nonzero, selection_both_ways, gather, gather_gradient),
-    *(index_select, index_add, scatter_add, sorted_index),
+    *(masked_select, masked_scatter, nonzero, selection_both_ways, compact),
+    *(gather, gather_gradient, index_select, index_add, scatter_add, sorted_index),
     *(compaction, bits, route, plan, moving_both_ways),
 ]
 CASES = int(os.environ.get("CASES", 0))

@@ -5,6 +5,8 @@ import pytest
 import torch
 
 from .helpers import assert_same, randn, tensor
+
+FLOAT4 = torch.float4_e2m1fn_x2
 from .runtime.test_transforms import compiled, exported
 
 # Each pads two elements of `x` with one fill.
@@ -97,3 +99,37 @@ def test_numpy_scalars_in_a_whole_graph(impl):
     assert_same(compiled(lambda x: padding_with(impl, x, three))(x), want)
     assert_same(compiled(lambda x: padding_with(impl, x, np.int64(3)))(x), want)
     assert_same(exported(lambda x: padding_with(impl, x, three), x)(x), want)
+
+
+def _padded_by_each_function(impl, x, fill):
+    nothing, beyond = tensor([[False]]), tensor([[9]])
+    selection = impl.Selection(nothing)
+    return [
+        impl.masked_select_static(x, nothing, fill_value=fill)[0],
+        selection.take(x, size=1, fill_value=fill),
+        selection.compact(x, fill_value=fill),
+        impl.gather(x, 0, beyond, fill_value=fill),
+        impl.Index(beyond, 1).take(x, fill_value=fill),
+        impl.compaction(x, beyond, nothing, fill_value=fill)[0],
+    ]
+
+
+@pytest.mark.parametrize(
+    ("dtype", "fill", "byte"),
+    [
+        *((FLOAT4, *pair) for pair in [(0, 0), (0.0, 0), (-0.0, 0x88), (1, 0x22), (-6, 0xFF)]),
+        *((FLOAT4, *tie) for tie in [(2.5, 0x44), (3.5, 0x66)]),
+        *((torch.bits8, 0, 0), (torch.uint4, 0.0, 0)),
+    ],
+)
+def test_dtypes_that_torch_cannot_fill(impl, dtype, fill, byte):
+    x = tensor([[0x5A]], torch.uint8).view(dtype)
+    for result in _padded_by_each_function(impl, x, fill):
+        assert result.dtype == dtype and result.view(torch.uint8).item() == byte
+    assert impl.Selection(tensor([True])).take(x).view(torch.uint8).item() == 0x5A
+
+
+@pytest.mark.parametrize(("dtype", "fill"), [(FLOAT4, 6.5), (FLOAT4, torch.nan), (torch.bits8, 1)])
+def test_what_those_dtypes_cannot_hold(impl, dtype, fill):
+    with pytest.raises(RuntimeError, match="can hold"):
+        _padded_by_each_function(impl, tensor([[0]], torch.uint8).view(dtype), fill)

@@ -27,6 +27,28 @@ def select(bitsieve, x, index):
     bitsieve.masked_scatter(x, mask, x)
     bitsieve.Selection(mask).indices()
     bitsieve.nonzero(x)
+    bitsieve.nonzero_static(x.t(), size=x.numel())
+    bitsieve.masked_select(x[:, :1040], mask[:, :1040])
+    bitsieve.masked_select(x.view(-1)[3:], mask.view(-1)[3:])
+    bitsieve.masked_select(x.t(), mask.t())
+    bitsieve.masked_scatter(x.t(), mask.t(), x)
+    bitsieve.masked_scatter_(x.clone(), mask[:, :1], x)
+    bitsieve.masked_scatter_(x.clone().t(), mask.t(), x)
+    columns, rows = bitsieve.Selection(mask[0]), bitsieve.Selection(mask[:, :9])
+    columns.put_(x.clone(), columns.take(x, dim=1), dim=1)
+    _ = rows.counts, rows.offsets
+    for side in ("left", "right"):
+        for data in (x[:, :9], x[:, :360].unflatten(1, (9, 40))):
+            operators(bitsieve).put(
+                None,
+                rows.compact(data, size=4, side=side),
+                rows._mask._bits,
+                data[0, 0].numel(),
+                data.shape,
+                False,
+                data.shape[:1],
+                side,
+            )
     bitsieve.unpack_bits(bitsieve.pack_bits(mask), 50)
     bitsieve.compaction(x[:, :6], index[:, :6], index)
     operators(bitsieve).spread(x, index, mask)

@@ -46,8 +46,9 @@ def select_static(bitsieve: Any, n: int, dtype: torch.dtype) -> Contest:
     return Contest(x.nbytes + n + size * x.itemsize, calls, ("ours", "CUB"))
 
 
-def select_view(bitsieve: Any, view: Callable[[Tensor], Tensor]) -> Contest:
-    x, mask = view(data(8192, 8192, dtype=F32)), view(_mask(8192, 8192))
+def select_view(bitsieve: Any, view: Callable[[Tensor], Tensor], of_mask: bool = True) -> Contest:
+    x = view(data(8192, 8192, dtype=F32))
+    mask = view(_mask(8192, 8192)) if of_mask else _mask(*x.shape)
     calls = like_torch(bitsieve, "masked_select", x, mask, rivals=False)
     return Contest(x.nbytes + mask.nbytes + _selected_bytes(x, mask), calls)
 
@@ -74,6 +75,44 @@ def scatter(bitsieve: Any, rows: int, width: int, dtype: torch.dtype) -> Contest
     source = data(int(mask.sum()) * width, dtype=dtype)
     calls = like_torch(bitsieve, "masked_scatter", x, mask, source)
     return Contest(2 * x.nbytes + rows, calls, ("ours", "torch"))
+
+
+def put_in_place(bitsieve: Any, rows: int, width: int) -> Contest:
+    x, mask = data(rows, width, dtype=BF16), _mask(rows, kept=0.25)
+    source, wide = data(int(mask.sum()), width, dtype=BF16), mask[:, None]
+    ours, scattered, torchs, theirs = (x.clone() for _ in range(4))
+    calls: dict[str, Call | None] = {
+        "ours": lambda: bitsieve.Selection(mask).put_(ours, source),
+        "torch": lambda: torchs.index_put_((mask,), source),
+        "ours masked_scatter_": lambda: bitsieve.masked_scatter_(scattered, wide, source),
+        "torch masked_scatter_": lambda: theirs.masked_scatter_(wide, source),
+    }
+    return Contest(rows + 2 * source.nbytes, calls)
+
+
+def take_along(bitsieve: Any, planes: int, n: int, dtype: torch.dtype) -> Contest:
+    x, mask = (data(planes, n, dtype=F32) * 1000).to(dtype), _mask(n)
+    calls: dict[str, Call | None] = {
+        "ours": lambda: bitsieve.Selection(mask).take(x, dim=1),
+        "torch": lambda: x[:, mask],
+    }
+    return Contest(x.nbytes + n + _selected_bytes(x, mask), calls)
+
+
+def compact(bitsieve: Any, shape: tuple[int, ...]) -> Contest:
+    """To half the length. Every row keeps that many or more, so torch needs no padding."""
+    (rows, length), x = shape[:2], data(*shape, dtype=BF16)
+    mask, size = data(rows, length, dtype=F32).argsort() < 0.6 * length, length // 2
+
+    def by_sorting() -> Tensor:
+        order = (~mask).argsort(dim=1, stable=True)[:, :size]
+        return x.gather(1, order[..., None].expand(-1, -1, shape[2]) if x.ndim > 2 else order)
+
+    calls: dict[str, Call | None] = {
+        "ours": lambda: bitsieve.Selection(mask).compact(x, size=size),
+        "torch": by_sorting,
+    }
+    return Contest(mask.nbytes + 2 * x[:, :size].nbytes, calls, tuple(calls))
 
 
 def nonzero(bitsieve: Any, shape: tuple[int, ...], kept: float = 0.5) -> Contest:
@@ -131,6 +170,7 @@ def cases() -> Iterator[tuple[str, Case]]:
     yield "view misaligned", partial(select_view, view=lambda x: x.view(-1)[1:])
     yield "view sliced", partial(select_view, view=lambda x: x[:, :8000])
     yield "view transposed", partial(select_view, view=lambda x: x.t())
+    yield "view transposed, mask contiguous", partial(select_view, view=Tensor.t, of_mask=False)
 
     for n, dtype in ((2**26, F32), (odd, BF16)):
         tag = f"{label(n)} {label(dtype)}"
@@ -141,9 +181,18 @@ def cases() -> Iterator[tuple[str, Case]]:
         yield f"rows select {tag}", partial(select_rows, rows=rows, width=width, dtype=dtype)
         yield f"rows scatter {tag}", partial(scatter, rows=rows, width=width, dtype=dtype)
 
+    for rows, width in ((32768, 4096), (70_001, 1001)):
+        yield f"put_ {rows}x{width}", partial(put_in_place, rows=rows, width=width)
+    for planes, n, dtype in ((2, 8_000_000, torch.int64), (30011, 1001, F32)):
+        name = f"take dim 1 {planes}x{n} {label(dtype)}"
+        yield name, partial(take_along, planes=planes, n=n, dtype=dtype)
+    for shape in ((256, 8192, 128), (301, 4099, 80), (4099, 8191), (64, 4096)):
+        yield f"compact {label(shape)}", partial(compact, shape=shape)
+
     for shape in ((2**26,), (8192, 8192), (301, 401, 503)):
         yield f"nonzero {label(shape)}", partial(nonzero, shape=shape)
     yield f"nonzero {odd} 1%", partial(nonzero, shape=(odd,), kept=0.01)
+    yield "nonzero 8192x8192 1%", partial(nonzero, shape=(8192, 8192), kept=0.01)
     yield "nonzero_static 8192x8192", partial(nonzero_static, shape=(8192, 8192))
 
     for rows, k in ((2**20, 8), (2**20, 6), (2**20, 10), (100_003, 50), (8192, 4), (128, 4)):

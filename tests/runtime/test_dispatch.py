@@ -45,7 +45,7 @@ def test_a_mask_that_is_constant_along_rows_is_ranked_by_rows(bitsieve, launches
     x, mask = randn(70, 300), random_mask(70, 1)
     bitsieve.masked_select(x, mask)
     bitsieve.masked_select(x, mask.expand_as(x))
-    assert launches == ["_pack", "_take_rows"] * 2
+    assert launches == ["_pack", "_take_tiles"] * 2
 
 
 @pytest.mark.parametrize("scatter", [False, True])
@@ -150,6 +150,10 @@ def test_registered_operators_pass_opcheck(bitsieve):
         (ops.make_plan, mask, 1, 4),
         (ops.take, x, plan, 1, 30, 0),
         (ops.put, x, x, plan, 1, (6, 4), True),
+        (ops.take, x, plan, 1, 3, 0, (), (6,), "right"),
+        (ops.put, None, x, plan, 1, (6, 4), False, (6,), "left"),
+        (ops.row_counts, plan, 1, (6, 4)),
+        (ops.row_offsets, plan, 1, (6, 4)),
         (ops.indices, plan, 1, (6, 4), int(count), None),
         (ops.compact, x, index, mask, -1, 0.0),
         (ops.spread, x, index, mask),

@@ -69,6 +69,29 @@ def test_layouts(impl, layout, shape):
     assert_same(impl.masked_select(layout(x), mask[..., :1]), x.masked_select(mask[..., :1]))
 
 
+@pytest.mark.parametrize("shape", [(9, 32), (131, 33), (17, 1031), (2, 9, 70)])
+@pytest.mark.parametrize("density", [0.02, 0.5])
+def test_transposed_data_and_masks(bitsieve, launches, shape, density):
+    x, mask = (t.mT.contiguous().mT for t in (randn(*shape), random_mask(*shape, density=density)))
+    assert_same(bitsieve.Selection(mask).take(x), x[mask])
+    assert launches == ["_pack_rows", "_pack", "_take_tiles" if density > 0.1 else "_take_elements"]
+
+
+@pytest.mark.parametrize("n", [1, 14, 47, 16_384, 16_389])
+def test_a_mask_at_any_address(bitsieve, n):
+    flags = random_mask(n + 16, density=0.05)
+    flags[:17:2] = flags[-17::3] = True
+    for start in (1, 4, 15):
+        mask = flags[start:][:n]
+        assert_same(bitsieve.Selection(mask).indices(), mask.nonzero()[:, 0])
+
+
+@pytest.mark.parametrize("columns", [16, 48])
+def test_a_mask_sliced_at_whole_vectors(bitsieve, columns):
+    mask = random_mask(343, 64)[:, :columns]
+    assert_same(bitsieve.nonzero(mask), mask.nonzero())
+
+
 def test_order_is_logical_not_physical(impl):
     x = tensor([[0, 1], [2, 3]]).t()
     assert impl.masked_select(x, x >= 0).tolist() == [0, 2, 1, 3]
@@ -142,7 +165,7 @@ def test_static_fill_values(impl, n, dtype, fill):
 
 def test_too_many_flags_are_refused_at_once(bitsieve, launches):
     with pytest.raises(RuntimeError, match=r"fewer than 2\^38 flags"):
-        bitsieve.masked_select(randn(2**19, 1), random_mask(1, 2**19))
+        bitsieve.masked_select(randn(2**19, 1), random_mask(2, 1, 2**18))
     assert not launches
 
 
@@ -168,7 +191,7 @@ def test_out_must_not_grow_over_the_input(impl, n):
 def test_a_broadcast_past_the_limits_is_refused(bitsieve):
     one = randn(1, 1)
     with pytest.raises(RuntimeError, match=r"fewer than 2\^38 flags"):
-        bitsieve.masked_select(one.expand(2**20, 1), random_mask(1, 2**18))
+        bitsieve.masked_select(one.expand(2**20, 1), random_mask(2, 1, 2**17))
     with pytest.raises(RuntimeError, match=r"at most 2\^31 tiles"):
         bitsieve.masked_select_static(one.expand(4, 2**40), random_mask(4, 1), size=9)
 

@@ -18,7 +18,7 @@ SHAPES = [(), (1,), (SMALL,), (LARGE,), (7, 11), (171, 103), (5, 1, 33, 40), (0,
 
 @pytest.mark.kernels_ci
 @pytest.mark.parametrize("shape", SHAPES)
-@pytest.mark.parametrize("density", [0, 0.5, 1])
+@pytest.mark.parametrize("density", [0, 0.03, 0.5, 1])
 def test_shapes(impl, shape, density):
     mask = random_mask(*shape, density=density)
     found = impl.nonzero(mask)

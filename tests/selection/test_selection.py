@@ -1,4 +1,5 @@
 import copy
+from functools import partial
 from pickle import dumps, loads
 
 import pytest
@@ -46,6 +47,74 @@ def test_layouts(impl, layout):
     assert_same(selection.take(layout(x)), x[mask])
     want = x.index_put((mask,), source[: int(mask.sum())])
     assert_same(selection.put(layout(x), layout(source)), want)
+
+
+@pytest.mark.parametrize(
+    ("plane_shape", "mask_shape", "row_shape"),
+    [
+        ((2,), (5003,), ()),
+        ((3, 100), (7,), ()),
+        ((3,), (4, 9), (3,)),
+        ((2, 1), (21,), (2, 24)),
+        ((3,), (), (2,)),
+        ((0,), (5,), ()),
+        ((3,), (0,), (2,)),
+    ],
+)
+def test_along_a_dim(impl, plane_shape, mask_shape, row_shape):
+    mask, dim = random_mask(*mask_shape, density=0.7), len(plane_shape)
+    x, selection = randn(*plane_shape, *mask_shape, *row_shape), impl.Selection(mask)
+    at, count = (*[slice(None)] * dim, mask), int(mask.sum())
+    source = randn(*plane_shape, count + 2, *row_shape)
+
+    def put_with_torch(x, source):
+        (x := x.clone())[at] = source.narrow(dim, 0, count)
+        return x
+
+    for ours, twin, inputs in [
+        (partial(selection.take, dim=dim - x.ndim), lambda x: x[at], (x,)),
+        (partial(selection.put, dim=dim), put_with_torch, (x, source)),
+        (lambda x, source: selection.put_(x * 1, source, dim=dim), put_with_torch, (x, source)),
+    ]:
+        assert_same(*((f(*inputs), gradients(f, *inputs)) for f in (ours, twin)))
+    for size in (3, count + 30):
+        want = padded(x[at].movedim(dim, 0), size, 7).movedim(0, dim)
+        assert_same(selection.take(x, size=size, fill_value=7, dim=dim), want)
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize("row_shape", [(), (40,)])
+def test_layouts_along_a_dim(impl, layout, row_shape):
+    mask, x = random_mask(35), randn(3, 2, 35, *row_shape)
+    selection, want = impl.Selection(mask), x.clone()
+    want[:, :, mask] *= -1
+    assert_same(selection.take(layout(x), dim=2), x[:, :, mask])
+    assert_same(selection.put(layout(x), layout(-x[:, :, mask]), dim=2), want)
+    assert_same(selection.put_(layout(x), layout(-x[:, :, mask]), dim=2), want)
+
+
+@pytest.mark.gpu
+def test_a_cpu_mask_selects_from_a_gpu_tensor(bitsieve, impl, launches):
+    mask, x = random_mask(9, 31), randn(9, 31, 3)
+    on_cpu, on_gpu = impl.Selection(stored := mask.cpu()), bitsieve.reference.Selection(mask)
+    stored.logical_not_()
+    for call in (
+        lambda selection, x: selection.take(x),
+        lambda selection, x: selection.take(x[None], size=200, dim=1),
+        lambda selection, x: selection.compact(x, side="right"),
+        lambda selection, x: selection.put(x, -x.view(-1, 3)),
+        lambda selection, x: selection.put_(x * 1, -x.view(-1, 3)),
+    ):
+        ours, twin = partial(call, on_cpu), partial(call, on_gpu)
+        assert_same((ours(x), gradients(ours, x)), (twin(x), gradients(twin, x)))
+    assert launches.count("_pack") == (impl is bitsieve)
+    assert_same((on_cpu.take(x.cpu()), on_cpu.counts), (x[mask].cpu(), mask.sum(1).cpu()))
+    compiled = torch.compile(
+        lambda m, x: impl.Selection(m).take(x), fullgraph=True, backend="eager"
+    )
+    assert_same(compiled(mask.cpu(), x), x[mask])
+    with pytest.raises(RuntimeError, match="same device"):
+        impl.Selection(mask).take(x.cpu())
 
 
 def test_expanded_mask(impl):
@@ -111,7 +180,17 @@ def test_short_source(impl):
 def test_bad_arguments(impl):
     with pytest.raises(RuntimeError, match="mask must have dtype"):
         impl.Selection(randn(4))
+    with pytest.raises(RuntimeError, match=r"got torch.int64: pass mask.bool\(\)"):
+        impl.Selection(random_mask(4).long())
     selection = impl.Selection(random_mask(4))
+    with pytest.raises(IndexError, match=r"from dim 1 on, the mask's shape \[4\], got \[4, 5\]"):
+        selection.take(randn(4, 5), dim=1)
+    with pytest.raises(IndexError, match=r"dim must be in the range \[-2, 1\], got -3"):
+        selection.take(randn(4, 4), dim=-3)
+    with pytest.raises(TypeError, match="dim must be an int"):
+        selection.take(randn(4, 4), dim=1.0)
+    with pytest.raises(RuntimeError, match=r"source must start with \[2\]"):
+        selection.put(randn(2, 4), randn(3, 4), dim=1)
     with pytest.raises(IndexError, match=r"x must start with the mask's shape \[4\]"):
         selection.take(randn(5, 4))
     with pytest.raises(RuntimeError, match="same device"):

@@ -6,6 +6,7 @@ from ._indexing import Index, gather, index_add, index_add_, index_select, scatt
 from ._selection import (
     Selection,
     masked_scatter,
+    masked_scatter_,
     masked_select,
     masked_select_static,
     nonzero,
@@ -24,6 +25,7 @@ __all__ = [
     "index_select",
     "layers",
     "masked_scatter",
+    "masked_scatter_",
     "masked_select",
     "masked_select_static",
     "moe",

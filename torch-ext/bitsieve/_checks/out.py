@@ -30,15 +30,15 @@ def check(out: Tensor, input: Tensor, *others: Tensor) -> None:
         raise RuntimeError("out must not share memory with an input: clone it first")
 
 
-def check_in_place(input: Tensor, *others: Tensor) -> bool:
+def check_in_place(input: Tensor, *others: Tensor, name: str = "input") -> bool:
     """`input` lies over none of the `others`. Return whether it might, in the gaps of a view."""
-    values.tensor("input", input)
-    _refuse_expanded("input", input)
+    values.tensor(name, input)
+    _refuse_expanded(name, input)
     if not _has_addresses(input) or torch._C._are_functorch_transforms_active():
         return False
     neighbours = [x for x in others if isinstance(x, Tensor) and _is_alias_of(input, x)]
     if any(_overlap(input, x) for x in neighbours):
-        raise RuntimeError("input must not share memory with another argument: clone it first")
+        raise RuntimeError(f"{name} must not share memory with another argument: clone it first")
     return bool(neighbours)
 
 
@@ -61,11 +61,21 @@ def deliver(result: Tensor, out: Tensor) -> Tensor:
                 stacklevel=3,
             )
         out.resize_(result.shape)
-    if out.dtype == torch.bool and not torch.compiler.is_compiling():
-        # A bool copy would rewrite every true byte to 1.
+    return overwrite(out, result)
+
+
+def overwrite(out: Tensor, result: Tensor) -> Tensor:
+    """`out.copy_(result)`, but that would rewrite true bytes to 1, and lacks some dtypes."""
+    is_byte = out.itemsize == 1 and not out.is_floating_point()
+    if is_byte and _has_addresses(out) and not torch._C._are_functorch_transforms_active():
         out.view(torch.uint8).copy_(result.view(torch.uint8))
         return out
     return out.copy_(result)
+
+
+def set_apart(x: Tensor) -> Tensor:
+    """A copy, for an operand that may lie in the gaps of a destination."""
+    return overwrite(torch.empty_like(x), x) if isinstance(x, Tensor) else x
 
 
 def shares_storage(a: Tensor, b: Tensor) -> bool:

@@ -2,11 +2,16 @@
 
 from __future__ import annotations
 
+import math
+
 import torch
 from torch import Tensor
 
 from . import values
 from .sizes import holds, match, surely
+from .values import Scalar
+
+Shape = tuple[int, ...]
 
 
 def must_broadcast(input: Tensor, mask: Tensor) -> bool:
@@ -44,19 +49,71 @@ def index_fill(fill_value: int) -> int:
     return fill_value
 
 
-def covered(x: Tensor, mask_shape: torch.Size, beside: Tensor) -> tuple[int, ...]:
-    """Return the shape of a row: the dims of `x` that the mask leaves uncovered."""
-    values.tensor("x", x, beside)
-    if not match(x.shape[: len(mask_shape)], mask_shape):
-        raise IndexError(
-            f"x must start with the mask's shape {list(mask_shape)}, got {list(x.shape)}"
-        )
-    return tuple(x.shape[len(mask_shape) :])
-
-
-def source_rows(rows: Tensor, x: Tensor, row_shape: tuple[int, ...]) -> None:
-    source(rows, x)
-    if rows.ndim == 0 or not match(rows.shape[1:], row_shape):
+def mask_in_place(input: Tensor, mask: Tensor) -> bool:
+    """Check that the mask broadcasts to `input`, and return whether that takes any."""
+    differ = must_broadcast(input, mask)
+    sizes = zip(input.shape[::-1], mask.shape[::-1])
+    if mask.ndim > input.ndim or any(surely(a == 1) and not holds(b == 1) for a, b in sizes):
         raise RuntimeError(
-            f"source must be a stack of rows of shape {list(row_shape)}, got {list(rows.shape)}"
+            f"mask must broadcast to input {list(input.shape)}, got {list(mask.shape)}"
         )
+    return differ
+
+
+def crosses_to_gpu(mask: Tensor, x: object) -> bool:
+    """As in torch's `x[mask]`, a CPU mask may select from a GPU tensor."""
+    return mask.is_cpu and isinstance(x, Tensor) and x.is_cuda
+
+
+def covered(x: Tensor, mask_shape: torch.Size, beside: Tensor, dim: int = 0) -> tuple[Shape, Shape]:
+    """Return the dims of `x` before those that the mask covers, and after: a row's shape."""
+    values.tensor("x", x, beside)
+    dim, ndim = values.integer("dim", dim), x.ndim
+    if not -ndim <= dim <= ndim:
+        raise IndexError(f"dim must be in the range [{-ndim}, {ndim - len(mask_shape)}], got {dim}")
+    first = dim + ndim if dim < 0 else dim
+    shape, stop = tuple(x.shape), first + len(mask_shape)
+    if not match(shape[first:stop], mask_shape):
+        where = f"have, from dim {dim} on," if dim else "start with"
+        raise IndexError(f"x must {where} the mask's shape {list(mask_shape)}, got {list(shape)}")
+    return shape[:first], shape[stop:]
+
+
+def source_rows(rows: Tensor, x: Tensor, plane_shape: Shape, row_shape: Shape) -> None:
+    source(rows, x)
+    dim = len(plane_shape)
+    if rows.ndim <= dim or not match(rows.shape[dim + 1 :], row_shape):
+        raise RuntimeError(
+            f"source must be a stack of rows of shape {list(row_shape)}"
+            f"{f' along dim {dim}' if dim else ''}, got {list(rows.shape)}"
+        )
+    if not match(rows.shape[:dim], plane_shape):
+        raise RuntimeError(
+            f"source must start with {list(plane_shape)}, as x does, got {list(rows.shape)}"
+        )
+
+
+def has_rows(name: str, mask_shape: torch.Size) -> None:
+    if not mask_shape:
+        raise IndexError(f"{name} needs a mask with at least one dim, whose last runs along a row")
+
+
+def offsets(mask_shape: torch.Size) -> None:
+    has_rows("offsets", mask_shape)
+    if not holds((flags := math.prod(mask_shape)) < 2**31):
+        raise RuntimeError(
+            f"offsets are int32, so the mask must have fewer than 2^31 flags, got {flags}: "
+            "use counts.flatten().cumsum(0)"
+        )
+
+
+def compact(
+    x: Tensor, mask_shape: torch.Size, beside: Tensor, size: int | None, fill: Scalar, side: str
+) -> tuple[Shape, int, Scalar]:
+    """Return the shape of an entry, the size and the fill value."""
+    has_rows("compact", mask_shape)
+    _, entry_shape = covered(x, mask_shape, beside)
+    if side not in ("left", "right"):
+        raise ValueError(f'side must be "left" or "right", got {side!r}')
+    size = mask_shape[-1] if size is None else values.size(size)
+    return entry_shape, size, values.fill("fill_value", fill, x.dtype)

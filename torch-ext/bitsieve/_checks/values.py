@@ -15,6 +15,14 @@ Scalar = Union[bool, int, float, complex]
 
 _WIDEST_INTEGERS = torch.int64, torch.uint64
 
+_FLOAT4 = torch.float4_e2m1fn_x2
+_FLOAT4_MAGNITUDES = 0.0, 0.5, 1.0, 1.5, 2.0, 3.0, 4.0, 6.0  # by their codes
+# torch gives the bits of these no meaning.
+_OPAQUE = (
+    *(torch.bits1x8, torch.bits2x4, torch.bits4x2, torch.bits8, torch.bits16),
+    *(getattr(torch, f"{kind}{bits}") for kind in ("int", "uint") for bits in range(1, 8)),
+)
+
 
 def tensor(name: str, value: Any, beside: Tensor | None = None) -> None:
     """`value` is an ordinary dense tensor, on the same device as `beside`."""
@@ -32,7 +40,8 @@ def tensor(name: str, value: Any, beside: Tensor | None = None) -> None:
 def mask(value: Any, beside: Tensor | None = None) -> None:
     tensor("mask", value, beside)
     if value.dtype != torch.bool:
-        raise RuntimeError(f"mask must have dtype torch.bool, got {value.dtype}")
+        hint = "" if value.is_floating_point() or value.is_complex() else ": pass mask.bool()"
+        raise RuntimeError(f"mask must have dtype torch.bool, got {value.dtype}{hint}")
 
 
 def same_dtype(name: str, value: Tensor, data: Tensor) -> None:
@@ -74,6 +83,26 @@ def fill(name: str, value: Any, dtype: torch.dtype) -> Scalar:
     return cast(Scalar, number)
 
 
+def scalar_tensor(value: Scalar, dtype: torch.dtype, device: torch.device | str) -> Tensor:
+    """A value from `fill` as a 0-dim tensor, also in the dtypes that torch cannot fill."""
+    if dtype == _FLOAT4:
+        both_halves = _float4_code(cast(float, value)) * 0x11
+        return torch.full((), both_halves, dtype=torch.uint8, device=device).view(dtype)
+    if dtype in _OPAQUE:
+        integer = torch.int16 if dtype.itemsize == 2 else torch.int8
+        return torch.zeros((), dtype=integer, device=device).view(dtype)
+    return torch.full((), value, dtype=dtype, device=device)
+
+
+def _float4_code(value: float) -> int:
+    """The nearest, and of two the even one."""
+    _, _, code = min(
+        (abs(abs(value) - magnitude), code % 2, code)
+        for code, magnitude in enumerate(_FLOAT4_MAGNITUDES)
+    )
+    return code + 8 * (math.copysign(1, value) < 0)
+
+
 def _from_numpy(value: Any) -> Any:
     if isinstance(value, (Tensor, int, float)) or getattr(value, "ndim", None) != 0:
         return value
@@ -86,6 +115,10 @@ def _can_hold(dtype: torch.dtype, value: Any) -> bool:
         return dtype.is_complex and _can_hold(dtype, value.real) and _can_hold(dtype, value.imag)
     if dtype == torch.bool:
         return True
+    if dtype in _OPAQUE:
+        return holds(value == 0)
+    if dtype == _FLOAT4:
+        return holds(abs(value) <= _FLOAT4_MAGNITUDES[-1])
     if dtype.is_floating_point or dtype.is_complex:
         if isinstance(value, float) and surely(value != value):
             return True

@@ -52,6 +52,13 @@ def masked_scatter(input: Tensor, mask: Tensor, source: Tensor) -> Tensor:
     return _scatter((input, mask, source), ())
 
 
+def masked_scatter_(input: Tensor, mask: Tensor, source: Tensor) -> Tensor:
+    """`masked_scatter`, written to `input`, which it returns. Only the mask broadcasts."""
+    if outs.check_in_place(input, mask, source):
+        source = outs.set_apart(source)  # the mask is read before anything is written
+    return _scatter_in_place((input, mask, source), ())
+
+
 def nonzero(input: Tensor, *, as_tuple: bool = False) -> Tensor | tuple[Tensor, ...]:
     """As `torch.nonzero`: int64 coordinates `[count, ndim]`, or a tuple of their columns.
 
@@ -88,6 +95,17 @@ def _prepare_scatter(route: Route, input: Tensor, mask: Tensor, source: Tensor) 
     return _bind_scatter(route, input, mask, source)
 
 
+def _prepare_scatter_in_place(route: Route, input: Tensor, mask: Tensor, source: Tensor) -> Run:
+    must_expand, shape = checks.mask_in_place(input, mask), input.shape
+    checks.source(source, input)
+    dims, width = ops.flag_dims(mask := mask.expand(shape))
+    rank = ops.rank.bind(route, mask, dims, width)
+    put = ops.bind_put_in_place(route, input, source, None, width, shape, True, (), None)
+    if must_expand:
+        return lambda input, mask, source: put(input, source, rank(mask.expand(shape))[0])
+    return lambda input, mask, source: put(input, source, rank(mask)[0])
+
+
 def _on_broadcast(prepare: Run, route: Route, input: Tensor, mask: Tensor, *rest: Any) -> Run:
     run = prepare(route, *torch.broadcast_tensors(input, mask), *rest)
     return lambda input, mask, *rest: run(*torch.broadcast_tensors(input, mask), *rest)
@@ -110,9 +128,14 @@ def _prepare_nonzero_static(route: Route, input: Tensor, size: int, fill_value: 
 @shortcut(kernels.small.prepare_select, loses_gradients=True)
 def _bind_select(route: Route, input: Tensor, mask: Tensor) -> Run:
     dims, width = ops.flag_dims(mask)
-    rank: Any = ops.bind_rank_and_wait(route, mask, dims, width)
-    take: Any = ops.take.bind(route, input, None, width, None, None, ())
+    planes = ops.plane_shape(mask, dims)
+    first_plane = (0,) * len(planes)
+    flags = mask[first_plane] if planes else mask
+    rank: Any = ops.bind_rank_and_wait(route, flags, dims - len(planes), width)
+    take: Any = ops.take.bind(route, input, None, width, None, None, (), planes, None)
     run: Any = _take_ranked(rank, take)
+    if planes:
+        return lambda input, mask: run(input, mask[first_plane]).flatten()
     if hasattr(take, "fit") and dims:  # with no dims, the leading size is part of the width
         run.fit = lambda input, mask: _take_ranked(rank.fit(mask), None, take.fit)
     return run
@@ -139,7 +162,7 @@ def _select_row_class(input: Tensor, mask: Tensor) -> str | None:
 def _bind_select_static(route: Route, input: Tensor, mask: Tensor, size: int, fill: Scalar) -> Run:
     dims, width = ops.flag_dims(mask)
     rank = ops.rank.bind(route, mask, dims, width)
-    take = ops.take.bind(route, input, None, width, size, fill, ())
+    take = ops.take.bind(route, input, None, width, size, fill, (), (), None)
 
     def run(input: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
         bits, count = rank(mask)
@@ -152,7 +175,7 @@ def _bind_select_static(route: Route, input: Tensor, mask: Tensor, size: int, fi
 def _bind_scatter(route: Route, input: Tensor, mask: Tensor, source: Tensor) -> Run:
     dims, width = ops.flag_dims(mask)
     rank = ops.rank.bind(route, mask, dims, width)
-    put = ops.put.bind(route, input, source, None, width, input.shape, True)
+    put = ops.put.bind(route, input, source, None, width, input.shape, True, (), None)
     return lambda input, mask, source: put(input, source, rank(mask)[0])
 
 
@@ -180,5 +203,6 @@ def _bind_nonzero_static(route: Route, input: Tensor, size: int, fill: int) -> R
 _select = entry(_prepare_select, reference.masked_select, _select_row_class)
 _select_static = entry(_prepare_select_static, reference.masked_select_static)
 _scatter = entry(_prepare_scatter, reference.masked_scatter)
+_scatter_in_place = entry(_prepare_scatter_in_place, reference.masked_scatter_)
 _nonzero = entry(_prepare_nonzero, reference.nonzero)
 _nonzero_static = entry(_prepare_nonzero_static, reference.nonzero_static)

@@ -3,23 +3,36 @@
 Each flag stands for `width` consecutive elements, in row-major order. `take` and `put` are each
 other's transpose, so every order of gradient needs the ranked bits and nothing else. The schemas
 call those bits a `plan`, which exported programs store.
+
+Leading dims of `plane_shape` are planes, which are each packed by themselves. They share the mask;
+or with a `side`, each has its own part of the mask, and is packed against that side.
 """
 
 from __future__ import annotations
 
 import math
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from .._checks.selection import Shape
 from .._checks.sizes import surely
 from .._ops import add_op_namespace_prefix
-from .._runtime import Batch, Derivative, Operator, Route, Run, linear_in, mailbox, shortcut
+from .._runtime import (
+    Batch,
+    Derivative,
+    Operator,
+    Route,
+    Run,
+    bind_in_place,
+    linear_in,
+    mailbox,
+    shortcut,
+)
 from .._triton import selection as kernels
 from .._triton.tuning import Ranking
-
-Shape = tuple[int, ...]
 
 
 def flag_dims(mask: Tensor) -> tuple[int, int]:
@@ -29,6 +42,14 @@ def flag_dims(mask: Tensor) -> tuple[int, int]:
         dims -= 1
         width *= shape[dims]
     return (len(shape), 1) if surely(width <= 1) else (dims, width)
+
+
+def plane_shape(mask: Tensor, dims: int) -> Shape:
+    """Of its first `dims` dims, the leading ones that the mask is repeated along."""
+    shape, strides, planes = mask.shape, mask.stride(), 0
+    while planes < dims and (surely(strides[planes] == 0) or surely(shape[planes] == 1)):
+        planes += 1
+    return tuple(shape[:planes]) if planes < dims and surely(math.prod(shape[:planes]) > 1) else ()
 
 
 @shortcut(kernels.prepare_rank_and_wait, loses_gradients=False)
@@ -56,6 +77,12 @@ def _fake_rank(mask: Tensor, dims: int, width: int) -> tuple[Tensor, Tensor]:
     return mask.new_empty(length, dtype=torch.int64), mask.new_empty((), dtype=torch.int64)
 
 
+def _fake_take(
+    x: Tensor, bits: Tensor, width: int, size: int, fill: Any, row: Shape, planes: Shape, side: Any
+) -> Tensor:
+    return x.new_empty((*planes, size, *row))
+
+
 def _fake_indices(bits: Tensor, width: int, shape: Shape, size: int, fill: int | None) -> Tensor:
     strides = (1, size) if fill is None else (len(shape), 1)
     return bits.new_empty_strided((size, len(shape)), strides)
@@ -67,9 +94,10 @@ def _keep_for_take(ctx: Any, result: Tensor, x: Tensor, bits: Tensor) -> tuple[T
 
 
 def _take_backward(
-    ctx: Any, grad: Tensor, width: int, size: int, fill: Any, row_shape: Shape
+    ctx: Any, grad: Tensor, width: int, size: int, fill: Any, row_shape: Shape, *planes: Any
 ) -> tuple[Tensor]:
-    return (put(None, grad, *ctx.saved_tensors, width * math.prod(row_shape), ctx.shape, False),)
+    width = width * math.prod(row_shape)
+    return (put(None, grad, *ctx.saved_tensors, width, ctx.shape, False, *planes),)
 
 
 def _keep_for_put(
@@ -79,34 +107,45 @@ def _keep_for_put(
     return (bits,)
 
 
-def _put_backward(ctx: Any, grad: Tensor, width: int, *_: Any) -> tuple[Tensor | None, ...]:
+def _put_backward(
+    ctx: Any, grad: Tensor, width: int, shape: Shape, strict: bool, *planes: Any
+) -> tuple[Tensor | None, ...]:
     (bits,) = ctx.saved_tensors
     base_grad = source_grad = None
     if ctx.needs_input_grad[0]:
-        base_grad = put(grad, grad.new_empty(0), bits, width, grad.shape, False)
+        base_grad = put(grad, grad.new_empty(0), bits, width, grad.shape, False, *planes)
     if ctx.needs_input_grad[1]:
-        shape = ctx.source_shape
-        source_grad = take(grad, bits, width, math.prod(shape), 0, ()).view(shape)
+        room = math.prod(ctx.source_shape[len(planes[0]) :])
+        source_grad = take(grad, bits, width, room, 0, (), *planes).view(ctx.source_shape)
     return base_grad, source_grad
 
 
 # Under one mask, a batch is one more dim of each row.
 def _take_batch(
-    batch: Batch, x: Tensor, bits: Tensor, width: int, size: int, fill: Any, row_shape: Shape
+    batch: Batch,
+    x: Tensor,
+    bits: Tensor,
+    width: int,
+    size: int,
+    fill: Any,
+    row_shape: Shape,
+    *planes: Any,
 ) -> Any:
     if "plan" in batch.names:
         return None
-    return take(x.movedim(0, -1), bits, width, size, fill, (*row_shape, batch.size)).movedim(-1, 0)
+    return take(
+        x.movedim(0, -1), bits, width, size, fill, (*row_shape, batch.size), *planes
+    ).movedim(-1, 0)
 
 
 def _put_batch(
-    batch: Batch, base: Any, source: Tensor, bits: Tensor, width: int, shape: Shape, strict: bool
+    batch: Batch, base: Any, source: Tensor, bits: Tensor, width: int, shape: Shape, *rest: Any
 ) -> Any:
     if "plan" in batch.names:
         return None
     base = None if base is None else batch.spread("base", base).movedim(0, -1)
     source = batch.spread("source", source).movedim(0, -1)
-    return put(base, source, bits, width * batch.size, (*shape, batch.size), strict).movedim(-1, 0)
+    return put(base, source, bits, width * batch.size, (*shape, batch.size), *rest).movedim(-1, 0)
 
 
 rank: Operator = Operator(
@@ -119,10 +158,10 @@ rank: Operator = Operator(
 # With a `row_shape`, `width` and `size` count rows of that shape.
 take: Operator = Operator(
     add_op_namespace_prefix("take"),
-    "(Tensor x, Tensor plan, SymInt width, SymInt size, Scalar? fill, SymInt[] row_shape=[])"
-    " -> Tensor",
+    "(Tensor x, Tensor plan, SymInt width, SymInt size, Scalar? fill, SymInt[] row_shape=[],"
+    " SymInt[] plane_shape=[], str? side=None) -> Tensor",
     prepare=kernels.prepare_take,
-    fake=lambda x, bits, width, size, fill, row_shape: x.new_empty((size, *row_shape)),
+    fake=_fake_take,
     derivative=Derivative(_keep_for_take, _take_backward, linear_in("x", fill="fill")),
     batch=_take_batch,
     late="size",
@@ -130,13 +169,15 @@ take: Operator = Operator(
 
 put: Operator = Operator(
     add_op_namespace_prefix("put"),
-    "(Tensor? base, Tensor source, Tensor plan, SymInt width, SymInt[] shape, bool strict)"
-    " -> Tensor",
+    "(Tensor? base, Tensor source, Tensor plan, SymInt width, SymInt[] shape, bool strict,"
+    " SymInt[] plane_shape=[], str? side=None) -> Tensor",
     prepare=kernels.prepare_put,
-    fake=lambda base, source, bits, width, shape, strict: source.new_empty(shape),
+    fake=lambda base, source, bits, width, shape, *_: source.new_empty(shape),
     derivative=Derivative(_keep_for_put, _put_backward, linear_in("base source")),
     batch=_put_batch,
 )
+
+bind_put_in_place = partial(bind_in_place, put, kernels.prepare_put_in_place)
 
 indices: Operator = Operator(
     add_op_namespace_prefix("indices"),
@@ -144,4 +185,18 @@ indices: Operator = Operator(
     prepare=kernels.prepare_indices,
     fake=_fake_indices,
     late="size",
+)
+
+counts: Operator = Operator(
+    add_op_namespace_prefix("row_counts"),
+    "(Tensor plan, SymInt width, SymInt[] shape) -> Tensor",
+    prepare=kernels.prepare_counts,
+    fake=lambda bits, width, shape: bits.new_empty(shape[:-1]),
+)
+
+offsets: Operator = Operator(
+    add_op_namespace_prefix("row_offsets"),
+    "(Tensor plan, SymInt width, SymInt[] shape) -> Tensor",
+    prepare=kernels.prepare_offsets,
+    fake=lambda bits, width, shape: bits.new_empty(math.prod(shape[:-1]) + 1, dtype=torch.int32),
 )

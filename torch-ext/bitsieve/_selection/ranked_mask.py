@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import math
-from typing import Any
+from typing import Any, Callable
 
-import torch
-from torch import Tensor
+from torch import Size, Tensor
 
 from .. import reference
+from .._checks import out as outs
 from .._checks import selection as checks
 from .._checks import values
 from .._checks.values import Scalar
@@ -19,9 +19,7 @@ from . import operators as ops
 class RankedMask:
     """A mask's ranked bits and its count, with the methods of `reference.Selection`."""
 
-    def __init__(
-        self, shape: torch.Size, width: int, bits: Tensor, count: Tensor, ticket: Any
-    ) -> None:
+    def __init__(self, shape: Size, width: int, bits: Tensor, count: Tensor, ticket: Any) -> None:
         self._shape, self._width, self._bits = shape, width, bits
         self._count, self._ticket = count, ticket
         self._fetched: int | None = None
@@ -30,11 +28,29 @@ class RankedMask:
     def count(self) -> Tensor:
         return self._count.clone()  # a caller's `count += ...` must not resize later results
 
-    def take(self, x: Tensor, *, size: int | None, fill_value: Scalar) -> Tensor:
-        return _take((x, self._bits), (self._shape, self._width, size, fill_value), self)
+    @property
+    def counts(self) -> Tensor:
+        checks.has_rows("counts", self._shape)
+        return ops.counts(self._bits, self._width, self._shape)
 
-    def put(self, x: Tensor, source: Tensor) -> Tensor:
-        return _put((x, source, self._bits), (self._shape, self._width))
+    @property
+    def offsets(self) -> Tensor:
+        checks.offsets(self._shape)
+        return ops.offsets(self._bits, self._width, self._shape)
+
+    def take(self, x: Tensor, *, size: int | None, fill_value: Scalar, dim: int) -> Tensor:
+        return _take((x, self._bits), (self._shape, self._width, size, fill_value, dim), self)
+
+    def compact(self, x: Tensor, *, size: int | None, fill_value: Scalar, side: str) -> Tensor:
+        return _compact((x, self._bits), (self._shape, self._width, size, fill_value, side))
+
+    def put(self, x: Tensor, source: Tensor, *, dim: int) -> Tensor:
+        return _put((x, source, self._bits), (self._shape, self._width, dim))
+
+    def put_(self, x: Tensor, source: Tensor, *, dim: int) -> Tensor:
+        if outs.check_in_place(x, source, name="x"):
+            source = outs.set_apart(source)
+        return _put_in_place((x, source, self._bits), (self._shape, self._width, dim))
 
     def indices(self, *, size: int | None, fill_value: int) -> Tensor:
         return _indices((self._bits,), (self._shape, self._width, size, fill_value), self)[:, 0]
@@ -53,26 +69,37 @@ def _prepare_rank(route: Route, mask: Tensor) -> Run:
 
 
 def _prepare_take(
-    route: Route, x: Tensor, bits: Tensor, shape: torch.Size, width: int, size: Any, fill: Scalar
+    route: Route, x: Tensor, bits: Tensor, shape: Size, width: int, size: Any, fill: Any, dim: int
 ) -> Run:
-    row_shape, fill = checks.covered(x, shape, bits), values.fill("fill_value", fill, x.dtype)
+    planes, row = checks.covered(x, shape, bits, dim)
+    fill = values.fill("fill_value", fill, x.dtype)
     if size is None:
-        take = ops.take.bind(route, x, bits, width, None, None, row_shape)
+        take = ops.take.bind(route, x, bits, width, None, None, row, planes, None)
         return lambda x, bits, mask: take(x, bits, mask.fetch_count())
-    take = ops.take.bind(route, x, bits, width, values.size(size), fill, row_shape)
+    take = ops.take.bind(route, x, bits, width, values.size(size), fill, row, planes, None)
     return lambda x, bits, _: take(x, bits)
 
 
-def _prepare_put(
-    route: Route, x: Tensor, source: Tensor, bits: Tensor, shape: torch.Size, width: int
+def _prepare_compact(
+    route: Route, x: Tensor, bits: Tensor, shape: Size, width: int, size: Any, fill: Any, side: str
 ) -> Run:
-    row_shape = checks.covered(x, shape, bits)
-    checks.source_rows(source, x, row_shape)
-    return ops.put.bind(route, x, source, bits, width * math.prod(row_shape), x.shape, True)
+    row, size, fill = checks.compact(x, shape, bits, size, fill, side)
+    return ops.take.bind(route, x, bits, width, size, fill, row, tuple(shape[:-1]), side)
+
+
+def _put_entry(bind: Callable[..., Run]) -> Run:
+    def prepare(
+        route: Route, x: Tensor, source: Tensor, bits: Tensor, shape: Size, width: int, dim: int
+    ) -> Run:
+        planes, row = checks.covered(x, shape, bits, dim)
+        checks.source_rows(source, x, planes, row)
+        return bind(route, x, source, bits, width * math.prod(row), x.shape, True, planes, None)
+
+    return entry(prepare)
 
 
 def _prepare_indices(
-    route: Route, bits: Tensor, shape: torch.Size, width: int, size: Any, fill: int
+    route: Route, bits: Tensor, shape: Size, width: int, size: Any, fill: int
 ) -> Run:
     flat_shape, fill = (math.prod(shape),), checks.index_fill(fill)
     if size is None:
@@ -83,4 +110,5 @@ def _prepare_indices(
 
 
 rank = entry(_prepare_rank, reference.Selection)
-_take, _put, _indices = entry(_prepare_take), entry(_prepare_put), entry(_prepare_indices)
+_take, _compact, _indices = entry(_prepare_take), entry(_prepare_compact), entry(_prepare_indices)
+_put, _put_in_place = _put_entry(ops.put.bind), _put_entry(ops.bind_put_in_place)

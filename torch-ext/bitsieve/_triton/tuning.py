@@ -43,16 +43,45 @@ class Put:
     TILE: Final = {1: 2048, 2: 1024, 4: 1024, 8: 512}
 
 
-class SelectedRows:
-    """Cases `rows`."""
+class SelectedTiles:
+    """Cases `rows`, `planes`, `compact` and `view transposed`."""
 
     TILE: Final = {1: 4096, 2: 2048, 4: 1024, 8: 512}
+    WARPS = 4
+    READS_ALL = False
+    # A narrower row that is not whole vectors gets no lanes of its own, but shares a warp.
+    NARROW_BELOW = 24
+    PLANES, TRANSPOSED_ROWS = 8, 32
+    TRANSPOSED_TILE = 2048
+    # With less than one flag in so many true, a transposed tensor is cheaper to walk.
+    WALK_BELOW = 16
+
+
+class Transposed:
+    """Cases `view transposed`."""
+
+    FETCH_BYTES, MIN_COLUMNS = 64, 32
+
+
+class TransposedFlags:
+    """Cases `view transposed`."""
+
+    MIN_NEIGHBOURS = 8
+    ROWS, TILE, WARPS = 128, 1024, 8
 
 
 class Indices:
     """Cases `nonzero`."""
 
     BY_COLUMN, BY_ROW = Tiling(1024, warps=1), Tiling(256, warps=4)
+    # With less than one flag in so many true, each lane walks the set bits of a word.
+    WALK_BELOW, WALK = 12, Tiling(8192, warps=4)
+
+
+class Counts:
+    """Not tuned: it is a few loads a row."""
+
+    TILE = 256
 
 
 class SmallSelection:

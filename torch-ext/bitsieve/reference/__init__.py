@@ -6,6 +6,7 @@ from ._indexing import gather, index_select
 from ._selection import (
     Selection,
     masked_scatter,
+    masked_scatter_,
     masked_select,
     masked_select_static,
     nonzero,
@@ -25,6 +26,7 @@ __all__ = [
     "index_add_",
     "index_select",
     "masked_scatter",
+    "masked_scatter_",
     "masked_select",
     "masked_select_static",
     "moe",

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.autograd import forward_ad
 
-from .._checks.values import Scalar
+from .._checks.values import Scalar, scalar_tensor
 
 _NATIVE = (
     *(torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64),
@@ -65,4 +65,4 @@ def _may_be_differentiated(data: tuple[Tensor, ...]) -> bool:
 
 
 def scalar_like(x: Tensor, value: Scalar) -> Tensor:
-    return torch.full((), value, dtype=x.dtype, device=x.device)
+    return scalar_tensor(value, x.dtype, x.device)

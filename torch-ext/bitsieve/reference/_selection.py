@@ -4,10 +4,12 @@ import math
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from .._checks import out as outs
 from .._checks import selection as checks
 from .._checks import values
+from .._checks.selection import Shape
 from .._checks.sizes import surely
 from .._checks.values import Scalar
 from ._dtypes import computable, is_transformed, move_exactly, scalar_like
@@ -42,6 +44,13 @@ def masked_scatter(input: Tensor, mask: Tensor, source: Tensor) -> Tensor:
     return Selection(mask).put(input, source.flatten())
 
 
+def masked_scatter_(input: Tensor, mask: Tensor, source: Tensor) -> Tensor:
+    """The pure-torch twin of `bitsieve.masked_scatter_`."""
+    outs.check_in_place(input, mask, source)
+    checks.mask_in_place(input, mask)
+    return outs.overwrite(input, masked_scatter(input, mask, source))
+
+
 def nonzero(input: Tensor, *, as_tuple: bool = False) -> Tensor | tuple[Tensor, ...]:
     """The pure-torch twin of `bitsieve.nonzero`."""
     values.tensor("input", input)
@@ -70,40 +79,78 @@ class Selection:
     def count(self) -> Tensor:
         return self._count.clone()
 
-    def take(self, x: Tensor, *, size: int | None = None, fill_value: Scalar = 0) -> Tensor:
-        row_shape = checks.covered(x, self._shape, self._count)
-        fill = scalar_like(x, values.fill("fill_value", fill_value, x.dtype))
-        n = math.prod(self._shape)
-        index = self.indices(size=size, fill_value=n)  # its padding picks the row added last
+    @property
+    def counts(self) -> Tensor:
+        checks.has_rows("counts", self._shape)
+        return self._flags.view(self._shape).sum(-1)
 
-        def pick(x: Tensor, fill: Tensor) -> Tensor:
-            rows = torch.cat([x.reshape(n, *row_shape), fill.expand(1, *row_shape)])
-            return rows.index_select(0, index)
+    @property
+    def offsets(self) -> Tensor:
+        checks.offsets(self._shape)
+        return pad(self.counts.flatten().cumsum(0), (1, 0)).int()
 
-        return move_exactly(pick, x, fill)
+    def take(
+        self, x: Tensor, *, size: int | None = None, fill_value: Scalar = 0, dim: int = 0
+    ) -> Tensor:
+        plane_shape, row_shape = checks.covered(x, self._shape, self._beside(x), dim)
+        fill = values.fill("fill_value", fill_value, x.dtype)
+        index = self.indices(size=size, fill_value=math.prod(self._shape))
+        return self._pick(x, plane_shape, row_shape, index, fill)
 
-    def put(self, x: Tensor, source: Tensor) -> Tensor:
-        row_shape = checks.covered(x, self._shape, self._count)
-        checks.source_rows(source, x, row_shape)
-        is_empty = surely(x.numel() == 0)
+    def compact(
+        self, x: Tensor, *, size: int | None = None, fill_value: Scalar = 0, side: str = "left"
+    ) -> Tensor:
+        beside = self._beside(x)
+        row_shape, size, fill = checks.compact(x, self._shape, beside, size, fill_value, side)
+        counts, n = self.counts.reshape(-1, 1), math.prod(self._shape)
+        stops, slot = counts.cumsum(0), torch.arange(size, device=counts.device)
+        rank = slot + stops - (counts if side == "left" else size)
+        rank = rank.where((rank >= stops - counts) & (rank < stops), n)
+        index = self.indices(size=n + 1, fill_value=n).gather(0, rank.flatten())
+        return self._pick(x, (), row_shape, index, fill).view((*self._shape[:-1], size, *row_shape))
+
+    def put(self, x: Tensor, source: Tensor, *, dim: int = 0) -> Tensor:
+        plane_shape, row_shape = checks.covered(x, self._shape, self._beside(x), dim)
+        checks.source_rows(source, x, plane_shape, row_shape)
+        dim, is_empty = len(plane_shape), surely(x.numel() == 0)
         if not (is_empty or is_transformed()):  # vmap cannot assert, so there the indexing raises
             message = "source must have an entry for each true flag in mask, but is shorter"
-            torch._assert_async(self._count <= source.shape[0], message)
+            torch._assert_async(self._count <= source.shape[dim], message)
         n = math.prod(self._shape)
         # Rows 0 to n - 1 are those of x, and the source's follow.
         from_source = n + self._flags.cumsum(0) - 1
-        index = torch.arange(n, device=x.device)
+        index = torch.arange(n, device=self._flags.device)
         if not is_empty:
             index = from_source.where(self._flags, index)
 
         def merge(x: Tensor, source: Tensor) -> Tensor:
-            rows = torch.cat([x.reshape(n, *row_shape), source])
-            return rows.index_select(0, index).reshape(x.shape).contiguous()
+            rows = torch.cat([x.reshape(*plane_shape, n, *row_shape), source], dim)
+            return rows.index_select(dim, index.to(x.device)).reshape(x.shape).contiguous()
 
         return move_exactly(merge, x, source)
+
+    def put_(self, x: Tensor, source: Tensor, *, dim: int = 0) -> Tensor:
+        outs.check_in_place(x, source, name="x")
+        return outs.overwrite(x, self.put(x, source, dim=dim))
 
     def indices(self, *, size: int | None = None, fill_value: int = -1) -> Tensor:
         fill_value = checks.index_fill(fill_value)
         if size is None:
             return self._flags.nonzero()[:, 0]
         return nonzero_static(self._flags, size=size, fill_value=fill_value)[:, 0]
+
+    def _beside(self, x: Tensor) -> Tensor:
+        """A tensor on the device that `x` must be on."""
+        return x if checks.crosses_to_gpu(self._count, x) else self._count
+
+    def _pick(
+        self, x: Tensor, plane_shape: Shape, row_shape: Shape, index: Tensor, fill: Scalar
+    ) -> Tensor:
+        """The rows at these positions of the flattened mask. One past its end gives `fill`."""
+        dim, n = len(plane_shape), math.prod(self._shape)
+
+        def pick(x: Tensor, fill: Tensor) -> Tensor:
+            rows = x.reshape(*plane_shape, n, *row_shape), fill.expand(*plane_shape, 1, *row_shape)
+            return torch.cat(rows, dim).index_select(dim, index.to(x.device)).contiguous()
+
+        return move_exactly(pick, x, scalar_like(x, fill))

@@ -82,18 +82,18 @@ def paired_offsets(position: tl.tensor, first: tl.tuple, second: tl.tuple) -> tl
 def _offsets(position: tl.tensor, layout: tl.tuple, sizes_from: tl.tuple) -> tl.tensor:
     offset = 0
     for i in tl.static_range(0, len(layout) - 1, 2):
-        outer = _divide(position, sizes_from[i + 1])
+        outer = divide(position, sizes_from[i + 1])
         offset += (position - outer * sizes_from[i + 1]).to(tl.int64) * layout[i]
         position = outer
     return offset + position.to(tl.int64) * layout[len(layout) - 1]
 
 
 @triton.jit
-def _divide(a: tl.tensor, b: tl.tensor) -> tl.tensor:
+def divide(a: tl.tensor, b: tl.tensor) -> tl.tensor:
     """Neither is negative, and an unsigned division takes fewer instructions."""
     signed: tl.constexpr = (a + b).dtype
     unsigned: tl.constexpr = tl.core.get_int_dtype(signed.primitive_bitwidth, False)
-    return (a.to(unsigned) // b.to(unsigned)).to(signed)
+    return (a.to(unsigned) // tl.cast(b, unsigned)).to(signed)
 
 
 @triton.jit

@@ -9,6 +9,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
+from ..tuning import Transposed
 from .layout import Dims, Layout, column_offsets, common_factor, fold, known_multiple, offsets
 
 
@@ -20,15 +21,40 @@ class Matrix(NamedTuple):
     factor: int
 
     @staticmethod
-    def of(shape: Dims, strides: Dims, rows: list[int], columns: list[int]) -> Matrix:
+    def of(
+        shape: Dims, strides: Dims, rows: list[int], columns: list[int], most: int = 8
+    ) -> Matrix:
         """`rows` and `columns` are dims, the outermost first."""
         row_layout, column_layout = (
             fold(tuple(shape[dim] for dim in dims), [strides[dim] for dim in dims])
             for dims in (rows, columns)
         )
         width = math.prod(shape[dim] for dim in columns)
-        factor = common_factor(8, width, column_layout, *row_layout[::2])
+        factor = common_factor(most, width, column_layout, *row_layout[::2])
         return Matrix(row_layout, column_layout, factor)
+
+    @staticmethod
+    def cut(shape: Dims, strides: Dims, dims: int, most: int = 8) -> Matrix:
+        """The first `dims` dims are the rows."""
+        return Matrix.of(shape, strides, [*range(dims)], [*range(dims, len(shape))], most)
+
+
+def transposed_cut(shape: Dims, strides: Dims, itemsize: int, fewest: int = 2) -> int:
+    """How many dims to take as rows so that memory runs down them, or 0 if it runs along the end.
+
+    The last of them is the one with the most neighbours in a fetch, of which it needs `fewest`.
+    """
+    cut, columns, farthest = 0, 1, 0
+    for dim in reversed(range(len(shape))):
+        size, stride = shape[dim], strides[dim]
+        if 0 < stride < farthest and columns >= Transposed.MIN_COLUMNS:
+            neighbours = min(size, Transposed.FETCH_BYTES // (stride * itemsize))
+            if neighbours >= fewest:
+                cut, fewest = dim + 1, neighbours + 1
+        if size > 1:
+            farthest = max(farthest, stride)
+        columns *= size
+    return cut
 
 
 def columns_by_stride(x: Tensor, dims: list[int], row_stride: int) -> tuple[list[int], int]:

@@ -9,7 +9,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from ..._checks.values import Scalar
+from ..._checks.values import Scalar, scalar_tensor
 from ..._runtime import INTERPRETED, Run, cache
 
 _TRUNCATES_BF16 = tl.constexpr(INTERPRETED)
@@ -25,6 +25,11 @@ def sum_dtype(dtype: torch.dtype) -> torch.dtype:
 def is_summed_as_copy(dtype: torch.dtype) -> bool:
     """Bool and float8, which the kernels move but do not add."""
     return dtype is torch.bool or (dtype.is_floating_point and dtype.itemsize == 1)
+
+
+def as_parts(x: Tensor) -> tuple[Tensor, int]:
+    """Return `x` as a kernel sees it, and the parts of an element: complex128 is two float64."""
+    return (torch.view_as_real(x), 2) if x.dtype is torch.complex128 else (x, 1)
 
 
 def by_parts(prepare: Callable[..., Run], *arguments: Any, join: Run = torch.complex) -> Run:
@@ -68,7 +73,7 @@ def fill_bits(value: Scalar | None, dtype: torch.dtype) -> int | None:
         return value
     key = dtype, value, repr(value)  # 0.0 and -0.0 are equal, and differ in spelling
     if not (known := cache.recall(key)):
-        raw = torch.full((1,), value, dtype=dtype, device="cpu").view(torch.uint8)
+        raw = scalar_tensor(value, dtype, "cpu")[None].view(torch.uint8)
         known = (int.from_bytes(raw.tolist(), "little", signed=True),)
         cache.remember(key, *known)
     return known[0]

@@ -11,12 +11,13 @@ from torch import Tensor
 
 from ..._runtime import Run
 from ..._runtime.devices import empty_beside
-from ..._runtime.launch import kernel
-from ..primitives.layout import Dims, first_position
+from ..._runtime.launch import Launch, kernel
+from ..primitives.flags import lowest_bit, popcount
+from ..primitives.layout import Dims, first_position, narrow
 from ..primitives.payload import pad
 from ..primitives.rows import row_tiling, tile_origin, tiles
-from ..tuning import Indices
-from .ranked import groups_for, locate, selected_count
+from ..tuning import Indices, Tiling
+from .ranked import groups_for, look_up, sections, selected_count
 
 
 def coordinates_allocator(beside: Tensor, ndim: int, fill: int | None) -> Run:
@@ -34,15 +35,21 @@ def prepare_indices(
     """
     new_out, n = coordinates_allocator(like, len(shape), fill), math.prod(shape)
     room = n if size is None else size
-    tile, warps = Indices.BY_COLUMN if fill is None or len(shape) == 1 else Indices.BY_ROW
-    programs, columns = row_tiling(n, width, tile)
     scalars = groups_for(n // width), width, tuple(shape), n, room, fill
-    launch = _indices.bind(max(programs, tiles(room, tile)), scalars, (columns, tile), warps)
+
+    def bind(tiling: Tiling, walks: bool) -> Launch:
+        programs, columns = row_tiling(n, width, tile := tiling.tile)
+        programs = max(programs, tiles(room, tile))
+        return _indices.bind(programs, scalars, (walks, columns, tile), tiling.warps)
+
+    dense = bind(Indices.BY_COLUMN if fill is None or len(shape) == 1 else Indices.BY_ROW, False)
+    sparse = bind(Indices.WALK, True) if width == 1 else dense
+    sparse_below = n // Indices.WALK_BELOW
 
     def run(bits: Tensor, size: int = room) -> Tensor:
         out = new_out(size)
         if size and shape:
-            launch(bits, out)
+            (sparse if size < sparse_below else dense)(bits, out)
         return out
 
     return run
@@ -58,16 +65,33 @@ def _indices(
     n: tl.tensor,
     size: tl.tensor,
     fill: tl.tensor,
+    WALKS: tl.constexpr,
     COLUMNS: tl.constexpr,
     TILE: tl.constexpr,
 ) -> None:
     """Store the coordinates of a tile's selected elements. Then pad a tile of the result."""
     if fill is None and len(shape) > 1:  # an exact result's columns are the count apart
         size = tl.minimum(size, selected_count(bits_ptr, groups, width)).to(size.dtype)
-    origin = tile_origin(width, COLUMNS, TILE)
-    if origin[0] * width < n:
-        position, _, keep, place = locate(bits_ptr, groups, n, width, origin, COLUMNS, TILE)
-        store_coordinates(out_ptr, size, fill, shape, position, place, keep & (place < size))
+    first_row, first_column = tile_origin(width, COLUMNS, TILE)
+    if first_row * width < n:
+        if WALKS:
+            flag = narrow(first_row, n) + tl.arange(0, TILE // 32) * 32
+            word = tl.load(sections(bits_ptr, groups)[0] + flag // 32)
+            _, place = look_up(bits_ptr, groups, flag)
+            remaining = tl.max(tl.minimum(popcount(word), size - place), 0)
+            while remaining > 0:
+                keep = (word != 0) & (place < size)
+                store_coordinates(out_ptr, size, fill, shape, flag + lowest_bit(word), place, keep)
+                word &= word - 1
+                place += 1
+                remaining -= 1
+        else:
+            flag = narrow(first_row, n) + tl.arange(0, TILE // COLUMNS)[:, None]
+            column = first_column + tl.arange(0, COLUMNS)[None, :]
+            is_true, rank = look_up(bits_ptr, groups, flag)
+            place = rank * width + column
+            keep = is_true & (column < width) & (place < size)
+            store_coordinates(out_ptr, size, fill, shape, flag * width + column, place, keep)
     if fill is not None:
         count = selected_count(bits_ptr, groups, width)
         pad_coordinates(out_ptr, first_position(TILE), count, size, fill, shape, TILE)

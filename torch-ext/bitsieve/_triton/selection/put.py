@@ -3,100 +3,184 @@
 from __future__ import annotations
 
 import math
+from typing import Any
 
-import torch
 import triton
 import triton.language as tl
 from torch import Tensor
 
 from ..._runtime import INTERPRETED, Run, allocator
-from ..._runtime.launch import kernel
-from ..primitives.layout import CONTIGUOUS, Dims, known_multiple, layout_of, offsets
-from ..primitives.payload import by_parts
-from ..primitives.rows import row_tiling, tile_origin
-from ..tuning import Put, SelectedRows
-from .ranked import groups_for, locate, selected_count
+from ..._runtime.devices import contiguous_strides
+from ..._runtime.launch import Kernel, kernel
+from ..primitives.layout import Dims, known_multiple, layout_of, offsets
+from ..primitives.payload import as_parts
+from ..tuning import Put, SelectedTiles
+from .ranked import selected_count
+from .tiles import Cut, addresses, along_memory, locate, this_tile
 
 SHORT_SOURCE = tl.constexpr("source must have an entry for each true flag in mask, but is shorter")
 
 
 def prepare_put(
-    base: Tensor | None, source: Tensor, bits: Tensor, width: int, shape: Dims, strict: bool
+    base: Tensor | None,
+    source: Tensor,
+    bits: Tensor,
+    width: int,
+    shape: Dims,
+    strict: bool,
+    plane_shape: Dims,
+    side: str | None,
 ) -> Run:
-    """Return `base` (None: zeros) with `source` at the selected positions.
+    """Return `base` (None: zeros) with each plane of `source` at a plane's selected positions.
 
     If `source` runs out, that is an error when `strict`; otherwise zeros follow it.
     """
-    if source.dtype is torch.complex128:
-        return by_parts(prepare_put, base, source, bits, width, shape, strict)
-    new_out, n, available = allocator(source, shape, source.dtype), math.prod(shape), source.numel()
-    if n == 0:
+    new_out = allocator(source, shape, source.dtype)
+    if 0 in shape:
         return lambda *_: new_out()
-    tile = (Put.TILE if width == 1 else SelectedRows.TILE)[source.itemsize]
-    programs, columns = row_tiling(n, width, tile)
-    base_layout = CONTIGUOUS if base is None else layout_of(base)
-    launch = _put.bind(
-        programs,
-        (layout_of(source), available, base_layout, groups_for(n // width), width, n),
-        (strict, math.gcd(width, available, 16), columns, tile),
-    )
+    launch = _bind(_put, base, source, width, shape, strict, plane_shape, side)
 
     def run(base: Tensor | None, source: Tensor, bits: Tensor) -> Tensor:
-        if INTERPRETED and strict and int(bits[-1]) * width > available:
-            raise RuntimeError(SHORT_SOURCE.value)  # the interpreter skips device assertions
-        launch(source, base, bits, out := new_out())
+        launch(source, bits, base, out := new_out())
         return out
 
     return run
 
 
-@kernel(unspecialized="available groups n", asserts=True)
+def prepare_put_in_place(base: Tensor, source: Tensor, bits: Tensor, *options: Any) -> Run:
+    """As `prepare_put`, but only the selected positions are written, in `base` itself."""
+    if not base.numel():
+        return lambda base, *_: base
+    launch = _bind(_put_in_place, base, source, *options)
+
+    def run(base: Tensor, source: Tensor, bits: Tensor) -> Tensor:
+        launch(source, bits, base)
+        return base
+
+    return run
+
+
+def _bind(
+    put: Kernel,
+    base: Tensor | None,
+    source: Tensor,
+    width: int,
+    shape: Dims,
+    strict: bool,
+    plane_shape: Dims,
+    side: str | None,
+) -> Run:
+    (source, parts), planes = as_parts(source), math.prod(plane_shape)
+    shape, width, itemsize = (*shape, parts), width * parts, source.itemsize
+    strides = (
+        contiguous_strides(shape) if base is None else (*(s * parts for s in base.stride()), 1)
+    )
+    cut, room = Cut.of(shape, strides, itemsize, width, planes, side), source.numel() // planes
+    tile = (Put.TILE if cut.columns == 1 else SelectedTiles.TILE)[itemsize]
+    if cut.transposed:
+        tile = SelectedTiles.TRANSPOSED_TILE
+    programs, scalars, form = cut.tiling(math.prod(shape), room, tile)
+    launch = put.bind(programs, (layout_of(source), *scalars), (strict, form), SelectedTiles.WARPS)
+    if not (INTERPRETED and strict):
+        return launch
+
+    def check_then_launch(source: Tensor, bits: Tensor, *others: Tensor | None) -> None:
+        if int(bits[-1]) * width > room:
+            raise RuntimeError(SHORT_SOURCE.value)  # the interpreter skips device assertions
+        launch(source, bits, *others)
+
+    return check_then_launch
+
+
+@kernel(unspecialized="rows span groups room", asserts=True)
 def _put(
     source_ptr: tl.tensor,
-    base_ptr: tl.tensor,
     bits_ptr: tl.tensor,
+    base_ptr: tl.tensor,
     out_ptr: tl.tensor,
     source_layout: tl.tuple,
-    available: tl.tensor,
-    base_layout: tl.tuple,
-    groups: tl.tensor,
+    row_layout: tl.tuple,
+    column_layout: tl.tuple,
+    rows: tl.tensor,
+    columns: tl.tensor,
     width: tl.tensor,
-    n: tl.tensor,
+    span: tl.tensor,
+    groups: tl.tensor,
+    room: tl.tensor,
     STRICT: tl.constexpr,
-    VECTOR: tl.constexpr,
-    COLUMNS: tl.constexpr,
-    TILE: tl.constexpr,
+    FORM: tl.constexpr,
 ) -> None:
-    """Write a tile of the result: each selected element from its rank in the source."""
-    width = known_multiple(width, VECTOR)
-    origin = tile_origin(width, COLUMNS, TILE)
-    position, in_row, keep, place = locate(bits_ptr, groups, n, width, origin, COLUMNS, TILE)
-    supplied = keep & (place < known_multiple(available, VECTOR))
+    """Write a tile of the result: each selected element from its place in the source."""
+    first_row, row, column = this_tile(columns, FORM.rows, FORM.columns, FORM.wide)
+    keep, supplied, place = locate(
+        bits_ptr, row, column, rows, columns, width, span, groups, room, FORM
+    )
     value = tl.load(source_ptr + offsets(place, source_layout), supplied, 0)
-    # Only the last tile masks its rows, so that the others are vectorised whatever `n` is.
-    rows_left = n // width - origin[0]
-    if rows_left >= TILE // COLUMNS:
-        _merge(out_ptr, base_ptr, base_layout, position, keep, value, in_row, COLUMNS)
+    columns = known_multiple(columns, FORM.vector)
+    out_ptr += row * columns + column
+    if base_ptr is not None:
+        base_ptr = addresses(base_ptr, row_layout, column_layout, row, column, FORM, False)
+    in_row = column < columns
+    # Where lanes run down the rows, only the last tile masks them, so that the others are vectorised.
+    if FORM.columns == 1 and first_row + FORM.rows <= rows:
+        _merge(out_ptr, base_ptr, keep, value, in_row, FORM)
     else:
-        inside = in_row & (tl.arange(0, TILE // COLUMNS)[:, None] < rows_left.to(tl.int32))
-        _merge(out_ptr, base_ptr, base_layout, position, keep, value, inside, COLUMNS)
-    if STRICT and tl.program_id(0) == 0:
-        tl.device_assert(selected_count(bits_ptr, groups, width) <= available, SHORT_SOURCE)
+        _merge(out_ptr, base_ptr, keep, value, in_row & (row < rows), FORM)
+    if STRICT:
+        _assert_enough(bits_ptr, groups, width, room)
 
 
 @triton.jit
 def _merge(
     out_ptr: tl.tensor,
     base_ptr: tl.tensor,
-    base_layout: tl.tuple,
-    position: tl.tensor,
     keep: tl.tensor,
     value: tl.tensor,
     inside: tl.tensor,
-    COLUMNS: tl.constexpr,
+    FORM: tl.constexpr,
 ) -> None:
     if base_ptr is not None:
         # Skipping replaced elements pays only where they come in rows.
-        needed = inside & ~keep if COLUMNS > 1 else inside
-        value = tl.where(keep, value, tl.load(base_ptr + offsets(position, base_layout), needed))
-    tl.store(out_ptr + position, value, inside)
+        needed = (
+            inside & ~keep
+            if FORM.row_is == "flag" and FORM.columns > 1 and not FORM.transposed
+            else inside
+        )
+        old = tl.load(base_ptr, along_memory(needed, FORM))
+        value = tl.where(keep, value, along_memory(old, FORM))
+    tl.store(out_ptr, value, inside)
+
+
+@kernel(unspecialized="rows span groups room", asserts=True)
+def _put_in_place(
+    source_ptr: tl.tensor,
+    bits_ptr: tl.tensor,
+    x_ptr: tl.tensor,
+    source_layout: tl.tuple,
+    row_layout: tl.tuple,
+    column_layout: tl.tuple,
+    rows: tl.tensor,
+    columns: tl.tensor,
+    width: tl.tensor,
+    span: tl.tensor,
+    groups: tl.tensor,
+    room: tl.tensor,
+    STRICT: tl.constexpr,
+    FORM: tl.constexpr,
+) -> None:
+    """Write the selected elements of a tile, and touch no others."""
+    _, row, column = this_tile(columns, FORM.rows, FORM.columns, FORM.wide)
+    _, keep, place = locate(bits_ptr, row, column, rows, columns, width, span, groups, room, FORM)
+    value = tl.load(source_ptr + offsets(place, source_layout), keep)
+    pointer = addresses(x_ptr, row_layout, column_layout, row, column, FORM, True)
+    tl.store(pointer, along_memory(value, FORM), along_memory(keep, FORM))
+    if STRICT:
+        _assert_enough(bits_ptr, groups, width, room)
+
+
+@triton.jit
+def _assert_enough(
+    bits_ptr: tl.tensor, groups: tl.tensor, width: tl.tensor, room: tl.tensor
+) -> None:
+    if tl.program_id(0) == 0:
+        tl.device_assert(selected_count(bits_ptr, groups, width) <= room, SHORT_SOURCE)

@@ -1,0 +1,197 @@
+"""Turning a mask into ranked bits. No program waits on another, so nothing can hang."""
+
+from __future__ import annotations
+
+from functools import partial
+from typing import Callable
+
+import torch
+import triton
+import triton.language as tl
+from torch import Tensor
+
+from ..._runtime import Run, allocator, mailbox, resizable
+from ..._runtime.devices import empty_beside
+from ..._runtime.launch import kernel
+from ..primitives.flags import popcount
+from ..primitives.layout import first_position, narrow
+from ..tuning import Ranking
+from .ranked import GROUP, WORDS, groups_for, sections
+from .words import Reading, bind_row_words, read_words
+
+_MAX_FLAGS = 1 << 38  # leaves the rest of an int64 tally to count programs
+_ONE_PROGRAM = tl.constexpr(_MAX_FLAGS)
+
+
+def prepare_rank(mask: Tensor, row_dims: int, width: int) -> Run:
+    """Rank the first `row_dims` dims of `mask`, and count `width` elements for each true flag."""
+    pack, new_bits = _packer(mask, row_dims, width)(mask)
+    new_count, groups = allocator(mask, (), torch.int64), groups_for(mask.numel() // width)
+
+    def run_one_group(mask: Tensor) -> tuple[Tensor, Tensor]:
+        bits, count = new_bits(), new_count()
+        pack(mask, bits, count, None, None)
+        return bits, count
+
+    if groups == 1:
+        return run_one_group
+
+    # With no tally, no program can tell that it packed the last group, so the scan is a launch.
+    is_long = groups > Ranking.SCAN_WARPS * Ranking.SCAN_TILE_PER_WARP
+    warps = Ranking.LONG_SCAN_WARPS if is_long else Ranking.SCAN_WARPS
+    scan = _scan.bind(1, (groups, width), (warps * Ranking.SCAN_TILE_PER_WARP,), warps)
+
+    def run(mask: Tensor) -> tuple[Tensor, Tensor]:
+        bits, count = new_bits(), new_count()
+        pack(mask, bits, None, None, None)
+        scan(bits, count)
+        return bits, count
+
+    return run
+
+
+def prepare_rank_and_wait(mask: Tensor, row_dims: int, width: int) -> Run:
+    """As `prepare_rank`, but with a function that brings the count to the host. Call it once."""
+    bind_pack, device = _packer(mask, row_dims, width), mask.get_device()
+
+    def fit(mask: Tensor) -> Run:
+        pack, new_bits = bind_pack(mask)
+
+        def run(mask: Tensor) -> tuple[Tensor, Callable[[], int]]:
+            bits, box = new_bits(), mailbox.borrow(device)
+            pack(mask, bits, None, box.count, box.tally)
+            return bits, box.collect
+
+        return run
+
+    return resizable(fit, mask)
+
+
+def prepare_rank_and_post(mask: Tensor, row_dims: int, width: int) -> Run:
+    """As `prepare_rank`, with a ticket for the count on the host if a mailbox is free."""
+    pack, new_bits = _packer(mask, row_dims, width)(mask)
+    new_count, device = allocator(mask, (), torch.int64), mask.get_device()
+
+    def run(mask: Tensor) -> tuple[Tensor, Tensor, mailbox.Ticket | None]:
+        if (box := mailbox.borrow_for_ticket(device)) is None:
+            bits, count = prepare_rank(mask, row_dims, width)(mask)
+            return bits, count, None
+        bits, count = new_bits(), new_count()
+        pack(mask, bits, count, box.count, box.tally)
+        return bits, count, mailbox.Ticket(box)
+
+    return run
+
+
+def _packer(mask: Tensor, row_dims: int, width: int) -> Callable[[Tensor], tuple[Run, Run]]:
+    """Return what gives, for this mask at any leading size, the launch and its bits' allocator."""
+    reading, empty = Reading.of(mask, row_dims), empty_beside(mask)
+    warps = (
+        Ranking.WARPS if reading.skew is None and not reading.transposed else Ranking.QUADS_WARPS
+    )
+    constants = *reading.flags, reading.skew, warps * Ranking.SCAN_TILE_PER_WARP
+    layout, columns = reading.layout, reading.columns
+
+    def bind(mask: Tensor) -> tuple[Run, Run]:
+        n = mask.numel() // width
+        if n >= _MAX_FLAGS:
+            raise RuntimeError(f"mask must have fewer than 2^38 flags after broadcasting, got {n}")
+        groups = groups_for(n)
+        new_bits = partial(empty, (groups * Ranking.INT64S_PER_GROUP + 1,), (1,), torch.int64)
+        pack = _pack.bind(groups, (layout, n, columns, groups, width), constants, warps)
+        if not (columns and n):
+            return pack, new_bits
+        row_words = bind_row_words(mask, n, reading)
+        return lambda mask, *results: pack(row_words(mask), *results), new_bits
+
+    return bind
+
+
+@kernel(unspecialized="columns groups width")
+def _pack(
+    mask_ptr: tl.tensor,
+    bits_ptr: tl.tensor,
+    count_ptr: tl.tensor,
+    mailbox_ptr: tl.tensor,
+    tally_ptr: tl.tensor,
+    layout: tl.tuple,
+    n: tl.tensor,
+    columns: tl.tensor,
+    groups: tl.tensor,
+    width: tl.tensor,
+    MAGNITUDE: tl.constexpr,
+    PARTS: tl.constexpr,
+    SKEW: tl.constexpr,
+    SCAN_TILE: tl.constexpr,
+) -> None:
+    """Pack one group, and leave its count in `starts`.
+
+    If the total is wanted, on the device or in a mailbox, the last program gives it and scans.
+    """
+    FINISHES: tl.constexpr = count_ptr is not None or mailbox_ptr is not None
+    first = first_position(GROUP)
+    word = read_words(mask_ptr, layout, narrow(first, n), n, columns, MAGNITUDE, PARTS, SKEW)
+
+    words_ptr, ranks_ptr, starts_ptr = sections(bits_ptr, groups)
+    at = first // 32 + tl.arange(0, WORDS)
+    ones = popcount(word)
+    count = tl.sum(ones, 0).to(tl.int64)
+    tl.store(starts_ptr + tl.program_id(0), count)
+    if FINISHES:
+        # Before the bulk of the stores, which the atomic's fence would otherwise wait for.
+        is_last, count = _add_up(tally_ptr, groups, count)
+        if mailbox_ptr is not None:
+            tl.store(mailbox_ptr, count * width, is_last)
+        if count_ptr is not None:
+            tl.store(count_ptr, count * width, is_last)
+    tl.store(words_ptr + at, word)
+    tl.store(ranks_ptr + at, tl.cumsum(ones, 0) - ones)
+    if FINISHES and is_last:
+        _counts_to_starts(bits_ptr, groups, SCAN_TILE)
+
+
+@triton.jit
+def _add_up(tally_ptr: tl.tensor, programs: tl.tensor, count: tl.tensor) -> tl.tuple:
+    """Return whether this program is the last to get here, and if so the sum of all counts.
+
+    The last one sees what the others stored before this call.
+    """
+    tl.debug_barrier()
+    if tally_ptr is None:
+        is_last = programs == 1
+    else:
+        before = tl.atomic_add(tally_ptr, count + _ONE_PROGRAM, sem="acq_rel")
+        is_last = before // _ONE_PROGRAM == programs - 1
+        if is_last:
+            # An exchange, so that the tally is zero before the host can hear of the count.
+            count = tl.atomic_xchg(tally_ptr, 0, sem="relaxed") % _ONE_PROGRAM
+    return is_last, count
+
+
+@kernel(unspecialized="groups width")
+def _scan(
+    bits_ptr: tl.tensor,
+    count_ptr: tl.tensor,
+    groups: tl.tensor,
+    width: tl.tensor,
+    TILE: tl.constexpr,
+) -> None:
+    """Turn the groups' counts into their starts, in one program."""
+    tl.store(count_ptr, _counts_to_starts(bits_ptr, groups, TILE) * width)
+
+
+@triton.jit
+def _counts_to_starts(bits_ptr: tl.tensor, groups: tl.tensor, TILE: tl.constexpr) -> tl.tensor:
+    _, _, starts_ptr = sections(bits_ptr, groups)
+    total = tl.zeros((), tl.int64)
+    done = 0
+    while done < groups:
+        group = done + tl.arange(0, TILE)
+        count = tl.load(starts_ptr + group, group < groups, 0, cache_modifier=".cg").to(tl.int32)
+        start = total + (tl.cumsum(count, 0) - count)
+        # Programs wait for their start before they read any data, so it should stay in L2.
+        tl.store(starts_ptr + group, start, group < groups, eviction_policy="evict_last")
+        total += tl.sum(count, 0)
+        done += TILE
+    tl.store(starts_ptr + groups, total)
+    return total

@@ -1,0 +1,162 @@
+"""Reading a group of a mask's flags as words, in the way that suits its layout."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import torch
+import triton
+import triton.language as tl
+from torch import Tensor
+
+from ..._runtime import Run, allocator
+from ..._runtime.launch import kernel
+from ..primitives.flags import FlagFormat, flag_source, load_flags, to_words
+from ..primitives.layout import CONTIGUOUS, Layout, common_factor, narrow, offsets
+from ..primitives.matrix import Matrix, transposed_cut
+from ..primitives.rows import power_of_two, tiles
+from ..tuning import TransposedFlags
+from .ranked import GROUP, WORDS
+
+
+class Reading(NamedTuple):
+    """How `read_words` gets at a mask.
+
+    Attributes:
+        skew: for bools that are read by quads, how many precede the first 16-byte boundary.
+        transposed: the mask as a matrix, if `bind_row_words` must pack its rows first.
+        columns: the flags in each of those rows.
+    """
+
+    layout: Layout
+    flags: FlagFormat
+    skew: int | None = None
+    transposed: Matrix | None = None
+    columns: int | None = None
+
+    @staticmethod
+    def of(mask: Tensor, ndim: int) -> Reading:
+        layout, flags = flag_source(mask, ndim)
+        is_bool, skew = mask.dtype is torch.bool, -mask.data_ptr() % 16
+        if layout == CONTIGUOUS:
+            return Reading(layout, flags, skew if is_bool else None)
+        if is_bool and not skew and common_factor(16, 16, layout) == 16:
+            return Reading(layout, flags, skew)
+        shape, strides = mask.shape[:ndim], mask.stride()[:ndim]
+        if cut := transposed_cut(shape, strides, mask.itemsize, TransposedFlags.MIN_NEIGHBOURS):
+            return Reading(
+                layout, flags, None, Matrix.cut(shape, strides, cut), shape[cut:].numel()
+            )
+        return Reading(layout, flags)
+
+
+def bind_row_words(mask: Tensor, n: int, reading: Reading) -> Run:
+    """Pack each row of a transposed mask by itself, into int32 `[rows, words]`."""
+    assert reading.transposed and reading.columns
+    rows, words = n // reading.columns, tiles(reading.columns, 32)
+    tile_rows = min(power_of_two(rows), TransposedFlags.ROWS)
+    tile_words = min(power_of_two(words), TransposedFlags.TILE // tile_rows)
+    launch = _pack_rows.bind(
+        tiles(rows, tile_rows) * tiles(words, tile_words),
+        (*reading.transposed[:2], rows, reading.columns),
+        (*reading.flags, tile_rows, tile_words),
+        TransposedFlags.WARPS,
+    )
+    return launch.into(allocator(mask, (rows, words), torch.int32))
+
+
+@kernel(unspecialized="columns")
+def _pack_rows(
+    mask_ptr: tl.tensor,
+    words_ptr: tl.tensor,
+    row_layout: tl.tuple,
+    column_layout: tl.tuple,
+    rows: tl.tensor,
+    columns: tl.tensor,
+    MAGNITUDE: tl.constexpr,
+    PARTS: tl.constexpr,
+    ROWS: tl.constexpr,
+    ROW_WORDS: tl.constexpr,
+) -> None:
+    """Lanes run down the rows, as memory does, and each collects its own words bit by bit."""
+    words = (columns - 1) // 32 + 1
+    stretches = (words - 1) // ROW_WORDS + 1
+    row = narrow(tl.program_id(0) // stretches, rows) * ROWS + tl.arange(0, ROWS)[:, None]
+    at = (
+        narrow(tl.program_id(0) % stretches, columns) * ROW_WORDS + tl.arange(0, ROW_WORDS)[None, :]
+    )
+    inside = (row < rows) & (at < words)
+    row_ptr = mask_ptr + offsets(row, row_layout) * PARTS
+    word = tl.zeros((ROWS, ROW_WORDS), tl.int32)
+    for bit in tl.static_range(32):
+        column = tl.minimum(at, words - 1) * 32 + bit
+        flag = load_flags(
+            row_ptr, column_layout, column, inside & (column < columns), MAGNITUDE, PARTS
+        )
+        word |= flag.to(tl.int32) << bit
+    tl.store(words_ptr + row.to(tl.int64) * words + at, word, inside)
+
+
+@triton.jit
+def read_words(
+    mask_ptr: tl.tensor,
+    layout: tl.tuple,
+    first: tl.tensor,
+    n: tl.tensor,
+    columns: tl.tensor,
+    MAGNITUDE: tl.constexpr,
+    PARTS: tl.constexpr,
+    SKEW: tl.constexpr,
+) -> tl.tensor:
+    """The words of the group that starts at flag `first`, of `n`."""
+    if columns is not None:
+        word = _join_rows(mask_ptr, first + tl.arange(0, WORDS) * 32, n, columns)
+    elif SKEW is None:
+        position = first + tl.arange(0, GROUP)
+        word = to_words(load_flags(mask_ptr, layout, position, position < n, MAGNITUDE, PARTS))
+    elif SKEW == 0:
+        word = _pack_quads(mask_ptr, layout, first, n)
+    else:
+        # Pack from the boundary on, then shift the flags before it in.
+        word = _pack_quads(tl.multiple_of(mask_ptr + SKEW, 16), layout, first, n - SKEW)
+        at = tl.arange(0, WORDS)
+        previous = tl.gather(word, tl.maximum(at - 1, 0), 0).to(tl.uint32) >> (32 - SKEW)
+        head = _pack_word(mask_ptr, layout, first, tl.minimum(n, first + SKEW))
+        word = word << SKEW | tl.where(at == 0, head, previous.to(tl.int32))
+    return word
+
+
+@triton.jit
+def _join_rows(
+    words_ptr: tl.tensor, first: tl.tensor, n: tl.tensor, columns: tl.tensor
+) -> tl.tensor:
+    """The 32 flags from each `first` on, out of `_pack_rows`' words. A row has at least as many."""
+    words = (columns - 1) // 32 + 1
+    row, column = first // columns, first % columns
+    row_ptr, at = words_ptr + row.to(tl.int64) * words, column // 32
+    low = tl.load(row_ptr + at, first < n, 0).to(tl.uint32)
+    high = tl.load(row_ptr + at + 1, (first < n) & (at + 1 < words), 0).to(tl.uint64)
+    word = ((high << 32 | low) >> (column % 32).to(tl.uint64)).to(tl.int32)
+    left = tl.minimum(columns - column, 32).to(tl.int32)
+    return word | tl.load(row_ptr + words, (left < 32) & (first < n - left), 0) << left % 32
+
+
+@triton.jit
+def _pack_quads(mask_ptr: tl.tensor, layout: tl.tuple, first: tl.tensor, n: tl.tensor) -> tl.tensor:
+    """Pack bools that come in aligned runs of 16, four to an operation."""
+    whole_words = tl.maximum(tl.minimum(n - first, GROUP), 0).to(tl.int32) // 32
+    at, slot = tl.arange(0, WORDS), tl.arange(0, 8)[None, :]
+    run = offsets(first + at[:, None] * 32 + slot // 4 * 16, layout) // 16
+    quad_ptr = mask_ptr.to(tl.pointer_type(tl.uint32)) + run * 4 + slot % 4
+    quad = tl.load(quad_ptr, at[:, None] < whole_words, 0, eviction_policy="evict_first")
+    # Set the top bit of each non-zero byte; the product then lines the four up in the top nibble.
+    tops = (((quad & 0x7F7F7F7F) + 0x7F7F7F7F) | quad) & 0x80808080
+    nibble = ((tops * 0x00204081) >> 28).to(tl.int32)
+    last = _pack_word(mask_ptr, layout, first + whole_words % WORDS * 32, n)
+    return tl.where(at == whole_words, last, tl.sum(nibble << slot * 4, 1))
+
+
+@triton.jit
+def _pack_word(mask_ptr: tl.tensor, layout: tl.tuple, first: tl.tensor, n: tl.tensor) -> tl.tensor:
+    position = first + tl.arange(0, 32)
+    return tl.sum(to_words(load_flags(mask_ptr, layout, position, position < n)), 0)
