@@ -81,12 +81,15 @@ def either_mode(request):
 
 @pytest.fixture
 def small_gpu(bitsieve, monkeypatch):
-    """Lets inputs that the interpreter can afford take every path of gather."""
+    """Lets inputs that the interpreter can afford take every path of gather and take."""
     tuning = bitsieve._triton.tuning
     monkeypatch.setattr(tuning.Panels, "L2_BYTES", 30_000)
     monkeypatch.setattr(tuning.Panels, "BYTES", 30_000)
     monkeypatch.setattr(tuning.StagedGather, "MIN_LINES", 1)
     monkeypatch.setattr(tuning.Atomics, "OWNED_MIN_LINES", 1)
+    monkeypatch.setattr(tuning.Sparse, "MIN_ELEMENTS", 1)
+    monkeypatch.setattr(tuning.Prefetch, "BYTES", 10_000)
+    monkeypatch.setattr(tuning.Prefetch, "MIN_INPUT_BYTES", 30_000)
     bitsieve._runtime.cache.clear()
     yield
     bitsieve._runtime.cache.clear()

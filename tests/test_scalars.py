@@ -5,9 +5,9 @@ import pytest
 import torch
 
 from .helpers import assert_same, randn, tensor
+from .runtime.test_transforms import compiled, exported
 
 FLOAT4 = torch.float4_e2m1fn_x2
-from .runtime.test_transforms import compiled, exported
 
 # Each pads two elements of `x` with one fill.
 PADDING = {

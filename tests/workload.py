@@ -49,6 +49,9 @@ def select(bitsieve, x, index):
                 data.shape[:1],
                 side,
             )
+    wide, few = x[:1].expand(9000, -1), x[:5].flatten()[:9000] > 2.5  # prefetched, and searched
+    bitsieve.masked_select(wide, few[:, None])
+    bitsieve.nonzero_static(few[:, None].expand_as(wide), size=9)
     bitsieve.unpack_bits(bitsieve.pack_bits(mask), 50)
     bitsieve.compaction(x[:, :6], index[:, :6], index)
     operators(bitsieve).spread(x, index, mask)

@@ -70,11 +70,10 @@ def test_layouts(impl, layout, shape):
 
 
 @pytest.mark.parametrize("shape", [(9, 32), (131, 33), (17, 1031), (2, 9, 70)])
-@pytest.mark.parametrize("density", [0.02, 0.5])
-def test_transposed_data_and_masks(bitsieve, launches, shape, density):
-    x, mask = (t.mT.contiguous().mT for t in (randn(*shape), random_mask(*shape, density=density)))
+def test_transposed_data_and_masks(bitsieve, launches, shape):
+    x, mask = (t.mT.contiguous().mT for t in (randn(*shape), random_mask(*shape)))
     assert_same(bitsieve.Selection(mask).take(x), x[mask])
-    assert launches == ["_pack_rows", "_pack", "_take_tiles" if density > 0.1 else "_take_elements"]
+    assert launches == ["_pack_rows", "_pack", "_take_tiles"]
 
 
 @pytest.mark.parametrize("n", [1, 14, 47, 16_384, 16_389])

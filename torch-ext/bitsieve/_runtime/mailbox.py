@@ -29,6 +29,9 @@ class Mailbox:
         self._cell = ctypes.c_int64.from_address(self.count.data_ptr())
         _all.append(self)
 
+    def is_empty(self) -> bool:
+        return self._cell.value == _EMPTY
+
     def read(self) -> int:
         """Wait for the count, which arrives before its kernel ends."""
         cell = self._cell
@@ -84,7 +87,7 @@ def _reuse(device: int) -> Mailbox | None:
         mailbox = queue.popleft()
     except IndexError:
         return None
-    if mailbox._cell.value == _EMPTY:  # returned unread, and its launch is still to come
+    if mailbox.is_empty():  # returned unread, and its launch is still to come
         queue.append(mailbox)
         return None
     mailbox._cell.value = _EMPTY

@@ -73,8 +73,9 @@ class Operator:
         if (record := self._record) is None:
             return run
         recorded: Any = record(run, options)
+        vars(recorded).update(getattr(run, "__dict__", ()))
         if fit := getattr(run, "fit", None):
-            recorded.fit = lambda *tensors: record(fit(*tensors), options)
+            recorded.fit = lambda *tensors: self.recorded(fit(*tensors), options)
         return recorded
 
     def split(self, arguments: Values) -> tuple[Values, Values]:

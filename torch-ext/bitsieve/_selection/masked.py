@@ -147,6 +147,8 @@ def _take_ranked(rank: Run, take: Any, fit_take: Any = None) -> Run:
         bits, wait = rank(mask)
         if take is None:  # free while the GPU counts
             take = fit_take(input, None)
+        if hasattr(take, "prefetch"):
+            take.prefetch(input, bits)
         return take(input, bits, wait())
 
     return run

@@ -120,22 +120,18 @@ def _put_backward(
     return base_grad, source_grad
 
 
-# Under one mask, a batch is one more dim of each row.
+# Under one mask, a batch is one more dim of planes. Where planes have their own flags, it is one
+# more dim of each row.
 def _take_batch(
-    batch: Batch,
-    x: Tensor,
-    bits: Tensor,
-    width: int,
-    size: int,
-    fill: Any,
-    row_shape: Shape,
-    *planes: Any,
+    batch: Batch, x: Tensor, bits: Tensor, width: int, size: int, fill: Any, *shapes: Any
 ) -> Any:
     if "plan" in batch.names:
         return None
-    return take(
-        x.movedim(0, -1), bits, width, size, fill, (*row_shape, batch.size), *planes
-    ).movedim(-1, 0)
+    row, planes, side = shapes
+    if side is None:
+        return take(x, bits, width, size, fill, row, (batch.size, *planes), None)
+    x, row = x.movedim(0, -1), (*row, batch.size)
+    return take(x, bits, width, size, fill, row, planes, side).movedim(-1, 0)
 
 
 def _put_batch(
@@ -143,8 +139,13 @@ def _put_batch(
 ) -> Any:
     if "plan" in batch.names:
         return None
-    base = None if base is None else batch.spread("base", base).movedim(0, -1)
-    source = batch.spread("source", source).movedim(0, -1)
+    strict, planes, side = rest
+    base = None if base is None else batch.spread("base", base)
+    source = batch.spread("source", source)
+    if side is None:
+        shape, planes = (batch.size, *shape), (batch.size, *planes)
+        return put(base, source, bits, width, shape, strict, planes, None)
+    base, source = None if base is None else base.movedim(0, -1), source.movedim(0, -1)
     return put(base, source, bits, width * batch.size, (*shape, batch.size), *rest).movedim(-1, 0)
 
 

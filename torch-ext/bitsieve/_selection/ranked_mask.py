@@ -55,6 +55,9 @@ class RankedMask:
     def indices(self, *, size: int | None, fill_value: int) -> Tensor:
         return _indices((self._bits,), (self._shape, self._width, size, fill_value), self)[:, 0]
 
+    def is_counting(self) -> bool:
+        return self._ticket is not None and self._ticket.mailbox.is_empty()
+
     def fetch_count(self) -> int:
         if self._fetched is None:
             self._fetched, self._ticket = mailbox.fetch(self._count, self._ticket), None
@@ -75,7 +78,13 @@ def _prepare_take(
     fill = values.fill("fill_value", fill, x.dtype)
     if size is None:
         take = ops.take.bind(route, x, bits, width, None, None, row, planes, None)
-        return lambda x, bits, mask: take(x, bits, mask.fetch_count())
+
+        def run(x: Tensor, bits: Tensor, mask: RankedMask) -> Tensor:
+            if hasattr(take, "prefetch") and mask.is_counting():
+                take.prefetch(x, bits)
+            return take(x, bits, mask.fetch_count())
+
+        return run
     take = ops.take.bind(route, x, bits, width, values.size(size), fill, row, planes, None)
     return lambda x, bits, _: take(x, bits)
 

@@ -38,23 +38,39 @@ class Take:
 
 
 class Put:
-    """Cases `scatter` and `backward`."""
+    """Cases `scatter`, `rows scatter` and `backward`. Every element is written, in small tiles."""
 
     TILE: Final = {1: 2048, 2: 1024, 4: 1024, 8: 512}
+    ROW_TILE: Final = {1: 4096, 2: 2048, 4: 1024, 8: 512}
 
 
 class SelectedTiles:
-    """Cases `rows`, `planes`, `compact` and `view transposed`."""
+    """Cases `rows`, `put_`, `take`, `compact` and `view transposed`, and `make sweep`."""
 
-    TILE: Final = {1: 4096, 2: 2048, 4: 1024, 8: 512}
-    WARPS = 4
-    READS_ALL = False
-    # A narrower row that is not whole vectors gets no lanes of its own, but shares a warp.
-    NARROW_BELOW = 24
-    PLANES, TRANSPOSED_ROWS = 8, 32
-    TRANSPOSED_TILE = 2048
-    # With less than one flag in so many true, a transposed tensor is cheaper to walk.
-    WALK_BELOW = 16
+    # Where each element has its own look-up. A narrow row does, unless it is whole vectors.
+    BY_ELEMENT, NARROW_BELOW = Tiling(1024), 24
+    # The rows that a transposed tile reads together, and the planes that share a look-up.
+    ROWS = 8
+    # Where a row is a flag: each lane's loads, by their bytes. Those of unselected rows do nothing.
+    LOADS: Final = {1: 16, 2: 16, 4: 16, 8: 8, 16: 8}
+    # Every warp across a row repeats its look-up, which shows if it is short and not vectorised.
+    SHORT_ROW, BY_SHORT_ROW = 512, Tiling(1024, warps=2)
+
+
+class Sparse:
+    """Cases `select` and `nonzero` at 1%, and `make sweep`."""
+
+    # With less than one flag in so many true, each place of the result searches for its flag.
+    ELEMENTS_BELOW, TILES_BELOW, INDICES_BELOW = 16, 8, 8
+    MIN_ELEMENTS = 1 << 20  # fewer would not repay compiling another kernel
+    TILE = 512  # vectors
+
+
+class Prefetch:
+    """Cases `take`, `rows select` and `size select`."""
+
+    # About what the GPU can read while the host learns a count and launches the copy.
+    BYTES, MIN_INPUT_BYTES = 20 << 20, 32 << 20
 
 
 class Transposed:
@@ -74,8 +90,6 @@ class Indices:
     """Cases `nonzero`."""
 
     BY_COLUMN, BY_ROW = Tiling(1024, warps=1), Tiling(256, warps=4)
-    # With less than one flag in so many true, each lane walks the set bits of a word.
-    WALK_BELOW, WALK = 12, Tiling(8192, warps=4)
 
 
 class Counts:

@@ -95,11 +95,6 @@ def popcount(word: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
-def lowest_bit(word: tl.tensor) -> tl.tensor:
-    return popcount(~word & (word - 1))
-
-
-@triton.jit
 def bit_and_rank(word: tl.tensor, bit: tl.tensor) -> tl.tuple:
     """Whether `bit` is set in `word`, and how many lower bits are."""
     only = 1 << bit

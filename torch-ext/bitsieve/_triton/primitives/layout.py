@@ -24,6 +24,11 @@ def layout_of(x: Tensor) -> Layout:
     return CONTIGUOUS if x.is_contiguous() else fold(x.shape, x.stride())
 
 
+def is_aligned(x: Tensor) -> bool:
+    """Triton vectorises no access to a tensor that is not."""
+    return x.data_ptr() % 16 == 0
+
+
 def fold(shape: Dims, strides: Sequence[int]) -> Layout:
     layout: list[int] = []
     dim, span = len(shape), -1

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, Callable
+from typing import Any, Callable, Optional
 
 import torch
 import triton
@@ -11,6 +11,8 @@ from torch import Tensor
 
 from ..._checks.values import Scalar, scalar_tensor
 from ..._runtime import INTERPRETED, Run, cache
+
+Fills = tuple[Optional[int], Optional[int]]
 
 _TRUNCATES_BF16 = tl.constexpr(INTERPRETED)
 
@@ -77,6 +79,14 @@ def fill_bits(value: Scalar | None, dtype: torch.dtype) -> int | None:
         known = (int.from_bytes(raw.tolist(), "little", signed=True),)
         cache.remember(key, *known)
     return known[0]
+
+
+def fill_parts(value: Scalar | None, dtype: torch.dtype) -> Fills:
+    """`fill_bits` for each of `as_parts`. The second is None if there is only one."""
+    if value is None or dtype is not torch.complex128:
+        return fill_bits(value, dtype), None
+    number = complex(value)
+    return fill_bits(number.real, torch.float64), fill_bits(number.imag, torch.float64)
 
 
 @triton.jit

@@ -12,12 +12,11 @@ from torch import Tensor
 from ..._runtime import Run
 from ..._runtime.devices import empty_beside
 from ..._runtime.launch import Launch, kernel
-from ..primitives.flags import lowest_bit, popcount
-from ..primitives.layout import Dims, first_position, narrow
+from ..primitives.layout import Dims, divide, first_position, narrow
 from ..primitives.payload import pad
-from ..primitives.rows import row_tiling, tile_origin, tiles
-from ..tuning import Indices, Tiling
-from .ranked import groups_for, look_up, sections, selected_count
+from ..primitives.rows import power_of_two, row_tiling, tile_origin, tiles
+from ..tuning import Indices, Sparse
+from .ranked import find, groups_for, look_up, selected_count
 
 
 def coordinates_allocator(beside: Tensor, ndim: int, fill: int | None) -> Run:
@@ -35,21 +34,22 @@ def prepare_indices(
     """
     new_out, n = coordinates_allocator(like, len(shape), fill), math.prod(shape)
     room = n if size is None else size
+    tile, warps = Indices.BY_COLUMN if fill is None or len(shape) == 1 else Indices.BY_ROW
+    programs, columns = row_tiling(n, width, tile)
     scalars = groups_for(n // width), width, tuple(shape), n, room, fill
-
-    def bind(tiling: Tiling, walks: bool) -> Launch:
-        programs, columns = row_tiling(n, width, tile := tiling.tile)
-        programs = max(programs, tiles(room, tile))
-        return _indices.bind(programs, scalars, (walks, columns, tile), tiling.warps)
-
-    dense = bind(Indices.BY_COLUMN if fill is None or len(shape) == 1 else Indices.BY_ROW, False)
-    sparse = bind(Indices.WALK, True) if width == 1 else dense
-    sparse_below = n // Indices.WALK_BELOW
+    dense = _indices.bind(max(programs, tiles(room, tile)), scalars, (columns, tile), warps)
+    sparse_below = n // Sparse.INDICES_BELOW if n >= Sparse.MIN_ELEMENTS else 0
+    sparse: dict[int, Launch] = {}
 
     def run(bits: Tensor, size: int = room) -> Tensor:
-        out = new_out(size)
+        out, launch = new_out(size), dense
+        if size < sparse_below:
+            programs = power_of_two(tiles(size, Sparse.TILE))
+            if programs not in sparse:
+                sparse[programs] = _search_indices.bind(programs, scalars, (Sparse.TILE,))
+            launch = sparse[programs]
         if size and shape:
-            (sparse if size < sparse_below else dense)(bits, out)
+            launch(bits, out)
         return out
 
     return run
@@ -65,7 +65,6 @@ def _indices(
     n: tl.tensor,
     size: tl.tensor,
     fill: tl.tensor,
-    WALKS: tl.constexpr,
     COLUMNS: tl.constexpr,
     TILE: tl.constexpr,
 ) -> None:
@@ -74,27 +73,39 @@ def _indices(
         size = tl.minimum(size, selected_count(bits_ptr, groups, width)).to(size.dtype)
     first_row, first_column = tile_origin(width, COLUMNS, TILE)
     if first_row * width < n:
-        if WALKS:
-            flag = narrow(first_row, n) + tl.arange(0, TILE // 32) * 32
-            word = tl.load(sections(bits_ptr, groups)[0] + flag // 32)
-            _, place = look_up(bits_ptr, groups, flag)
-            remaining = tl.max(tl.minimum(popcount(word), size - place), 0)
-            while remaining > 0:
-                keep = (word != 0) & (place < size)
-                store_coordinates(out_ptr, size, fill, shape, flag + lowest_bit(word), place, keep)
-                word &= word - 1
-                place += 1
-                remaining -= 1
-        else:
-            flag = narrow(first_row, n) + tl.arange(0, TILE // COLUMNS)[:, None]
-            column = first_column + tl.arange(0, COLUMNS)[None, :]
-            is_true, rank = look_up(bits_ptr, groups, flag)
-            place = rank * width + column
-            keep = is_true & (column < width) & (place < size)
-            store_coordinates(out_ptr, size, fill, shape, flag * width + column, place, keep)
+        flag = narrow(first_row, n) + tl.arange(0, TILE // COLUMNS)[:, None]
+        column = first_column + tl.arange(0, COLUMNS)[None, :]
+        is_true, rank = look_up(bits_ptr, groups, flag)
+        place = rank * width + column
+        keep = is_true & (column < width) & (place < size)
+        store_coordinates(out_ptr, size, fill, shape, flag * width + column, place, keep)
     if fill is not None:
         count = selected_count(bits_ptr, groups, width)
         pad_coordinates(out_ptr, first_position(TILE), count, size, fill, shape, TILE)
+
+
+@kernel(unspecialized="groups n size fill")
+def _search_indices(
+    bits_ptr: tl.tensor,
+    out_ptr: tl.tensor,
+    groups: tl.tensor,
+    width: tl.tensor,
+    shape: tl.tuple,
+    n: tl.tensor,
+    size: tl.tensor,
+    fill: tl.tensor,
+    TILE: tl.constexpr,
+) -> None:
+    """Write a tile of a small result, in which each place searches for its flag."""
+    first = first_position(TILE)
+    count = narrow(tl.minimum(size, selected_count(bits_ptr, groups, width)), n)
+    if first < count:
+        place = narrow(first, n) + tl.arange(0, TILE)
+        rank = divide(tl.minimum(place, count - 1), width)
+        position = (find(bits_ptr, groups, rank) - rank) * width + place
+        store_coordinates(out_ptr, count, fill, shape, position, place, place < count)
+    if fill is not None:
+        pad_coordinates(out_ptr, first, count.to(tl.int64), size, fill, shape, TILE)
 
 
 @triton.jit

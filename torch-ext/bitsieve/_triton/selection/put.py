@@ -12,9 +12,9 @@ from torch import Tensor
 from ..._runtime import INTERPRETED, Run, allocator
 from ..._runtime.devices import contiguous_strides
 from ..._runtime.launch import Kernel, kernel
-from ..primitives.layout import Dims, known_multiple, layout_of, offsets
+from ..primitives.layout import Dims, is_aligned, known_multiple, layout_of, offsets
 from ..primitives.payload import as_parts
-from ..tuning import Put, SelectedTiles
+from ..tuning import Put
 from .ranked import selected_count
 from .tiles import Cut, addresses, along_memory, locate, this_tile
 
@@ -71,16 +71,14 @@ def _bind(
     side: str | None,
 ) -> Run:
     (source, parts), planes = as_parts(source), math.prod(plane_shape)
-    shape, width, itemsize = (*shape, parts), width * parts, source.itemsize
-    strides = (
-        contiguous_strides(shape) if base is None else (*(s * parts for s in base.stride()), 1)
-    )
-    cut, room = Cut.of(shape, strides, itemsize, width, planes, side), source.numel() // planes
-    tile = (Put.TILE if cut.columns == 1 else SelectedTiles.TILE)[itemsize]
-    if cut.transposed:
-        tile = SelectedTiles.TRANSPOSED_TILE
-    programs, scalars, form = cut.tiling(math.prod(shape), room, tile)
-    launch = put.bind(programs, (layout_of(source), *scalars), (strict, form), SelectedTiles.WARPS)
+    shape = (*shape, 2) if parts == 2 else shape
+    strides = contiguous_strides(shape) if base is None else as_parts(base)[0].stride()
+    width, room, itemsize = width * parts, source.numel() // planes, source.itemsize
+    cut = Cut.of(shape, strides, itemsize, width, planes, side)
+    aligned = source.is_contiguous() and is_aligned(source) and (base is None or is_aligned(base))
+    row_tile = (Put.TILE if width == 1 else Put.ROW_TILE)[itemsize] if put is _put else None
+    programs, scalars, form, warps = cut.tiling(math.prod(shape), room, aligned, row_tile)
+    launch = put.bind(programs, (layout_of(source), *scalars), (strict, form), warps)
     if not (INTERPRETED and strict):
         return launch
 
@@ -115,13 +113,13 @@ def _put(
     keep, supplied, place = locate(
         bits_ptr, row, column, rows, columns, width, span, groups, room, FORM
     )
-    value = tl.load(source_ptr + offsets(place, source_layout), supplied, 0)
+    value = tl.load(source_ptr + offsets(place[0] + place[1], source_layout), supplied, 0)
     columns = known_multiple(columns, FORM.vector)
     out_ptr += row * columns + column
     if base_ptr is not None:
         base_ptr = addresses(base_ptr, row_layout, column_layout, row, column, FORM, False)
     in_row = column < columns
-    # Where lanes run down the rows, only the last tile masks them, so that the others are vectorised.
+    # Where lanes run down the rows, only the last tile masks them: the others are vectorised.
     if FORM.columns == 1 and first_row + FORM.rows <= rows:
         _merge(out_ptr, base_ptr, keep, value, in_row, FORM)
     else:
@@ -141,11 +139,8 @@ def _merge(
 ) -> None:
     if base_ptr is not None:
         # Skipping replaced elements pays only where they come in rows.
-        needed = (
-            inside & ~keep
-            if FORM.row_is == "flag" and FORM.columns > 1 and not FORM.transposed
-            else inside
-        )
+        IN_ROWS: tl.constexpr = FORM.row_is == "flag" and FORM.columns > 1 and not FORM.transposed
+        needed = inside & ~keep if IN_ROWS else inside
         old = tl.load(base_ptr, along_memory(needed, FORM))
         value = tl.where(keep, value, along_memory(old, FORM))
     tl.store(out_ptr, value, inside)
@@ -171,7 +166,7 @@ def _put_in_place(
     """Write the selected elements of a tile, and touch no others."""
     _, row, column = this_tile(columns, FORM.rows, FORM.columns, FORM.wide)
     _, keep, place = locate(bits_ptr, row, column, rows, columns, width, span, groups, room, FORM)
-    value = tl.load(source_ptr + offsets(place, source_layout), keep)
+    value = tl.load(source_ptr + offsets(place[0] + place[1], source_layout), keep)
     pointer = addresses(x_ptr, row_layout, column_layout, row, column, FORM, True)
     tl.store(pointer, along_memory(value, FORM), along_memory(keep, FORM))
     if STRICT:

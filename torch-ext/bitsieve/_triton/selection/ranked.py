@@ -14,12 +14,13 @@ from __future__ import annotations
 import triton
 import triton.language as tl
 
-from ..primitives.flags import bit_and_rank
+from ..primitives.flags import bit_and_rank, popcount
 from ..primitives.layout import divide
 from ..tuning import Ranking
 
 GROUP = tl.constexpr(Ranking.GROUP)
 WORDS = tl.constexpr(Ranking.GROUP // 32)
+_WORD_LEVELS = tl.constexpr(WORDS.value.bit_length() - 1)
 
 
 def groups_for(flags: int) -> int:
@@ -58,3 +59,26 @@ def selected_before(
     flag = divide(tl.maximum(position - 1, 0), width)
     is_true, rank = look_up(bits_ptr, groups, flag)
     return rank * width + tl.where(is_true, position - flag * width, 0)
+
+
+@triton.jit
+def find(bits_ptr: tl.tensor, groups: tl.tensor, rank: tl.tensor) -> tl.tensor:
+    """The true flag of each rank, which is below the count: bisect the groups, words and bits."""
+    words_ptr, ranks_ptr, starts_ptr = sections(bits_ptr, groups)
+    group, candidates = tl.zeros_like(rank), groups
+    while candidates > 1:
+        half = candidates // 2
+        group += tl.where(tl.load(starts_ptr + group + half).to(rank.dtype) <= rank, half, 0)
+        candidates -= half
+    left = (rank - tl.load(starts_ptr + group)).to(tl.int32)
+
+    at = group * WORDS
+    for level in tl.static_range(1, _WORD_LEVELS + 1):
+        at += tl.where(tl.load(ranks_ptr + at + (WORDS >> level)) <= left, WORDS >> level, 0)
+    left -= tl.load(ranks_ptr + at)
+
+    word, bit = tl.load(words_ptr + at), tl.zeros_like(left)
+    for level in tl.static_range(1, 6):
+        further = bit + (32 >> level)
+        bit = tl.where(popcount(word & ((1 << further) - 1)) <= left, further, bit)
+    return at * 32 + bit

@@ -1,17 +1,17 @@
 """Tiles of a strided tensor, and where a mask sends each of their elements.
 
-The tensor is planes of `span` elements, in which each flag stands for `width`. Its packed form gives
-each plane `room` places. The planes share one run of flags, and keep their first elements; or with a
-`side`, each has its own flags, and keeps the elements of that side, at that side.
+The tensor is planes of `span` elements, in which each flag stands for `width`. Its packed form
+gives each plane `room` places. The planes share one run of flags, and keep their first elements.
+With a `side`, each has its own flags, and is packed against that side.
 
-A tile belongs to a matrix whose columns are the tensor's last dims. Cut at a flag or a plane, it
-needs only one look-up for each row or column.
+A tile belongs to a matrix whose columns are the tensor's last dims. If a row of it is one flag or
+one plane, a look-up serves a whole row or column of the tile.
 """
 
 from __future__ import annotations
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import triton
 import triton.language as tl
@@ -42,7 +42,13 @@ class Form(NamedTuple):
     vector: int
     side: str | None
     wide: bool
-    reads_all: bool
+
+
+class Tiling(NamedTuple):
+    programs: int
+    scalars: tuple[Any, ...]  # as every kernel lists them, from `row_layout` to `room`
+    form: Form
+    warps: int
 
 
 class Cut(NamedTuple):
@@ -50,69 +56,58 @@ class Cut(NamedTuple):
 
     matrix: Matrix
     columns: int
+    row_is: str
     transposed: bool
+    itemsize: int
     width: int
     span: int | None  # None for one plane that keeps its first elements
     side: str | None
 
     @staticmethod
-    def of(
-        shape: Dims,
-        strides: Dims,
-        itemsize: int,
-        width: int,
-        planes: int,
-        side: str | None,
-    ) -> Cut:
-        if planes == 1 and side == "left":
-            side = None
+    def of(shape: Dims, strides: Dims, itemsize: int, width: int, planes: int, side: Any) -> Cut:
+        side = None if planes == 1 and side == "left" else side
         span = None if planes == 1 and not side else math.prod(shape) // planes
         dims = transposed_cut(shape, strides, itemsize)
-        if not (transposed := bool(dims)):
-            is_row = width >= SelectedTiles.NARROW_BELOW or width * itemsize % 16 == 0
-            dims = _dims_before(shape, width if is_row and width <= (span or width) else span or 1)
+        if not (transposed := dims > 0):
+            is_wide = width >= SelectedTiles.NARROW_BELOW or width * itemsize % 16 == 0
+            dims = dims_before(shape, min(width, span or width) if is_wide else span or 1)
+        columns = math.prod(shape[dims:])
+        row_is = "plane" if columns == span else "flag" if columns == width else "other"
+        if row_is == "flag" and width > (span or width):
+            row_is = "other"
         matrix = Matrix.cut(shape, strides, dims, 16)
-        return Cut(matrix, math.prod(shape[dims:]), transposed, width, span, side)
+        return Cut(matrix, columns, row_is, transposed, itemsize, width, span, side)
 
-    def tiling(self, n: int, room: int, tile: int) -> tuple[int, tuple[object, ...], Form]:
-        """Return the programs for `n` elements, the scalars that every kernel takes, and the form."""
-        matrix, columns, transposed, width, span, side = self
-        rows = n // columns
-        row_is = "flag" if columns == width <= (span or width) else "other"
-        if columns == span and row_is != "flag":
-            row_is = "plane"
-        if row_is == "flag" and not transposed:
-            tile_columns = min(power_of_two(columns), tile)
-        else:
-            most_rows = min(
-                power_of_two(rows or 1),
-                SelectedTiles.TRANSPOSED_ROWS if transposed else SelectedTiles.PLANES,
-            )
-            tile_columns = min(power_of_two(columns), tile // most_rows)
+    def tiling(self, n: int, room: int, aligned: bool, row_tile: int | None = None) -> Tiling:
+        """For `n` elements. `row_tile` replaces the size of a tile whose rows are flags."""
+        matrix, columns, row_is, transposed, itemsize, width, span, side = self
+        rows, vector = n // columns, math.gcd(width, room, 16) if row_is == "flag" else 1
+        (tile, warps), fewest_rows = SelectedTiles.BY_ELEMENT, 1
+        if transposed or (row_is == "plane" and not side):
+            fewest_rows = min(power_of_two(rows), SelectedTiles.ROWS)
+        elif row_is == "flag":
+            per_load = min(vector, matrix.factor, 16 // itemsize) if aligned else 1
+            if per_load == 1 < columns < SelectedTiles.SHORT_ROW:
+                tile, warps = SelectedTiles.BY_SHORT_ROW
+            elif row_tile or columns > 1:
+                tile = row_tile or 32 * warps * per_load * SelectedTiles.LOADS[per_load * itemsize]
+        tile_columns = min(power_of_two(columns), tile // fewest_rows)
         tile_rows = tile // tile_columns
         programs = tiles(rows, tile_rows) * tiles(columns, tile_columns)
         if programs >= 2**31:  # only a broadcast or expanded tensor gets this far
             raise RuntimeError(f"{n} elements are too many: one launch covers at most 2^31 tiles")
-        vector = math.gcd(width, room, 16) if row_is == "flag" else 1
-        reach = max(n + tile, room * (n // span if span else 1) + tile)
-        form = Form(
-            tile_rows,
-            tile_columns,
-            row_is,
-            transposed,
-            matrix.factor,
-            vector,
-            side,
-            reach >= 2**31,
-            SelectedTiles.READS_ALL,
-        )
+        wide = max(n, room * (n // span if span else 1)) + tile >= 2**31
+        form = Form(tile_rows, tile_columns, row_is, transposed, matrix.factor, vector, side, wide)
         groups = groups_for((span if span and not side else n) // width)
-        return programs, (*matrix[:2], rows, columns, width, span, groups, room), form
+        return Tiling(
+            programs, (*matrix[:2], rows, columns, width, span, groups, room), form, warps
+        )
 
 
-def _dims_before(shape: Dims, elements: int) -> int:
-    """How many dims precede the last ones, which hold so many elements."""
-    return next(d for d in range(len(shape), -1, -1) if math.prod(shape[d:]) == elements)
+def dims_before(shape: Dims, elements: int) -> int:
+    """How many dims precede the last ones, which hold so many elements. All, if none do."""
+    dims = (dim for dim in range(len(shape), -1, -1) if math.prod(shape[dim:]) == elements)
+    return next(dims, len(shape))
 
 
 @triton.jit
@@ -125,9 +120,10 @@ def this_tile(
     """
     program = tl.program_id(0).to(tl.int64 if WIDE else tl.int32)
     stretches = (columns - 1) // COLUMNS + 1
-    first_row = program // stretches * ROWS
+    band = divide(program, stretches)
+    first_row = band * ROWS
     row = first_row + tl.arange(0, ROWS)
-    column = program % stretches * COLUMNS + tl.arange(0, COLUMNS)
+    column = (program - band * stretches) * COLUMNS + tl.arange(0, COLUMNS)
     if COLUMNS == 1:
         row, column = row[:, None], column[None, :]
     else:
@@ -148,35 +144,16 @@ def locate(
     room: tl.tensor,
     FORM: tl.constexpr,
 ) -> tl.tuple:
-    """For each element, as `[columns, rows]`: whether it is selected, whether it then has a place
-    in the packed form, and that place.
+    """For each element: whether it is selected, whether it then has a place in the packed form,
+    and that place. It comes as two terms, since an address is cheaper with the second added last.
     """
     width, room = known_multiple(width, FORM.vector), known_multiple(room, FORM.vector)
-    inside = column < known_multiple(columns, FORM.vector)
-    # Flags past the end are false, but only up to a whole group, and only after the last plane.
+    # How many columns each row has. Flags past the end are false, but only up to a whole group.
+    length = known_multiple(columns, FORM.vector)
     if span is not None or FORM.row_is != "flag":
-        inside &= row < rows
+        length = tl.where(row < rows, length, 0)
         row = tl.minimum(row, rows - 1)
-    if FORM.row_is != "flag":
-        column = tl.minimum(column, columns - 1)
-
-    if FORM.row_is == "flag":
-        flag, within = row, column
-        if span is not None:
-            plane = divide(row, divide(span, width))
-            if FORM.side is None:
-                flag -= plane * divide(span, width)
-    else:
-        if FORM.row_is == "plane":
-            plane, position = row, column if FORM.side is None else row * span + column
-        else:
-            position = row * columns + column
-            if span is not None:
-                plane = divide(position, span)
-                if FORM.side is None:
-                    position -= plane * span
-        flag = divide(position, width)
-        within = position - flag * width
+    plane, flag, within = _split(row, column, columns, width, span, FORM)
 
     is_true, rank = look_up(bits_ptr, groups, flag)
     place = rank * width
@@ -185,11 +162,53 @@ def locate(
     if FORM.side == "right":
         stop = selected_before(bits_ptr, groups, width, plane * span + span)
         place += room - known_multiple(stop, FORM.vector)
-    place += within
-    fits = place >= 0 if FORM.side == "right" else place < room
-    if span is not None:
-        place += plane * room
-    return is_true & inside, is_true & inside & fits, place
+
+    if FORM.row_is == "flag":  # all but one comparison is the row's
+        length = tl.where(is_true, length, 0)
+        keep = column < length
+        if FORM.side == "right":
+            fits = column < tl.where(place >= 0, length, 0)
+        else:
+            fits = column < tl.minimum(length, room - place)
+    else:
+        place, within = place + within, 0
+        keep = is_true & (column < length)
+        fits = keep & (place >= 0 if FORM.side == "right" else place < room)
+    return keep, fits, (place + plane * room, within)
+
+
+@triton.jit
+def _split(
+    row: tl.tensor,
+    column: tl.tensor,
+    columns: tl.tensor,
+    width: tl.tensor,
+    span: tl.tensor,
+    FORM: tl.constexpr,
+) -> tl.tuple:
+    """Each element's plane, its flag, and its position under that flag, in the smallest shapes."""
+    plane = 0
+    if FORM.row_is == "flag":
+        flag, within = row, column
+        if span is not None:
+            plane = divide(row, divide(span, width))
+            if FORM.side is None:
+                flag -= plane * divide(span, width)
+    else:
+        position = tl.minimum(column, columns - 1)
+        if FORM.row_is == "plane":
+            plane = row
+            if FORM.side is not None:
+                position += row * span
+        else:
+            position += row * columns
+            if span is not None:
+                plane = divide(position, span)
+                if FORM.side is None:
+                    position -= plane * span
+        flag = divide(position, width)
+        within = position - flag * width
+    return plane, flag, within
 
 
 @triton.jit

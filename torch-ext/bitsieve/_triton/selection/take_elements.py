@@ -6,7 +6,7 @@ import triton
 import triton.language as tl
 
 from ..._runtime.launch import Launch, kernel
-from ..primitives.flags import bit_and_rank, lowest_bit, popcount
+from ..primitives.flags import bit_and_rank, popcount
 from ..primitives.layout import Layout, narrow, offsets
 from ..primitives.payload import pad
 from ..primitives.rows import tiles
@@ -14,7 +14,7 @@ from ..tuning import Take
 from .ranked import GROUP, groups_for, sections, selected_count
 
 
-def bind_elements(layout: Layout, n: int, itemsize: int, room: int, fill: int | None) -> Launch:
+def bind_elements(layout: Layout, itemsize: int, fill: int | None, n: int, room: int) -> Launch:
     return _take_elements.bind(
         tiles(max(n, room), Take.TILE),
         (layout, n, groups_for(n), room, fill),
@@ -36,15 +36,24 @@ def _take_elements(
     SPAN: tl.constexpr,
     TILE: tl.constexpr,
 ) -> None:
-    """Stream the tile, unless its span is sparse, ragged or truncated: then one program walks."""
+    """Stream the tile, unless its span is sparse, ragged or truncated: then one program walks.
+
+    With no result, only bring a tile that would be streamed into L2.
+    """
     # Last tile first: its ranked bits are still in L2, and a ragged end is slow to walk.
-    first = (tl.num_programs(0) - 1 - tl.program_id(0)).to(tl.int64) * TILE
+    last = (n - 1) // TILE if out_ptr is None else tl.num_programs(0) - 1
+    first = (last - tl.program_id(0)).to(tl.int64) * TILE
     if first < n:
         words_ptr, ranks_ptr, starts_ptr = sections(bits_ptr, groups)
         start = tl.load(starts_ptr + first // GROUP)
         stop = tl.load(starts_ptr + first // GROUP + 1)
         span_first = first // SPAN * SPAN
-        if (stop - start >= SPARSE_BELOW) & (stop <= size) & (span_first + SPAN <= n):
+        streams = (stop - start >= SPARSE_BELOW) & (stop <= size) & (span_first + SPAN <= n)
+        if out_ptr is None:
+            if streams:
+                position = narrow(first, n) + tl.arange(0, TILE)
+                tl.load(x_ptr + offsets(position, layout), volatile=True)
+        elif streams:
             _stream(x_ptr, layout, narrow(first, n), words_ptr, ranks_ptr, out_ptr + start, TILE)
         elif (first == span_first) & (start < tl.minimum(stop, size)):
             to_ptr, room = out_ptr + start, size - start
@@ -92,7 +101,7 @@ def _walk(
     while remaining > 0:
         values, found = (), ()
         for _ in tl.static_range(IN_FLIGHT):
-            lowest = lowest_bit(word)
+            lowest = popcount(~word & (word - 1))
             values += (tl.load(x_ptr + offsets(at * 32 + lowest, layout), word != 0),)  # type: ignore[assignment]
             found += (word != 0,)  # type: ignore[assignment]
             word &= word - 1

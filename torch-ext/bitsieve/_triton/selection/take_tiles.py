@@ -1,0 +1,111 @@
+"""`take` for rows, planes and transposed tensors: each tile sends its elements to their places."""
+
+from __future__ import annotations
+
+import triton
+import triton.language as tl
+
+from ..._runtime.launch import Launch, kernel
+from ..primitives.layout import known_multiple
+from ..primitives.payload import Fills, from_bits
+from ..primitives.rows import power_of_two, tiles
+from .ranked import selected_before, selected_count
+from .tiles import Cut, addresses, along_memory, locate, this_tile
+
+
+def bind_tiles(cut: Cut, aligned: bool, planes: int, fills: Fills, n: int, room: int) -> Launch:
+    programs, scalars, form, warps = cut.tiling(n, room, aligned)
+    pad_columns = tile = form.rows * form.columns
+    if fills[0] is not None:
+        pad_columns = min(power_of_two(room), tile) if cut.span else tile
+        programs = max(programs, tiles(planes, tile // pad_columns) * tiles(room, pad_columns))
+    return _take_tiles.bind(programs, (*scalars, planes, *fills), (form, pad_columns), warps)
+
+
+@kernel(unspecialized="rows span groups room planes fill imaginary_fill")
+def _take_tiles(
+    x_ptr: tl.tensor,
+    bits_ptr: tl.tensor,
+    out_ptr: tl.tensor,
+    row_layout: tl.tuple,
+    column_layout: tl.tuple,
+    rows: tl.tensor,
+    columns: tl.tensor,
+    width: tl.tensor,
+    span: tl.tensor,
+    groups: tl.tensor,
+    room: tl.tensor,
+    planes: tl.tensor,
+    fill: tl.tensor,
+    imaginary_fill: tl.tensor,
+    FORM: tl.constexpr,
+    PAD_COLUMNS: tl.constexpr,
+) -> None:
+    """Copy the selected elements of a tile, and read no others. Then pad a tile of the result.
+
+    With no result, only bring them into L2.
+    """
+    if fill is None and span is not None:  # an exact result's planes are the count apart
+        room = tl.minimum(room, selected_count(bits_ptr, groups, width)).to(room.dtype)
+    first_row, row, column = this_tile(columns, FORM.rows, FORM.columns, FORM.wide)
+    if first_row < rows:
+        _, keep, place = locate(
+            bits_ptr, row, column, rows, columns, width, span, groups, room, FORM
+        )
+        pointer = addresses(x_ptr, row_layout, column_layout, row, column, FORM, True)
+        value = along_memory(
+            tl.load(pointer, along_memory(keep, FORM), volatile=out_ptr is None), FORM
+        )
+        if out_ptr is not None:
+            tl.store(out_ptr + place[0] + place[1], value, keep)
+    if fill is not None:
+        _pad(
+            out_ptr,
+            bits_ptr,
+            width,
+            span,
+            groups,
+            room,
+            planes,
+            fill,
+            imaginary_fill,
+            FORM,
+            PAD_COLUMNS,
+        )
+
+
+@triton.jit
+def _pad(
+    out_ptr: tl.tensor,
+    bits_ptr: tl.tensor,
+    width: tl.tensor,
+    span: tl.tensor,
+    groups: tl.tensor,
+    room: tl.tensor,
+    planes: tl.tensor,
+    fill: tl.tensor,
+    imaginary_fill: tl.tensor,
+    FORM: tl.constexpr,
+    COLUMNS: tl.constexpr,
+) -> None:
+    """Fill the places that no element takes, in one tile of the result as `[planes, room]`."""
+    room = known_multiple(room, FORM.vector)
+    first_plane, plane, place = this_tile(
+        room, FORM.rows * FORM.columns // COLUMNS, COLUMNS, FORM.wide
+    )
+    if first_plane < planes:
+        if FORM.side is None:
+            count = selected_count(bits_ptr, groups, width)
+        else:
+            first = tl.minimum(plane, planes - 1) * span
+            count = selected_before(bits_ptr, groups, width, first + span)
+            count -= selected_before(bits_ptr, groups, width, first)
+        count = known_multiple(tl.minimum(count, room).to(place.dtype), FORM.vector)
+        is_free = (
+            place < room - count if FORM.side == "right" else (place >= count) & (place < room)
+        )
+        if imaginary_fill is not None:
+            fill = tl.where(place % 2 == 0, fill.to(tl.int64), imaginary_fill.to(tl.int64))
+        tl.store(
+            out_ptr + plane * room + place, from_bits(fill, out_ptr), is_free & (plane < planes)
+        )
