@@ -89,7 +89,7 @@ def small_gpu(bitsieve, monkeypatch):
     monkeypatch.setattr(tuning.Atomics, "OWNED_MIN_LINES", 1)
     monkeypatch.setattr(tuning.Sparse, "MIN_ELEMENTS", 1)
     monkeypatch.setattr(tuning.Prefetch, "BYTES", 10_000)
-    monkeypatch.setattr(tuning.Prefetch, "MIN_INPUT_BYTES", 30_000)
+    monkeypatch.setattr(tuning.Prefetch, "INPUT_BYTES", range(30_000, 2**40))
     bitsieve._runtime.cache.clear()
     yield
     bitsieve._runtime.cache.clear()

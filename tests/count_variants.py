@@ -61,8 +61,8 @@ def empty(*shape, dtype=torch.float32):
 def sweeps(b):
     """Each takes a number of elements, rows or tokens."""
 
-    def flags(n):
-        return empty(n, dtype=torch.bool)
+    def flags(*shape):
+        return empty(*shape, dtype=torch.bool)
 
     def ids(n):
         return empty(n, 8, dtype=torch.int32)
@@ -77,6 +77,7 @@ def sweeps(b):
         "masked_scatter": lambda n: b.masked_scatter(empty(n), flags(n), empty(n)),
         "nonzero": lambda n: b.nonzero(flags(n)),
         "Selection.take": lambda n: b.Selection(flags(n)).take(empty(n, 64), size=n),
+        "Selection.compact": lambda n: b.Selection(flags(8, n)).compact(empty(8, n, 64)),
         "pack_bits, unpack_bits": lambda n: b.unpack_bits(b.pack_bits(flags(n)), n),
         "compaction": lambda n: b.compaction(empty(n, 8), ids(n), ids(n)),
         "gather": lambda n: b.gather(empty(n, 64), 1, ids(n)),

@@ -20,7 +20,7 @@ BUGS = {
         "selection/test_masked_scatter.py",
     ),
     "a dropped tail mask on a load": (
-        "selection/ranked.py",
+        "selection/words.py",
         "position, position < n, MAGNITUDE",
         "position, position >= 0, MAGNITUDE",
         "test_properties.py",

@@ -8,7 +8,9 @@ from .helpers import run_python
     [
         "unpad",
         "merge_embeddings",
+        "flush",
         "message_passing",
+        pytest.param("evict", marks=pytest.mark.gpu),
         pytest.param("cuda_graph", marks=pytest.mark.gpu),
     ],
 )

@@ -37,20 +37,15 @@ def select(bitsieve, x, index):
     columns, rows = bitsieve.Selection(mask[0]), bitsieve.Selection(mask[:, :9])
     columns.put_(x.clone(), columns.take(x, dim=1), dim=1)
     _ = rows.counts, rows.offsets
+    put, bits = operators(bitsieve).put, rows._mask._bits
     for side in ("left", "right"):
         for data in (x[:, :9], x[:, :360].unflatten(1, (9, 40))):
-            operators(bitsieve).put(
-                None,
-                rows.compact(data, size=4, side=side),
-                rows._mask._bits,
-                data[0, 0].numel(),
-                data.shape,
-                False,
-                data.shape[:1],
-                side,
-            )
+            packed = rows.compact(data, size=4, side=side)
+            put(None, packed, bits, data[0, 0].numel(), data.shape, False, (len(x),), side)
     wide, few = x[:1].expand(9000, -1), x[:5].flatten()[:9000] > 2.5  # prefetched, and searched
+    bitsieve.Selection(few).take(wide)
     bitsieve.masked_select(wide, few[:, None])
+    bitsieve.masked_select(wide, mask[:1].repeat(9000, 1))
     bitsieve.nonzero_static(few[:, None].expand_as(wide), size=9)
     bitsieve.unpack_bits(bitsieve.pack_bits(mask), 50)
     bitsieve.compaction(x[:, :6], index[:, :6], index)
@@ -154,6 +149,7 @@ def pretend_the_cpu_is_a_gpu(bitsieve, count):
         return count
 
     bitsieve._runtime.mailbox.Mailbox.read = read
+    bitsieve._runtime.mailbox.fetch = lambda *_: count
 
 
 if __name__ == "__main__":

@@ -186,8 +186,8 @@ def cases() -> Iterator[tuple[str, Case]]:
     for planes, n, dtype in ((2, 8_000_000, torch.int64), (30011, 1001, F32)):
         name = f"take dim 1 {planes}x{n} {label(dtype)}"
         yield name, partial(take_along, planes=planes, n=n, dtype=dtype)
-    for shape in ((256, 8192, 128), (301, 4099, 80), (4099, 8191), (64, 4096)):
-        yield f"compact {label(shape)}", partial(compact, shape=shape)
+    for batch in ((256, 8192, 128), (301, 4099, 80), (4099, 8191), (64, 4096)):
+        yield f"compact {label(batch)}", partial(compact, shape=batch)
 
     for shape in ((2**26,), (8192, 8192), (301, 401, 503)):
         yield f"nonzero {label(shape)}", partial(nonzero, shape=shape)

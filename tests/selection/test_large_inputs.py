@@ -10,7 +10,7 @@ pytestmark = pytest.mark.usefixtures("small_gpu")
 
 def sparse_mask(*shape):
     """With both ends true, and an empty group and a full word where there is room."""
-    mask = random_mask(*shape, density=0.01)
+    mask = random_mask(*shape, density=0.005)
     flat = mask.view(-1)
     flat[16_384:32_768] = False
     flat[0] = flat[-1] = flat[4000:4070] = True

@@ -19,6 +19,10 @@ def compaction(
 ) -> tuple[Tensor, Tensor]:
     """In each row, move the entries whose index is set in `bitmask` to the front, in order.
 
+    To compact rows by a mask of their own shape, use `Selection(mask.bool()).compact(x)`. Here an
+    integer mask, such as an int64 attention mask, is read as packed words, and bool values are
+    padded with True, the sentinel, unless `fill_value=False`.
+
     Args:
         yv: values, `[B, K]`.
         yi: their indices, `[B, K]`, int16, int32 or int64. One that is negative or past the

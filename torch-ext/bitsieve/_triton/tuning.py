@@ -61,7 +61,7 @@ class Sparse:
     """Cases `select` and `nonzero` at 1%, and `make sweep`."""
 
     # With less than one flag in so many true, each place of the result searches for its flag.
-    ELEMENTS_BELOW, TILES_BELOW, INDICES_BELOW = 16, 8, 8
+    ELEMENTS_BELOW, TILES_BELOW, ROWS_BELOW, INDICES_BELOW = 64, 8, 4, 12
     MIN_ELEMENTS = 1 << 20  # fewer would not repay compiling another kernel
     TILE = 512  # vectors
 
@@ -70,7 +70,9 @@ class Prefetch:
     """Cases `take`, `rows select` and `size select`."""
 
     # About what the GPU can read while the host learns a count and launches the copy.
-    BYTES, MIN_INPUT_BYTES = 20 << 20, 32 << 20
+    BYTES = 20 << 20
+    # Smaller calls are bound by the host. In larger ones it would push the ranked bits out of L2.
+    INPUT_BYTES = range(32 << 20, 320 << 20)
 
 
 class Transposed:

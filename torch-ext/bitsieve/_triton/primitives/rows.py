@@ -22,10 +22,15 @@ def power_of_two(n: int) -> int:
 def row_tiling(n: int, width: int, tile: int) -> tuple[int, int]:
     """Return the number of tiles, and the columns in each."""
     columns = min(power_of_two(width), tile)
-    programs = tiles(n // width, tile // columns) * tiles(width, columns)
+    return matrix_tiles(n // width, width, tile // columns, columns), columns
+
+
+def matrix_tiles(rows: int, columns: int, tile_rows: int, tile_columns: int) -> int:
+    programs = tiles(rows, tile_rows) * tiles(columns, tile_columns)
     if programs >= 2**31:  # only a broadcast or expanded tensor gets this far
+        n = rows * columns
         raise RuntimeError(f"{n} elements are too many: one launch covers at most 2^31 tiles")
-    return programs, columns
+    return programs
 
 
 @triton.jit

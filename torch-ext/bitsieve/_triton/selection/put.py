@@ -77,7 +77,7 @@ def _bind(
     cut = Cut.of(shape, strides, itemsize, width, planes, side)
     aligned = source.is_contiguous() and is_aligned(source) and (base is None or is_aligned(base))
     row_tile = (Put.TILE if width == 1 else Put.ROW_TILE)[itemsize] if put is _put else None
-    programs, scalars, form, warps = cut.tiling(math.prod(shape), room, aligned, row_tile)
+    programs, scalars, form, warps = cut.grid(math.prod(shape), room, aligned, row_tile)
     launch = put.bind(programs, (layout_of(source), *scalars), (strict, form), warps)
     if not (INTERPRETED and strict):
         return launch

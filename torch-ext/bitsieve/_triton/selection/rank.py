@@ -86,11 +86,9 @@ def prepare_rank_and_post(mask: Tensor, row_dims: int, width: int) -> Run:
 def _packer(mask: Tensor, row_dims: int, width: int) -> Callable[[Tensor], tuple[Run, Run]]:
     """Return what gives, for this mask at any leading size, the launch and its bits' allocator."""
     reading, empty = Reading.of(mask, row_dims), empty_beside(mask)
-    warps = (
-        Ranking.WARPS if reading.skew is None and not reading.transposed else Ranking.QUADS_WARPS
-    )
-    constants = *reading.flags, reading.skew, warps * Ranking.SCAN_TILE_PER_WARP
-    layout, columns = reading.layout, reading.columns
+    layout, flags, as_quads, skew, _, columns = reading
+    warps = Ranking.QUADS_WARPS if as_quads or columns else Ranking.WARPS
+    constants = *flags, as_quads, warps * Ranking.SCAN_TILE_PER_WARP
 
     def bind(mask: Tensor) -> tuple[Run, Run]:
         n = mask.numel() // width
@@ -98,8 +96,8 @@ def _packer(mask: Tensor, row_dims: int, width: int) -> Callable[[Tensor], tuple
             raise RuntimeError(f"mask must have fewer than 2^38 flags after broadcasting, got {n}")
         groups = groups_for(n)
         new_bits = partial(empty, (groups * Ranking.INT64S_PER_GROUP + 1,), (1,), torch.int64)
-        pack = _pack.bind(groups, (layout, n, columns, groups, width), constants, warps)
-        if not (columns and n):
+        pack = _pack.bind(groups, (layout, n, skew, columns, groups, width), constants, warps)
+        if not columns:
             return pack, new_bits
         row_words = bind_row_words(mask, n, reading)
         return lambda mask, *results: pack(row_words(mask), *results), new_bits
@@ -107,7 +105,7 @@ def _packer(mask: Tensor, row_dims: int, width: int) -> Callable[[Tensor], tuple
     return bind
 
 
-@kernel(unspecialized="columns groups width")
+@kernel(unspecialized="skew columns groups width")
 def _pack(
     mask_ptr: tl.tensor,
     bits_ptr: tl.tensor,
@@ -116,12 +114,13 @@ def _pack(
     tally_ptr: tl.tensor,
     layout: tl.tuple,
     n: tl.tensor,
+    skew: tl.tensor,
     columns: tl.tensor,
     groups: tl.tensor,
     width: tl.tensor,
     MAGNITUDE: tl.constexpr,
     PARTS: tl.constexpr,
-    SKEW: tl.constexpr,
+    AS_QUADS: tl.constexpr,
     SCAN_TILE: tl.constexpr,
 ) -> None:
     """Pack one group, and leave its count in `starts`.
@@ -129,11 +128,11 @@ def _pack(
     If the total is wanted, on the device or in a mailbox, the last program gives it and scans.
     """
     FINISHES: tl.constexpr = count_ptr is not None or mailbox_ptr is not None
-    first = first_position(GROUP)
-    word = read_words(mask_ptr, layout, narrow(first, n), n, columns, MAGNITUDE, PARTS, SKEW)
+    first = narrow(first_position(GROUP), n)
+    word = read_words(mask_ptr, layout, first, n, skew, columns, MAGNITUDE, PARTS, AS_QUADS)
 
     words_ptr, ranks_ptr, starts_ptr = sections(bits_ptr, groups)
-    at = first // 32 + tl.arange(0, WORDS)
+    at = first_position(WORDS) + tl.arange(0, WORDS)
     ones = popcount(word)
     count = tl.sum(ones, 0).to(tl.int64)
     tl.store(starts_ptr + tl.program_id(0), count)

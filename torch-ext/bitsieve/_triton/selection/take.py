@@ -16,7 +16,7 @@ from ..primitives.layout import Dims, is_aligned, layout_of
 from ..primitives.matrix import Matrix, transposed_cut
 from ..primitives.payload import Fills, as_parts, fill_parts
 from ..primitives.rows import power_of_two
-from ..tuning import Prefetch, Sparse
+from ..tuning import Prefetch, SelectedTiles, Sparse
 from .take_elements import bind_elements
 from .take_sparse import bind_sparse
 from .take_tiles import bind_tiles
@@ -63,7 +63,7 @@ def prepare_take(
                 launch(x, bits, out)
             return out
 
-        if dense and size is None and x.nbytes >= Prefetch.MIN_INPUT_BYTES:
+        if dense and size is None and x.nbytes in Prefetch.INPUT_BYTES:
             first_tiles = bind_dense(n, room)
             first_tiles.programs = dense.programs * Prefetch.BYTES // x.nbytes or 1
             run.prefetch = lambda x, bits: first_tiles(x, bits, None)  # type: ignore[attr-defined]
@@ -84,7 +84,9 @@ def _dense_binder(
         bind = functools.partial(bind_elements, layout_of(x), itemsize, fills[0])
         return bind, Sparse.ELEMENTS_BELOW
     cut = Cut.of(shape, strides, itemsize, width, planes, side)
-    return functools.partial(bind_tiles, cut, is_aligned(x), planes, fills), Sparse.TILES_BELOW
+    in_rows = width >= SelectedTiles.NARROW_BELOW and not cut.transposed
+    bind = functools.partial(bind_tiles, cut, is_aligned(x), planes, fills)
+    return bind, Sparse.ROWS_BELOW if in_rows else Sparse.TILES_BELOW
 
 
 def _bind_sparse(x: Tensor, width: int, planes: int, most: int) -> Launch | None:

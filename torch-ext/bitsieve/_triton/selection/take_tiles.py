@@ -14,7 +14,7 @@ from .tiles import Cut, addresses, along_memory, locate, this_tile
 
 
 def bind_tiles(cut: Cut, aligned: bool, planes: int, fills: Fills, n: int, room: int) -> Launch:
-    programs, scalars, form, warps = cut.tiling(n, room, aligned)
+    programs, scalars, form, warps = cut.grid(n, room, aligned)
     pad_columns = tile = form.rows * form.columns
     if fills[0] is not None:
         pad_columns = min(power_of_two(room), tile) if cut.span else tile

@@ -18,7 +18,7 @@ import triton.language as tl
 
 from ..primitives.layout import Dims, column_offsets, divide, known_multiple, offsets
 from ..primitives.matrix import Matrix, transposed_cut
-from ..primitives.rows import power_of_two, tiles
+from ..primitives.rows import matrix_tiles, power_of_two
 from ..tuning import SelectedTiles
 from .ranked import groups_for, look_up, selected_before
 
@@ -44,7 +44,7 @@ class Form(NamedTuple):
     wide: bool
 
 
-class Tiling(NamedTuple):
+class Grid(NamedTuple):
     programs: int
     scalars: tuple[Any, ...]  # as every kernel lists them, from `row_layout` to `room`
     form: Form
@@ -72,13 +72,14 @@ class Cut(NamedTuple):
             is_wide = width >= SelectedTiles.NARROW_BELOW or width * itemsize % 16 == 0
             dims = dims_before(shape, min(width, span or width) if is_wide else span or 1)
         columns = math.prod(shape[dims:])
-        row_is = "plane" if columns == span else "flag" if columns == width else "other"
-        if row_is == "flag" and width > (span or width):
-            row_is = "other"
+        is_flag = columns == width and (
+            span is None or width < span
+        )  # one may cover several planes
+        row_is = "flag" if is_flag else "plane" if columns == span else "other"
         matrix = Matrix.cut(shape, strides, dims, 16)
         return Cut(matrix, columns, row_is, transposed, itemsize, width, span, side)
 
-    def tiling(self, n: int, room: int, aligned: bool, row_tile: int | None = None) -> Tiling:
+    def grid(self, n: int, room: int, aligned: bool, row_tile: int | None = None) -> Grid:
         """For `n` elements. `row_tile` replaces the size of a tile whose rows are flags."""
         matrix, columns, row_is, transposed, itemsize, width, span, side = self
         rows, vector = n // columns, math.gcd(width, room, 16) if row_is == "flag" else 1
@@ -93,15 +94,12 @@ class Cut(NamedTuple):
                 tile = row_tile or 32 * warps * per_load * SelectedTiles.LOADS[per_load * itemsize]
         tile_columns = min(power_of_two(columns), tile // fewest_rows)
         tile_rows = tile // tile_columns
-        programs = tiles(rows, tile_rows) * tiles(columns, tile_columns)
-        if programs >= 2**31:  # only a broadcast or expanded tensor gets this far
-            raise RuntimeError(f"{n} elements are too many: one launch covers at most 2^31 tiles")
+        programs = matrix_tiles(rows, columns, tile_rows, tile_columns)
         wide = max(n, room * (n // span if span else 1)) + tile >= 2**31
         form = Form(tile_rows, tile_columns, row_is, transposed, matrix.factor, vector, side, wide)
         groups = groups_for((span if span and not side else n) // width)
-        return Tiling(
-            programs, (*matrix[:2], rows, columns, width, span, groups, room), form, warps
-        )
+        scalars = *matrix[:2], rows, columns, width, span, groups, room
+        return Grid(programs, scalars, form, warps)
 
 
 def dims_before(shape: Dims, elements: int) -> int:

@@ -23,13 +23,15 @@ class Reading(NamedTuple):
     """How `read_words` gets at a mask.
 
     Attributes:
-        skew: for bools that are read by quads, how many precede the first 16-byte boundary.
+        as_quads: it is bools in long runs, which are read four to an operation.
+        skew: how many of those precede the first 16-byte boundary, if any do.
         transposed: the mask as a matrix, if `bind_row_words` must pack its rows first.
         columns: the flags in each of those rows.
     """
 
     layout: Layout
     flags: FlagFormat
+    as_quads: bool = False
     skew: int | None = None
     transposed: Matrix | None = None
     columns: int | None = None
@@ -37,16 +39,15 @@ class Reading(NamedTuple):
     @staticmethod
     def of(mask: Tensor, ndim: int) -> Reading:
         layout, flags = flag_source(mask, ndim)
-        is_bool, skew = mask.dtype is torch.bool, -mask.data_ptr() % 16
+        is_bool, skew = mask.dtype is torch.bool, -mask.data_ptr() % 16 or None
         if layout == CONTIGUOUS:
-            return Reading(layout, flags, skew if is_bool else None)
+            return Reading(layout, flags, is_bool, skew if is_bool else None)
         if is_bool and not skew and common_factor(16, 16, layout) == 16:
-            return Reading(layout, flags, skew)
+            return Reading(layout, flags, as_quads=True)
         shape, strides = mask.shape[:ndim], mask.stride()[:ndim]
         if cut := transposed_cut(shape, strides, mask.itemsize, TransposedFlags.MIN_NEIGHBOURS):
-            return Reading(
-                layout, flags, None, Matrix.cut(shape, strides, cut), shape[cut:].numel()
-            )
+            matrix = Matrix.cut(shape, strides, cut)
+            return Reading(layout, flags, transposed=matrix, columns=shape[cut:].numel())
         return Reading(layout, flags)
 
 
@@ -81,10 +82,9 @@ def _pack_rows(
     """Lanes run down the rows, as memory does, and each collects its own words bit by bit."""
     words = (columns - 1) // 32 + 1
     stretches = (words - 1) // ROW_WORDS + 1
-    row = narrow(tl.program_id(0) // stretches, rows) * ROWS + tl.arange(0, ROWS)[:, None]
-    at = (
-        narrow(tl.program_id(0) % stretches, columns) * ROW_WORDS + tl.arange(0, ROW_WORDS)[None, :]
-    )
+    band, stretch = tl.program_id(0) // stretches, tl.program_id(0) % stretches
+    row = narrow(band, rows) * ROWS + tl.arange(0, ROWS)[:, None]
+    at = narrow(stretch, columns) * ROW_WORDS + tl.arange(0, ROW_WORDS)[None, :]
     inside = (row < rows) & (at < words)
     row_ptr = mask_ptr + offsets(row, row_layout) * PARTS
     word = tl.zeros((ROWS, ROW_WORDS), tl.int32)
@@ -103,26 +103,29 @@ def read_words(
     layout: tl.tuple,
     first: tl.tensor,
     n: tl.tensor,
+    skew: tl.tensor,
     columns: tl.tensor,
     MAGNITUDE: tl.constexpr,
     PARTS: tl.constexpr,
-    SKEW: tl.constexpr,
+    AS_QUADS: tl.constexpr,
 ) -> tl.tensor:
     """The words of the group that starts at flag `first`, of `n`."""
     if columns is not None:
         word = _join_rows(mask_ptr, first + tl.arange(0, WORDS) * 32, n, columns)
-    elif SKEW is None:
+    elif not AS_QUADS:
         position = first + tl.arange(0, GROUP)
         word = to_words(load_flags(mask_ptr, layout, position, position < n, MAGNITUDE, PARTS))
-    elif SKEW == 0:
+    elif skew is None:
         word = _pack_quads(mask_ptr, layout, first, n)
     else:
         # Pack from the boundary on, then shift the flags before it in.
-        word = _pack_quads(tl.multiple_of(mask_ptr + SKEW, 16), layout, first, n - SKEW)
+        word = _pack_quads(tl.multiple_of(mask_ptr + skew, 16), layout, first, n - skew)
         at = tl.arange(0, WORDS)
-        previous = tl.gather(word, tl.maximum(at - 1, 0), 0).to(tl.uint32) >> (32 - SKEW)
-        head = _pack_word(mask_ptr, layout, first, tl.minimum(n, first + SKEW))
-        word = word << SKEW | tl.where(at == 0, head, previous.to(tl.int32))
+        previous = tl.gather(word, tl.maximum(at - 1, 0), 0).to(tl.uint32) >> (32 - skew).to(
+            tl.uint32
+        )
+        head = _pack_word(mask_ptr, layout, first, 0, tl.minimum(n - first, skew))
+        word = word << skew | tl.where(at == 0, head, previous.to(tl.int32))
     return word
 
 
@@ -144,7 +147,8 @@ def _join_rows(
 @triton.jit
 def _pack_quads(mask_ptr: tl.tensor, layout: tl.tuple, first: tl.tensor, n: tl.tensor) -> tl.tensor:
     """Pack bools that come in aligned runs of 16, four to an operation."""
-    whole_words = tl.maximum(tl.minimum(n - first, GROUP), 0).to(tl.int32) // 32
+    here = tl.maximum(tl.minimum(n - first, GROUP), 0).to(tl.int32)
+    whole_words = here // 32
     at, slot = tl.arange(0, WORDS), tl.arange(0, 8)[None, :]
     run = offsets(first + at[:, None] * 32 + slot // 4 * 16, layout) // 16
     quad_ptr = mask_ptr.to(tl.pointer_type(tl.uint32)) + run * 4 + slot % 4
@@ -152,11 +156,14 @@ def _pack_quads(mask_ptr: tl.tensor, layout: tl.tuple, first: tl.tensor, n: tl.t
     # Set the top bit of each non-zero byte; the product then lines the four up in the top nibble.
     tops = (((quad & 0x7F7F7F7F) + 0x7F7F7F7F) | quad) & 0x80808080
     nibble = ((tops * 0x00204081) >> 28).to(tl.int32)
-    last = _pack_word(mask_ptr, layout, first + whole_words % WORDS * 32, n)
+    last = _pack_word(mask_ptr, layout, first, whole_words * 32, here)
     return tl.where(at == whole_words, last, tl.sum(nibble << slot * 4, 1))
 
 
 @triton.jit
-def _pack_word(mask_ptr: tl.tensor, layout: tl.tuple, first: tl.tensor, n: tl.tensor) -> tl.tensor:
-    position = first + tl.arange(0, 32)
-    return tl.sum(to_words(load_flags(mask_ptr, layout, position, position < n)), 0)
+def _pack_word(
+    mask_ptr: tl.tensor, layout: tl.tuple, first: tl.tensor, start: tl.tensor, stop: tl.tensor
+) -> tl.tensor:
+    """Up to 32 bools, from `start` to `stop` past `first`."""
+    at = start + tl.arange(0, 32)
+    return tl.sum(to_words(load_flags(mask_ptr, layout, first + at, at < stop)), 0)
