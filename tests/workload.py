@@ -37,6 +37,7 @@ def select(bitsieve, x, index):
     columns, rows = bitsieve.Selection(mask[0]), bitsieve.Selection(mask[:, :9])
     columns.put_(x.clone(), columns.take(x, dim=1), dim=1)
     _ = rows.counts, rows.offsets
+    rows.compact(x[:, :9].cdouble(), fill_value=1j)
     put, bits = operators(bitsieve).put, rows._mask._bits
     for side in ("left", "right"):
         for data in (x[:, :9], x[:, :360].unflatten(1, (9, 40))):

@@ -143,6 +143,11 @@ def test_a_refused_call_changes_nothing(write):
     assert x._version == 0
 
 
+def test_an_empty_destination_is_never_expanded(write):
+    x = randn(1, 0).expand(3, 0)
+    assert write(x, random_mask(3), randn(3, 0)) is x
+
+
 def test_the_destination_does_not_broadcast(impl):
     for mask in (random_mask(2, 3), random_mask(1, 2, 1)):
         with pytest.raises(RuntimeError, match=r"mask must broadcast to input \[2, 1\]"):

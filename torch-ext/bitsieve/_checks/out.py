@@ -10,6 +10,7 @@ from torch._C import _is_alias_of  # type: ignore[attr-defined]
 from torch._C._functorch import is_functorch_wrapped_tensor as _is_transformed
 
 from . import values
+from .sizes import surely
 
 
 def check(out: Tensor, input: Tensor, *others: Tensor) -> None:
@@ -84,7 +85,11 @@ def shares_storage(a: Tensor, b: Tensor) -> bool:
 
 def _refuse_expanded(name: str, x: Tensor) -> None:
     strides = x.stride()
-    if 0 in strides and any(stride == 0 and size > 1 for size, stride in zip(x.shape, strides)):
+    if (
+        0 in strides
+        and not surely(x.numel() == 0)
+        and any(stride == 0 and size > 1 for size, stride in zip(x.shape, strides))
+    ):
         raise RuntimeError(
             f"{name} must not be expanded: its elements share a single memory location"
         )

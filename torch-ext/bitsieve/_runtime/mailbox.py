@@ -87,7 +87,7 @@ def _reuse(device: int) -> Mailbox | None:
         mailbox = queue.popleft()
     except IndexError:
         return None
-    if mailbox.is_empty():  # returned unread, and its launch is still to come
+    if mailbox._cell.value == _EMPTY:  # returned unread, and its launch is still to come
         queue.append(mailbox)
         return None
     mailbox._cell.value = _EMPTY

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from functools import partial
 from typing import Any, Callable
 
 from torch import Size, Tensor
@@ -78,15 +79,17 @@ def _prepare_take(
     fill = values.fill("fill_value", fill, x.dtype)
     if size is None:
         take = ops.take.bind(route, x, bits, width, None, None, row, planes, None)
-
-        def run(x: Tensor, bits: Tensor, mask: RankedMask) -> Tensor:
-            if hasattr(take, "prefetch") and mask.is_counting():
-                take.prefetch(x, bits)
-            return take(x, bits, mask.fetch_count())
-
-        return run
+        if hasattr(take, "prefetch"):
+            return partial(_take_prefetching, take)
+        return lambda x, bits, mask: take(x, bits, mask.fetch_count())
     take = ops.take.bind(route, x, bits, width, values.size(size), fill, row, planes, None)
     return lambda x, bits, _: take(x, bits)
+
+
+def _take_prefetching(take: Any, x: Tensor, bits: Tensor, mask: RankedMask) -> Tensor:
+    if mask.is_counting():
+        take.prefetch(x, bits)
+    return take(x, bits, mask.fetch_count())
 
 
 def _prepare_compact(

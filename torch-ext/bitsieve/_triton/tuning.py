@@ -62,7 +62,7 @@ class Sparse:
 
     # With less than one flag in so many true, each place of the result searches for its flag.
     ELEMENTS_BELOW, TILES_BELOW, ROWS_BELOW, INDICES_BELOW = 64, 8, 4, 12
-    MIN_ELEMENTS = 1 << 20  # fewer would not repay compiling another kernel
+    MIN_ELEMENTS = 1 << 22  # a smaller call is bound by the host
     TILE = 512  # vectors
 
 

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import functools
 import math
-from typing import Callable
+from functools import partial
+from typing import Callable, NamedTuple
 
 from torch import Tensor
 
@@ -13,14 +13,14 @@ from ..._runtime import Run, resizable
 from ..._runtime.devices import contiguous_strides, empty_beside
 from ..._runtime.launch import Launch
 from ..primitives.layout import Dims, is_aligned, layout_of
-from ..primitives.matrix import Matrix, transposed_cut
+from ..primitives.matrix import transposed_cut
 from ..primitives.payload import Fills, as_parts, fill_parts
 from ..primitives.rows import power_of_two
 from ..tuning import Prefetch, SelectedTiles, Sparse
 from .take_elements import bind_elements
 from .take_sparse import bind_sparse
 from .take_tiles import bind_tiles
-from .tiles import Cut, dims_before
+from .tiles import Cut
 
 
 def prepare_take(
@@ -41,59 +41,72 @@ def prepare_take(
     dtype, empty, (data, parts) = x.dtype, empty_beside(x), as_parts(x)
     planes, row = math.prod(plane_shape), math.prod(row_shape) * parts
     strides, flag_width = contiguous_strides((1, *row_shape)), width * row
-    bind_dense, one_in = _dense_binder(data, flag_width, planes, side, fill_parts(fill, dtype))
+    dense = _dense(data, flag_width, planes, side, fill_parts(fill, dtype))
+    bind, may_search = dense.bind, fill is None and not side
+
+    def copy(launch: Launch | None, x: Tensor, bits: Tensor, size: int = size or 0) -> Tensor:
+        if plane_shape:
+            out = empty(shape := (*plane_shape, size, *row_shape), contiguous_strides(shape), dtype)
+        else:
+            out = empty((size, *row_shape), strides, dtype)
+        if launch and size:
+            launch(x, bits, out)
+        return out
 
     def fit(x: Tensor, bits: Tensor) -> Run:
         n = x.numel() * parts
         room = n // (planes or 1) if size is None else size * row
-        dense = bind_dense(n, room) if room and planes else None
-        may_search = fill is None and not side and n >= Sparse.MIN_ELEMENTS
-        sparse_below = n // (planes * row * one_in) if may_search else 0
-        sparse: dict[int, Launch | None] = {}
+        launch = bind(n, room) if room and planes else None
+        if n < Sparse.MIN_ELEMENTS or not (launch and may_search):
+            return partial(copy, launch)
+        return fit_large(launch, n, room, x.nbytes)
+
+    def fit_large(launch: Launch, n: int, room: int, nbytes: int) -> Run:
+        sparse_below = n // (planes * row * dense.one_in)
+        sparse: dict[int, Launch] = {}  # by the most true flags that each serves
 
         def run(x: Tensor, bits: Tensor, size: int = size or 0) -> Tensor:
-            shape, launch = (*plane_shape, size, *row_shape), dense
-            out = empty(shape, contiguous_strides(shape) if plane_shape else strides, dtype)
-            if width <= size < sparse_below:
-                most = min(power_of_two(size // width), room // flag_width)
-                if most not in sparse:
-                    sparse[most] = _bind_sparse(as_parts(x)[0], flag_width, planes, most)
-                launch = sparse[most] or dense
-            if launch and size:
-                launch(x, bits, out)
-            return out
+            if not width <= size < sparse_below:
+                return copy(launch, x, bits, size)
+            if (most := min(power_of_two(size // width), room // flag_width)) not in sparse:
+                sparse[most] = bind_sparse(as_parts(x)[0], flag_width, planes, most) or launch
+            return copy(sparse[most], x, bits, size)
 
-        if dense and size is None and x.nbytes in Prefetch.INPUT_BYTES:
-            first_tiles = bind_dense(n, room)
-            first_tiles.programs = dense.programs * Prefetch.BYTES // x.nbytes or 1
+        if size is None and dense.prefetches and nbytes in Prefetch.INPUT_BYTES:
+            first_tiles = bind(n, room)
+            first_tiles.programs = launch.programs * Prefetch.BYTES // nbytes or 1
             run.prefetch = lambda x, bits: first_tiles(x, bits, None)  # type: ignore[attr-defined]
         return run
 
     return resizable(fit, x, bits)
 
 
-def _dense_binder(
-    x: Tensor, width: int, planes: int, side: str | None, fills: Fills
-) -> tuple[Callable[[int, int], Launch], int]:
-    """Return `bind(n, room)`, and of how many flags one must be true for it to beat a search."""
+class _Dense(NamedTuple):
+    """The kernel that visits every flag.
+
+    Attributes:
+        bind: takes the number of elements, and the room of a plane.
+        one_in: with less than one flag in so many true, a search is faster.
+        prefetches: it is bound by memory, so that reading ahead helps.
+    """
+
+    bind: Callable[[int, int], Launch]
+    one_in: int = 1
+    prefetches: bool = False
+
+
+def _dense(x: Tensor, width: int, planes: int, side: str | None, fills: Fills) -> _Dense:
     shape, strides, itemsize = x.shape, x.stride(), x.itemsize
     if not x.numel():  # there is only padding, which needs no planes
         nothing = Cut.of((1,), (1,), itemsize, 1, 1, None)
-        return lambda _, room: bind_tiles(nothing, False, 1, fills, 0, planes * room), 1
+        return _Dense(lambda _, room: bind_tiles(nothing, False, 1, fills, 0, planes * room))
     if width == planes == 1 and side != "right" and not transposed_cut(shape, strides, itemsize):
-        bind = functools.partial(bind_elements, layout_of(x), itemsize, fills[0])
-        return bind, Sparse.ELEMENTS_BELOW
+        bind = partial(bind_elements, layout_of(x), itemsize, fills[0])
+        return _Dense(bind, Sparse.ELEMENTS_BELOW, prefetches=True)
     cut = Cut.of(shape, strides, itemsize, width, planes, side)
     in_rows = width >= SelectedTiles.NARROW_BELOW and not cut.transposed
-    bind = functools.partial(bind_tiles, cut, is_aligned(x), planes, fills)
-    return bind, Sparse.ROWS_BELOW if in_rows else Sparse.TILES_BELOW
-
-
-def _bind_sparse(x: Tensor, width: int, planes: int, most: int) -> Launch | None:
-    """None if a flag's elements are not whole dims."""
-    dims = dims_before(x.shape, width)
-    if x.shape[dims:].numel() != width:
-        return None
-    matrix = Matrix.cut(x.shape, x.stride(), dims, 16)
-    per_load = min(matrix.factor, 16 // x.itemsize) if is_aligned(x) else 1
-    return bind_sparse(matrix, per_load, width, planes, x.numel() // (planes * width), most)
+    return _Dense(
+        partial(bind_tiles, cut, is_aligned(x), planes, fills),
+        Sparse.ROWS_BELOW if in_rows else Sparse.TILES_BELOW,
+        prefetches=cut.row_is != "other",
+    )

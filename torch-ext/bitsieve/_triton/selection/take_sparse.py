@@ -3,23 +3,26 @@
 from __future__ import annotations
 
 import triton.language as tl
+from torch import Tensor
 
 from ..._runtime.launch import Launch, kernel
-from ..primitives.layout import divide, known_multiple
+from ..primitives.layout import divide, is_aligned, known_multiple
 from ..primitives.matrix import Matrix
 from ..primitives.rows import row_tiling
 from ..tuning import Sparse
 from .ranked import find, groups_for, selected_count
-from .tiles import Form, addresses, this_tile
+from .tiles import Form, addresses, dims_before, this_tile
 
 
-def bind_sparse(
-    matrix: Matrix, per_load: int, width: int, planes: int, flags: int, most: int
-) -> Launch:
-    """For up to `most` true flags of a plane's `flags`. Each is a row of `matrix`."""
-    tile = Sparse.TILE * per_load
+def bind_sparse(x: Tensor, width: int, planes: int, most: int) -> Launch | None:
+    """For up to `most` true flags. None if a flag's elements are not whole dims of `x`."""
+    dims = dims_before(x.shape, width)
+    if x.shape[dims:].numel() != width:
+        return None
+    matrix, flags = Matrix.cut(x.shape, x.stride(), dims, 16), x.numel() // (planes * width)
+    tile = Sparse.TILE * (min(matrix.factor, 16 // x.itemsize) if is_aligned(x) else 1)
     programs, columns = row_tiling(planes * most * width, width, tile)
-    wide, factor = planes * flags * width + tile >= 2**31, matrix.factor
+    wide, factor = x.numel() + tile >= 2**31, matrix.factor
     form = Form(tile // columns, columns, "flag", False, factor, factor, None, wide)
     scalars = *matrix[:2], width, planes, flags, groups_for(flags), most
     return _take_sparse.bind(programs, scalars, (form,))

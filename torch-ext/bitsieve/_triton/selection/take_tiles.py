@@ -104,8 +104,9 @@ def _pad(
         is_free = (
             place < room - count if FORM.side == "right" else (place >= count) & (place < room)
         )
-        if imaginary_fill is not None:
-            fill = tl.where(place % 2 == 0, fill.to(tl.int64), imaginary_fill.to(tl.int64))
-        tl.store(
-            out_ptr + plane * room + place, from_bits(fill, out_ptr), is_free & (plane < planes)
-        )
+        if imaginary_fill is None:
+            value = from_bits(fill, out_ptr)
+        else:
+            parts = from_bits(fill, out_ptr), from_bits(imaginary_fill, out_ptr)
+            value = tl.where(place % 2 == 0, parts[0], parts[1])
+        tl.store(out_ptr + plane * room + place, value, is_free & (plane < planes))
