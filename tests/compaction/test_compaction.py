@@ -158,3 +158,11 @@ def test_bad_arguments(impl, launches):
         with pytest.raises(error, match=message):
             impl.compaction(*arguments)
     assert not launches
+
+
+def test_the_two_surprises_that_the_docs_warn_of(impl):
+    values, columns = tensor([[False, False, False]]), tensor([[0, 1, 2]])
+    attention_mask = tensor([[1, 0, 1]])  # as words, only flags 0 and 64 are set
+    padded, kept = impl.compaction(values, columns, attention_mask)
+    assert kept.tolist() == [[0, -1, -1]] and padded.tolist() == [[False, True, True]]
+    assert impl.Selection(attention_mask.bool()).compact(columns).tolist() == [[0, 2, 0]]

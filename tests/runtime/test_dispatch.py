@@ -137,6 +137,17 @@ def test_inductor_chains_data_dependent_sizes(bitsieve):
     )
 
 
+@pytest.mark.xdist_group("inductor")
+def test_inductor_differentiates_a_put_along_a_dim(impl):
+    def doubled(x, mask):
+        columns = impl.Selection(mask)
+        return columns.put_(x + 1, 2 * columns.take(x, dim=1), dim=1)
+
+    x, mask = randn(4, 7, 3), random_mask(7)
+    twins = torch.compile(doubled, fullgraph=True), doubled
+    assert_same(*((f(x, mask), gradients(partial(f, mask=mask), x)) for f in twins))
+
+
 @pytest.mark.loader
 def test_registered_operators_pass_opcheck(bitsieve):
     prefix = bitsieve._ops.add_op_namespace_prefix("")

@@ -59,7 +59,7 @@ def test_sparse_coordinates(bitsieve, launches, shape):
     assert launches.count("_search_indices") == 3
 
 
-@pytest.mark.parametrize(("shape", "kernel"), [((), "_take_elements"), ((3,), "_take_tiles")])
+@pytest.mark.parametrize(("shape", "kernel"), [((), "_take_elements"), ((4,), "_take_tiles")])
 @pytest.mark.parametrize("requires_grad", [False, True])
 def test_reading_starts_before_the_count_is_known(bitsieve, launches, shape, kernel, requires_grad):
     x, mask = randn(9001, *shape), random_mask(9001, *[1] * len(shape))

@@ -91,6 +91,13 @@ def test_a_mask_sliced_at_whole_vectors(bitsieve, columns):
     assert_same(bitsieve.nonzero(mask), mask.nonzero())
 
 
+def test_a_mask_that_repeats_along_leading_dims_is_ranked_once(bitsieve):
+    x, mask, saved = randn(3, 16_000).requires_grad_(), random_mask(16_000), []
+    with torch.autograd.graph.saved_tensors_hooks(saved.append, lambda _: None):
+        result = bitsieve.masked_select(x, mask)
+    assert saved[0].nbytes < 0.19 * 16_384 and result._base is None
+
+
 def test_order_is_logical_not_physical(impl):
     x = tensor([[0, 1], [2, 3]]).t()
     assert impl.masked_select(x, x >= 0).tolist() == [0, 2, 1, 3]

@@ -135,10 +135,15 @@ def _bind_select(route: Route, input: Tensor, mask: Tensor) -> Run:
     take: Any = ops.take.bind(route, input, None, width, None, None, (), planes, None)
     run: Any = _take_ranked(rank, take)
     if planes:
-        return lambda input, mask: run(input, mask[first_plane]).flatten()
+        return lambda input, mask: _flattened(run(input, mask[first_plane]))
     if hasattr(take, "fit") and dims:  # with no dims, the leading size is part of the width
         run.fit = lambda input, mask: _take_ranked(rank.fit(mask), None, take.fit)
     return run
+
+
+def _flattened(result: Tensor) -> Tensor:
+    """Not as a view, which autograd would hold to stricter rules than a new tensor."""
+    return torch.ops.aten._unsafe_view.default(result, [result.numel()])
 
 
 def _take_ranked(rank: Run, take: Any, fit_take: Any = None) -> Run:

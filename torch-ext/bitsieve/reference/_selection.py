@@ -124,8 +124,11 @@ class Selection:
             index = from_source.where(self._flags, index)
 
         def merge(x: Tensor, source: Tensor) -> Tensor:
-            rows = torch.cat([x.reshape(*plane_shape, n, *row_shape), source], dim)
-            return rows.index_select(dim, index.to(x.device)).reshape(x.shape).contiguous()
+            # Along dim 0, since Inductor cannot reshape where a stride depends on data.
+            parts = x.reshape(*plane_shape, n, *row_shape), source
+            rows = torch.cat([part.movedim(dim, 0) for part in parts])
+            merged = rows.index_select(0, index.to(x.device)).movedim(0, dim)
+            return merged.reshape(x.shape).contiguous()
 
         return move_exactly(merge, x, source)
 

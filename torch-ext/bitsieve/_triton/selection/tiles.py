@@ -163,11 +163,12 @@ def locate(
 
     if FORM.row_is == "flag":  # all but one comparison is the row's
         length = tl.where(is_true, length, 0)
-        keep = column < length
         if FORM.side == "right":
-            fits = column < tl.where(place >= 0, length, 0)
+            fitting = tl.where(place >= 0, length, 0)
         else:
-            fits = column < tl.minimum(length, room - place)
+            fitting = tl.minimum(length, room - place)
+        keep = column < known_multiple(length, FORM.vector)
+        fits = column < known_multiple(fitting, FORM.vector)
     else:
         place, within = place + within, 0
         keep = is_true & (column < length)
