@@ -41,14 +41,16 @@ class Put:
     """Cases `scatter`, `rows scatter` and `backward`. Every element is written, in small tiles."""
 
     TILE: Final = {1: 2048, 2: 1024, 4: 1024, 8: 512}
+    NARROW_BELOW = 32  # from this width on, rows get the next
     ROW_TILE: Final = {1: 4096, 2: 2048, 4: 1024, 8: 512}
 
 
 class SelectedTiles:
     """Cases `rows`, `put_`, `take`, `compact` and `view transposed`, and `make sweep`."""
 
-    # Where each element has its own look-up. A narrow row does, unless it is whole vectors.
-    BY_ELEMENT, NARROW_BELOW = Tiling(1024), 24
+    BY_ELEMENT = Tiling(1024)
+    # In planes, a narrower row gets no lanes of its own, unless it is whole vectors.
+    NARROW_BELOW = 24
     # The rows that a transposed tile reads together, and the planes that share a look-up.
     ROWS = 8
     # Where a row is a flag: each lane's loads, by their bytes. Those of unselected rows do nothing.
@@ -62,7 +64,7 @@ class Sparse:
 
     # With less than one flag in so many true, each place of the result searches for its flag.
     ELEMENTS_BELOW, TILES_BELOW, ROWS_BELOW, INDICES_BELOW = 64, 8, 4, 12
-    MIN_ELEMENTS = 1 << 22  # a smaller call is bound by the host
+    MIN_ELEMENTS = 1 << 24  # fewer are all visited in the time of one search
     TILE = 512  # vectors
 
 

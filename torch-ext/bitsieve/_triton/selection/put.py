@@ -14,7 +14,6 @@ from ..._runtime.devices import contiguous_strides
 from ..._runtime.launch import Kernel, kernel
 from ..primitives.layout import Dims, is_aligned, known_multiple, layout_of, offsets
 from ..primitives.payload import as_parts
-from ..tuning import Put
 from .ranked import selected_count
 from .tiles import Cut, addresses, along_memory, locate, this_tile
 
@@ -76,8 +75,7 @@ def _bind(
     width, room, itemsize = width * parts, source.numel() // planes, source.itemsize
     cut = Cut.of(shape, strides, itemsize, width, planes, side)
     aligned = source.is_contiguous() and is_aligned(source) and (base is None or is_aligned(base))
-    row_tile = (Put.TILE if width == 1 else Put.ROW_TILE)[itemsize] if put is _put else None
-    programs, scalars, form, warps = cut.grid(math.prod(shape), room, aligned, row_tile)
+    programs, scalars, form, warps = cut.grid(math.prod(shape), room, aligned, put is _put)
     launch = put.bind(programs, (layout_of(source), *scalars), (strict, form), warps)
     if not (INTERPRETED and strict):
         return launch

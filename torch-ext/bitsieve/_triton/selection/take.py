@@ -42,7 +42,7 @@ def prepare_take(
     planes, row = math.prod(plane_shape), math.prod(row_shape) * parts
     strides, flag_width = contiguous_strides((1, *row_shape)), width * row
     dense = _dense(data, flag_width, planes, side, fill_parts(fill, dtype))
-    bind, may_search = dense.bind, fill is None and not side
+    bind, is_exact = dense.bind, fill is None and not side
 
     def copy(launch: Launch | None, x: Tensor, bits: Tensor, size: int = size or 0) -> Tensor:
         if plane_shape:
@@ -57,12 +57,13 @@ def prepare_take(
         n = x.numel() * parts
         room = n // (planes or 1) if size is None else size * row
         launch = bind(n, room) if room and planes else None
-        if n < Sparse.MIN_ELEMENTS or not (launch and may_search):
-            return partial(copy, launch)
-        return fit_large(launch, n, room, x.nbytes)
+        is_large = n >= Sparse.MIN_ELEMENTS or x.nbytes >= Prefetch.INPUT_BYTES.start
+        if is_large and is_exact and launch:
+            return fit_large(launch, n, room, x.nbytes)
+        return partial(copy, launch)
 
     def fit_large(launch: Launch, n: int, room: int, nbytes: int) -> Run:
-        sparse_below = n // (planes * row * dense.one_in)
+        sparse_below = n // (planes * row * dense.one_in) if n >= Sparse.MIN_ELEMENTS else 0
         sparse: dict[int, Launch] = {}  # by the most true flags that each serves
 
         def run(x: Tensor, bits: Tensor, size: int = size or 0) -> Tensor:

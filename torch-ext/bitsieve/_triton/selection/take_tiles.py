@@ -53,25 +53,12 @@ def _take_tiles(
             bits_ptr, row, column, rows, columns, width, span, groups, room, FORM
         )
         pointer = addresses(x_ptr, row_layout, column_layout, row, column, FORM, True)
-        value = along_memory(
-            tl.load(pointer, along_memory(keep, FORM), volatile=out_ptr is None), FORM
-        )
+        value = tl.load(pointer, along_memory(keep, FORM), volatile=out_ptr is None)
         if out_ptr is not None:
-            tl.store(out_ptr + place[0] + place[1], value, keep)
+            tl.store(out_ptr + place[0] + place[1], along_memory(value, FORM), keep)
     if fill is not None:
-        _pad(
-            out_ptr,
-            bits_ptr,
-            width,
-            span,
-            groups,
-            room,
-            planes,
-            fill,
-            imaginary_fill,
-            FORM,
-            PAD_COLUMNS,
-        )
+        fills = (fill,) if imaginary_fill is None else (fill, imaginary_fill)
+        _pad(out_ptr, bits_ptr, width, span, groups, room, planes, fills, FORM, PAD_COLUMNS)
 
 
 @triton.jit
@@ -83,16 +70,14 @@ def _pad(
     groups: tl.tensor,
     room: tl.tensor,
     planes: tl.tensor,
-    fill: tl.tensor,
-    imaginary_fill: tl.tensor,
+    fills: tl.tuple,
     FORM: tl.constexpr,
     COLUMNS: tl.constexpr,
 ) -> None:
     """Fill the places that no element takes, in one tile of the result as `[planes, room]`."""
     room = known_multiple(room, FORM.vector)
-    first_plane, plane, place = this_tile(
-        room, FORM.rows * FORM.columns // COLUMNS, COLUMNS, FORM.wide
-    )
+    PLANES: tl.constexpr = FORM.rows * FORM.columns // COLUMNS
+    first_plane, plane, place = this_tile(room, PLANES, COLUMNS, FORM.wide)
     if first_plane < planes:
         if FORM.side is None:
             count = selected_count(bits_ptr, groups, width)
@@ -101,12 +86,11 @@ def _pad(
             count = selected_before(bits_ptr, groups, width, first + span)
             count -= selected_before(bits_ptr, groups, width, first)
         count = known_multiple(tl.minimum(count, room).to(place.dtype), FORM.vector)
-        is_free = (
-            place < room - count if FORM.side == "right" else (place >= count) & (place < room)
-        )
-        if imaginary_fill is None:
-            value = from_bits(fill, out_ptr)
+        if FORM.side == "right":
+            is_free = place < room - count
         else:
-            parts = from_bits(fill, out_ptr), from_bits(imaginary_fill, out_ptr)
-            value = tl.where(place % 2 == 0, parts[0], parts[1])
+            is_free = (place >= count) & (place < room)
+        value = from_bits(fills[0], out_ptr)
+        if len(fills) == 2:
+            value = tl.where(place % 2 == 0, value, from_bits(fills[1], out_ptr))
         tl.store(out_ptr + plane * room + place, value, is_free & (plane < planes))

@@ -19,7 +19,7 @@ import triton.language as tl
 from ..primitives.layout import Dims, column_offsets, divide, known_multiple, offsets
 from ..primitives.matrix import Matrix, transposed_cut
 from ..primitives.rows import matrix_tiles, power_of_two
-from ..tuning import SelectedTiles
+from ..tuning import Put, SelectedTiles
 from .ranked import groups_for, look_up, selected_before
 
 
@@ -70,17 +70,16 @@ class Cut(NamedTuple):
         dims = transposed_cut(shape, strides, itemsize)
         if not (transposed := dims > 0):
             is_wide = width >= SelectedTiles.NARROW_BELOW or width * itemsize % 16 == 0
-            dims = dims_before(shape, min(width, span or width) if is_wide else span or 1)
+            dims = dims_before(shape, width if span is None or (is_wide and width < span) else span)
         columns = math.prod(shape[dims:])
-        is_flag = columns == width and (
-            span is None or width < span
-        )  # one may cover several planes
+        # A flag of an expanded mask may cover whole planes, and is then no row.
+        is_flag = columns == width and (span is None or width < span)
         row_is = "flag" if is_flag else "plane" if columns == span else "other"
         matrix = Matrix.cut(shape, strides, dims, 16)
         return Cut(matrix, columns, row_is, transposed, itemsize, width, span, side)
 
-    def grid(self, n: int, room: int, aligned: bool, row_tile: int | None = None) -> Grid:
-        """For `n` elements. `row_tile` replaces the size of a tile whose rows are flags."""
+    def grid(self, n: int, room: int, aligned: bool, writes_all: bool = False) -> Grid:
+        """For `n` elements, of which a kernel `writes_all`, or moves only the selected ones."""
         matrix, columns, row_is, transposed, itemsize, width, span, side = self
         rows, vector = n // columns, math.gcd(width, room, 16) if row_is == "flag" else 1
         (tile, warps), fewest_rows = SelectedTiles.BY_ELEMENT, 1
@@ -88,10 +87,14 @@ class Cut(NamedTuple):
             fewest_rows = min(power_of_two(rows), SelectedTiles.ROWS)
         elif row_is == "flag":
             per_load = min(vector, matrix.factor, 16 // itemsize) if aligned else 1
-            if per_load == 1 < columns < SelectedTiles.SHORT_ROW:
+            if writes_all and columns < Put.NARROW_BELOW:
+                tile = Put.TILE[itemsize]
+            elif per_load == 1 < columns < SelectedTiles.SHORT_ROW:
                 tile, warps = SelectedTiles.BY_SHORT_ROW
-            elif row_tile or columns > 1:
-                tile = row_tile or 32 * warps * per_load * SelectedTiles.LOADS[per_load * itemsize]
+            elif writes_all:
+                tile = Put.ROW_TILE[itemsize]
+            elif columns > 1:
+                tile = 32 * warps * per_load * SelectedTiles.LOADS[per_load * itemsize]
         tile_columns = min(power_of_two(columns), tile // fewest_rows)
         tile_rows = tile // tile_columns
         programs = matrix_tiles(rows, columns, tile_rows, tile_columns)
