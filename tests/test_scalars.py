@@ -129,6 +129,16 @@ def test_dtypes_that_torch_cannot_fill(impl, dtype, fill, byte):
     assert impl.Selection(tensor([True])).take(x).view(torch.uint8).item() == 0x5A
 
 
+def test_float4_is_padded_in_compiled_code(impl):
+    def pad(x):
+        return impl.Selection(tensor([False])).compact(x, fill_value=-1.5)
+
+    result = torch.compile(pad, fullgraph=True, backend="aot_eager")(
+        tensor([1]).byte().view(FLOAT4)
+    )
+    assert result.view(torch.uint8).item() == 0xBB
+
+
 @pytest.mark.parametrize(("dtype", "fill"), [(FLOAT4, 6.5), (FLOAT4, torch.nan), (torch.bits8, 1)])
 def test_what_those_dtypes_cannot_hold(impl, dtype, fill):
     with pytest.raises(RuntimeError, match="can hold"):

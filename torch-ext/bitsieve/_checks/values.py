@@ -96,10 +96,11 @@ def scalar_tensor(value: Scalar, dtype: torch.dtype, device: torch.device | str)
 
 def _float4_code(value: float) -> int:
     """The nearest, and of two the even one."""
-    _, _, code = min(
-        (abs(abs(value) - magnitude), code % 2, code)
-        for code, magnitude in enumerate(_FLOAT4_MAGNITUDES)
-    )
+    code = 0
+    for upper in range(1, len(_FLOAT4_MAGNITUDES)):
+        middle = (_FLOAT4_MAGNITUDES[upper - 1] + _FLOAT4_MAGNITUDES[upper]) / 2
+        if abs(value) > middle or (abs(value) == middle and upper % 2 == 0):
+            code = upper
     return code + 8 * (math.copysign(1, value) < 0)
 
 
