@@ -57,11 +57,10 @@ def is_transformed() -> bool:
 
 
 def _may_be_differentiated(data: tuple[Tensor, ...]) -> bool:
-    return (
-        any(x.requires_grad for x in data)
-        or forward_ad._current_level >= 0
-        or torch.compiler.is_exporting()
-    )
+    if any(x.requires_grad for x in data) or forward_ad._current_level >= 0:
+        return True
+    # An exported program may get a gradient later, but torch cannot compute with float4.
+    return torch.compiler.is_exporting() and data[0].dtype != torch.float4_e2m1fn_x2
 
 
 def scalar_like(x: Tensor, value: Scalar) -> Tensor:
