@@ -61,11 +61,15 @@ def _selection(name: str, ours: Call, torchs: Call) -> Problem:
     return Problem(name, ours, torchs, lambda: torch.equal(ours(), torchs()))
 
 
+def _any_shape(rng: random.Random, ndim: int) -> list[int]:
+    shape = [int(2 ** rng.uniform(1, 2 + 36 / ndim)) for _ in range(ndim)]
+    return [-(-size // 16) * 16 if rng.random() < 0.3 else size for size in shape]
+
+
 def _gather_shapes(rng: random.Random) -> tuple[list[int], int, list[int]]:
     ndim = rng.choice(RANKS)
     while True:
-        shape = [int(2 ** rng.uniform(1, 2 + 36 / ndim)) for _ in range(ndim)]
-        shape = [-(-size // 16) * 16 if rng.random() < 0.3 else size for size in shape]
+        shape = _any_shape(rng, ndim)
         dim, index_shape = rng.randrange(ndim), list(shape)
         if rng.random() < 0.7:
             index_shape[dim] = math.ceil(shape[dim] * 2 ** rng.uniform(-5, 2))
@@ -201,8 +205,7 @@ def reduce(bitsieve: Any, rng: random.Random) -> Problem:
 def masked_select(bitsieve: Any, rng: random.Random) -> Problem:
     ndim, shape = rng.choice(RANKS), [0]
     while not FEWEST_MASKED < math.prod(shape) <= MOST:
-        shape = [int(2 ** rng.uniform(1, 2 + 36 / ndim)) for _ in range(ndim)]
-        shape = [-(-size // 16) * 16 if rng.random() < 0.3 else size for size in shape]
+        shape = _any_shape(rng, ndim)
     dims = sorted(rng.sample(range(ndim), ndim if rng.random() < 0.4 else rng.randint(1, ndim)))
     density = rng.uniform(0.1, 1) if rng.random() < 0.6 else 10 ** rng.uniform(-3, -1)
     layout, mask_layout = rng.choices([*LAYOUTS.values(), _misaligned], [4, 3, 1, 1, 1], k=2)

@@ -6,6 +6,7 @@ import pytest
 import torch
 
 from ..helpers import (
+    DEVICE,
     DTYPES,
     LAYOUTS,
     as_bytes,
@@ -93,7 +94,7 @@ def test_matches_a_loop_over_rows(impl, side, mask_shape, entry_shape, size):
 @pytest.mark.parametrize("side", SIDES)
 @pytest.mark.parametrize("stored", [(3, 4, 1), (3, 1, 1), (1, 1, 1), (1, 4, 5)])
 def test_expanded_masks(impl, side, stored):
-    flags = torch.arange(math.prod(stored), device=randn().device).view(stored) % 3 != 1
+    flags = torch.arange(math.prod(stored), device=DEVICE).view(stored) % 3 != 1
     mask = flags.expand(3, 4, 5)
     for x in (randn(3, 4, 5), randn(3, 4, 5, 8)):
         got = impl.Selection(mask).compact(x, size=3, fill_value=7, side=side)

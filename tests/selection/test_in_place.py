@@ -4,6 +4,7 @@ import pytest
 import torch
 
 from ..helpers import (
+    DEVICE,
     DTYPES,
     ON_GPU,
     as_bytes,
@@ -104,7 +105,7 @@ def test_a_conjugated_destination(write):
 
 
 def test_a_source_in_the_gaps_is_read_first(write):
-    x = torch.arange(6000, device=randn().device).view(-1, 2)
+    x = torch.arange(6000, device=DEVICE).view(-1, 2)
     want = x[:-1, 0].clone()
     write(x[1:, 0], random_mask(2999, density=1), x[:-1, 0])
     assert_same(x[1:, 0], want)

@@ -73,7 +73,7 @@ class Operator:
         if (record := self._record) is None:
             return run
         recorded: Any = record(run, options)
-        vars(recorded).update(getattr(run, "__dict__", ()))
+        vars(recorded).update(getattr(run, "__dict__", ()))  # such as its `prefetch`
         if fit := getattr(run, "fit", None):
             recorded.fit = lambda *tensors: self.recorded(fit(*tensors), options)
         return recorded

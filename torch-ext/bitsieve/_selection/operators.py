@@ -94,10 +94,10 @@ def _keep_for_take(ctx: Any, result: Tensor, x: Tensor, bits: Tensor) -> tuple[T
 
 
 def _take_backward(
-    ctx: Any, grad: Tensor, width: int, size: int, fill: Any, row_shape: Shape, *planes: Any
+    ctx: Any, grad: Tensor, width: int, size: int, fill: Any, row: Shape, planes: Shape, side: Any
 ) -> tuple[Tensor]:
-    width = width * math.prod(row_shape)
-    return (put(None, grad, *ctx.saved_tensors, width, ctx.shape, False, *planes),)
+    width = width * math.prod(row)
+    return (put(None, grad, *ctx.saved_tensors, width, ctx.shape, False, planes, side),)
 
 
 def _keep_for_put(
@@ -108,15 +108,15 @@ def _keep_for_put(
 
 
 def _put_backward(
-    ctx: Any, grad: Tensor, width: int, shape: Shape, strict: bool, *planes: Any
+    ctx: Any, grad: Tensor, width: int, shape: Shape, strict: bool, planes: Shape, side: Any
 ) -> tuple[Tensor | None, ...]:
     (bits,) = ctx.saved_tensors
     base_grad = source_grad = None
     if ctx.needs_input_grad[0]:
-        base_grad = put(grad, grad.new_empty(0), bits, width, grad.shape, False, *planes)
+        base_grad = put(grad, grad.new_empty(0), bits, width, grad.shape, False, planes, side)
     if ctx.needs_input_grad[1]:
-        room = math.prod(ctx.source_shape[len(planes[0]) :])
-        source_grad = take(grad, bits, width, room, 0, (), *planes).view(ctx.source_shape)
+        room = math.prod(ctx.source_shape[len(planes) :])
+        source_grad = take(grad, bits, width, room, 0, (), planes, side).view(ctx.source_shape)
     return base_grad, source_grad
 
 

@@ -49,7 +49,8 @@ class SelectedTiles:
     """Cases `rows`, `put_`, `take`, `compact` and `view transposed`, and `make sweep`."""
 
     BY_ELEMENT = Tiling(1024)
-    # In planes, a narrower row gets no lanes of its own, unless it is whole vectors.
+    # In planes, a narrower row gets no lanes of its own, unless it is whole vectors. From this
+    # width on, `Sparse.ROWS_BELOW` applies.
     NARROW_BELOW = 24
     # The rows that a transposed tile reads together, and the planes that share a look-up.
     ROWS = 8
