@@ -160,7 +160,11 @@ def _take_ranked(rank: Run, take: Any, fit_take: Any = None) -> Run:
 
 
 def _select_row_class(input: Tensor, mask: Tensor) -> str | None:
-    if input.shape != mask.shape or not (n := input.numel()):
+    return _size_class(input) if input.shape == mask.shape else None
+
+
+def _size_class(input: Tensor, *_: bool) -> str | None:
+    if not (n := input.numel()):
         return None
     return "small" if n <= SmallSelection.TILE else "large"
 
@@ -189,13 +193,23 @@ def _bind_scatter(route: Route, input: Tensor, mask: Tensor, source: Tensor) -> 
 @shortcut(kernels.small.prepare_nonzero, loses_gradients=False)
 def _bind_nonzero(route: Route, input: Tensor) -> Run:
     dims, width = ops.flag_dims(input)
-    rank = ops.bind_rank_and_wait(route, input, dims, width)
-    indices = ops.indices.bind(route, input, width, input.shape, None, None)
+    rank: Any = ops.bind_rank_and_wait(route, input, dims, width)
 
-    def run(input: Tensor) -> Tensor:
-        bits, wait = rank(input)
-        return indices(bits, wait())
+    def listing(rank: Run) -> Any:
+        indices = None
 
+        def run(input: Tensor) -> Tensor:
+            nonlocal indices
+            bits, wait = rank(input)
+            if indices is None:  # free while the GPU counts
+                indices = ops.indices.bind(route, input, width, input.shape, None, None)
+            return indices(bits, wait())
+
+        return run
+
+    run = listing(rank)
+    if hasattr(rank, "fit") and dims:
+        run.fit = lambda input: listing(rank.fit(input))
     return run
 
 
@@ -211,5 +225,5 @@ _select = entry(_prepare_select, reference.masked_select, _select_row_class)
 _select_static = entry(_prepare_select_static, reference.masked_select_static)
 _scatter = entry(_prepare_scatter, reference.masked_scatter)
 _scatter_in_place = entry(_prepare_scatter_in_place, reference.masked_scatter_)
-_nonzero = entry(_prepare_nonzero, reference.nonzero)
+_nonzero = entry(_prepare_nonzero, reference.nonzero, _size_class)
 _nonzero_static = entry(_prepare_nonzero_static, reference.nonzero_static)

@@ -5,6 +5,8 @@ Each launcher returns None for what does not fit.
 
 from __future__ import annotations
 
+from typing import Callable
+
 import torch
 import triton
 import triton.language as tl
@@ -84,22 +86,27 @@ def prepare_scatter(base: Tensor, mask: Tensor, source: Tensor) -> Run | None:
 def prepare_nonzero(x: Tensor) -> Run | None:
     if not _fits(x):
         return None
-    n, ndim, device = x.numel(), x.ndim, x.get_device()
-    launch, new_out = _bind_nonzero(x, n, None), coordinates_allocator(x, ndim, None)
+    ndim, device, bind = x.ndim, x.get_device(), _nonzero_binder(x)
+    new_out = coordinates_allocator(x, ndim, None)
 
-    def run(x: Tensor) -> Tensor:
-        out, box = new_out(n), mailbox.borrow(device)
-        launch(x, out, box.count)
-        count = box.collect()
-        return out.as_strided_((count, ndim), (1, count))
+    def fit(x: Tensor) -> Run:
+        launch = bind(x, n := x.numel(), None)
 
-    return run
+        def run(x: Tensor) -> Tensor:
+            out, box = new_out(n), mailbox.borrow(device)
+            launch(x, out, box.count)
+            count = box.collect()
+            return out.as_strided_((count, ndim), (1, count))
+
+        return run
+
+    return resizable(fit, x)
 
 
 def prepare_nonzero_static(x: Tensor, size: int, fill: int) -> Run | None:
     if not _fits(x, size):
         return None
-    launch, new_out = _bind_nonzero(x, size, fill), coordinates_allocator(x, x.ndim, fill)
+    launch, new_out = _nonzero_binder(x)(x, size, fill), coordinates_allocator(x, x.ndim, fill)
 
     def run(x: Tensor) -> Tensor:
         launch(x, out := new_out(size), None)
@@ -108,10 +115,11 @@ def prepare_nonzero_static(x: Tensor, size: int, fill: int) -> Run | None:
     return run
 
 
-def _bind_nonzero(x: Tensor, size: int, fill: int | None) -> Launch:
+def _nonzero_binder(x: Tensor) -> Callable[[Tensor, int, int | None], Launch]:
     layout, flags = flag_source(x, x.ndim)
-    scalars = layout, x.numel(), tuple(x.shape), size, fill
-    return _nonzero.bind(1, scalars, (flags.magnitude,), _WARPS)
+    return lambda x, size, fill: _nonzero.bind(
+        1, (layout, x.numel(), tuple(x.shape), size, fill), (flags.magnitude,), _WARPS
+    )
 
 
 @triton.jit
