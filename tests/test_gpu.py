@@ -60,6 +60,11 @@ def test_launch_cache_tells_alignments_sizes_and_strides_apart(bitsieve):
         ("b.masked_scatter(ones(2, 2), ones(1, 2).bool(), ones(2))", "source must have"),
         ("b.masked_scatter(ones(5000, 2), ones(5000, 1).bool(), ones(9999))", "source must have"),
         ("b.Selection(ones(3).bool()).put_(ones(2, 3), ones(2, 2), dim=1)", "source must have"),
+        ("b.accelerate(always=True); ones(3, 8)[ones(2).int() * -4]", "gather: index out of"),
+        (
+            "b.accelerate(always=True); ones(3).index_put_((ones(2).int() * 3,), ones(2), True)",
+            "index out of bounds",
+        ),
     ],
 )
 def test_device_side_assertions(call, message):

@@ -12,11 +12,13 @@ from ._selection import (
     nonzero,
     nonzero_static,
 )
+from ._switch import accelerate
 from .reference import compaction as compaction_torch
 
 __all__ = [
     "Index",
     "Selection",
+    "accelerate",
     "compaction",
     "compaction_torch",
     "gather",

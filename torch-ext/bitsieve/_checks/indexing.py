@@ -122,6 +122,13 @@ def scatter_add(input: Tensor, dim: int, index: Tensor, src: Tensor) -> int:
     return dim
 
 
+def ids(x: Tensor, dim: int, index: Tensor) -> None:
+    """For `x[index]` along `dim`, where the index has any shape."""
+    values.tensor("index", index, x)
+    _dim(dim, x)
+    _integers(index)
+
+
 def groups(index: Tensor, size: int) -> int:
     """For an `Index`. Return its size."""
     values.tensor("index", index)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from functools import partial
-from typing import Callable
+from typing import Any, Callable
 
 from torch import Tensor
 
@@ -39,6 +39,11 @@ def index_add_(
     return _index_add_in_place((input, source, index), (dim, alpha))
 
 
+def index_add_repeatably_(input: Tensor, dim: int, index: Tensor, source: Tensor) -> Tensor:
+    """As `index_add_` in deterministic mode, for the switch. No tracer or autograd sees it."""
+    return _index_add_repeatably((input, source, index), (dim, 1))
+
+
 def scatter_add(input: Tensor, dim: int, index: Tensor, src: Tensor) -> Tensor:
     """As `torch.scatter_add`, but sums are taken in at least 32 bits and rounded once.
 
@@ -52,6 +57,10 @@ def scatter_add_(input: Tensor, dim: int, index: Tensor, src: Tensor) -> Tensor:
     if outs.check_in_place(input, index, src):
         return input.copy_(scatter_add(input, dim, index, src))
     return _scatter_add_in_place((input, src, index), (dim,))
+
+
+def _bind_repeatably(_: Route, *arguments: Any) -> Run:
+    return _write_in_place(*arguments, repeats=True)
 
 
 def _index_add_entry(bind: Callable[..., Run], twin: Run) -> Run:
@@ -88,5 +97,6 @@ def _scatter_add_entry(bind: Callable[..., Run], twin: Run) -> Run:
 
 _index_add = _index_add_entry(ops.scatter_add_onto.bind, reference.index_add)
 _index_add_in_place = _index_add_entry(_bind_in_place, reference.index_add_)
+_index_add_repeatably = _index_add_entry(_bind_repeatably, reference.index_add_)
 _scatter_add = _scatter_add_entry(ops.scatter_add_onto.bind, reference.scatter_add)
 _scatter_add_in_place = _scatter_add_entry(_bind_in_place, reference.scatter_add_)

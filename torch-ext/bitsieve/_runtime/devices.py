@@ -16,6 +16,8 @@ try:
 except ImportError:
     HAS_TRITON = INTERPRETED = False
 
+NO_TRITON = "GPU tensors need Triton, which is not installed: pip install triton"
+
 # What Inductor's generated code allocates with, in half the time of `new_empty`.
 _guards: Any = torch._C._dynamo.guards
 

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any, NoReturn
 
-from .._runtime.devices import HAS_TRITON
+from .._runtime.devices import HAS_TRITON, NO_TRITON
 
 if not TYPE_CHECKING and not HAS_TRITON:
 
@@ -18,6 +18,6 @@ if not TYPE_CHECKING and not HAS_TRITON:
             return self
 
         def __call__(self, *arguments: Any, **options: Any) -> NoReturn:
-            raise ImportError("GPU tensors need Triton, which is not installed: pip install triton")
+            raise ImportError(NO_TRITON)
 
     compaction = indexing = moe = selection = _Missing()

@@ -28,11 +28,14 @@ def prepare_scatter_add(values: Tensor, index: Tensor, dim: int, shape: Dims) ->
 
 
 def prepare_scatter_add_onto(
-    base: Tensor, values: Tensor, index: Tensor, dim: int, alpha: Scalar, in_place: bool = False
+    base: Tensor, values: Tensor, index: Tensor, dim: int, alpha: Scalar, **manner: bool
 ) -> Run:
-    """Every index must be in range. `run` also takes one that `index` is an expanded view of."""
+    """Every index must be in range. `run` also takes one that `index` is an expanded view of.
+
+    The `manner` sets the flags of a `Sum`.
+    """
     size, is_checked = (base.shape or (1,))[dim], INTERPRETED and values.numel()
-    add = _prepare(base, values, Sum(tuple(base.shape), dim, index.stride(), alpha, in_place))
+    add = _prepare(base, values, Sum(tuple(base.shape), dim, index.stride(), alpha, **manner))
 
     def check_and_add(base: Tensor, values: Tensor, index: Tensor) -> Tensor:
         check_range(index, dim, size)
@@ -54,7 +57,8 @@ def _prepare(base: Tensor | None, values: Tensor, job: Sum) -> Run:
         return atomics.prepare_add_alone(base, values, job)
     others = [dim for dim, size in enumerate(values.shape) if dim != job.dim and size > 1]
     shared = [dim for dim in others if job.index_strides[dim] == 0]
-    must_repeat = dtype.is_floating_point and torch.are_deterministic_algorithms_enabled()
+    repeats = job.repeats or torch.are_deterministic_algorithms_enabled()
+    must_repeat = repeats and dtype.is_floating_point
     if _sorts(values, job, math.prod(values.shape[dim] for dim in shared), must_repeat):
         return _prepare_sorted(base, values, job, [d for d in others if d not in shared], shared)
     if must_repeat:

@@ -19,13 +19,17 @@ def alpha_bits(alpha: Scalar, dtype: torch.dtype) -> int | None:
 
 
 class Sum(NamedTuple):
-    """`result = base + alpha * sums`; no base means zeros. The index is shaped as the values."""
+    """`result = base + alpha * sums`; no base means zeros. The index is shaped as the values.
+
+    If it `repeats`, it has the same bits every time, as all sums do in deterministic mode.
+    """
 
     shape: Dims
     dim: int
     index_strides: Dims
     alpha: Scalar = 1
     in_place: bool = False
+    repeats: bool = False
 
     def starter(self, like: Tensor, is_overwritten: bool = False) -> Callable[..., Tensor]:
         """Return `start(base)`, which gives the result as it is before any value is added."""

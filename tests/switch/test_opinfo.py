@@ -1,0 +1,82 @@
+"""torch's own samples, error inputs and gradient checks, with the switch taking all that it can."""
+
+import re
+
+import pytest
+import torch
+
+from ..helpers import DEVICE, ON_GPU
+from .compare import compare
+
+# OpInfo's name for each operator, and the switch's.
+NAMES = {
+    **{name: name for name in ("masked_select", "masked_scatter", "nonzero", "gather")},
+    **{name: name for name in ("index_select", "index_add", "scatter_add", "index_put")},
+    "__getitem__": "index",
+}
+
+pytestmark = pytest.mark.xdist_group("opinfo")  # one worker pays for the import
+
+
+@pytest.fixture(params=NAMES)
+def info(request):
+    from torch.testing._internal.common_methods_invocations import op_db
+
+    return next(info for info in op_db if info.name == request.param)
+
+
+def whole(x):
+    """Small integers, so that sums are exact."""
+    if torch.is_tensor(x) and x.is_complex():
+        return torch.view_as_complex(torch.view_as_real(x).round())
+    return x.round() if torch.is_tensor(x) and x.is_floating_point() else x
+
+
+def test_samples_in_every_dtype(bitsieve, info):
+    dtypes, taken = sorted(info.supported_dtypes(DEVICE), key=str), 0
+    assert len(dtypes) >= 12
+    for turn, dtype in enumerate(dtypes):
+        samples = list(info.sample_inputs(DEVICE, dtype))
+        if not ON_GPU:  # the interpreter is slow, so dtypes take turns
+            samples = samples[turn % len(samples) :: len(dtypes)]
+        for sample in samples:
+            sample = sample if dtype is torch.complex32 else sample.transform(whole)
+            for each in (sample, sample.noncontiguous()):
+                for variant in filter(None, (info.op, info.inplace_variant)):
+
+                    def call(x, args, kwargs, variant=variant):
+                        return variant(x, *args, **kwargs)
+
+                    calls = compare(bitsieve, call, each.input, each.args, each.kwargs)
+                    taken += calls.get(NAMES[info.name], [0])[0]
+    assert taken
+
+
+def test_errors(bitsieve, info):
+    if info.error_inputs_func is None:
+        pytest.skip("torch has no error inputs for this")
+    errors = list(info.error_inputs(DEVICE))
+    assert errors
+    with bitsieve.accelerate(always=True) as switch:
+        for error in errors:
+            sample, pattern = error.sample_input, re.compile(error.error_regex)
+            with pytest.raises(error.error_type, match=pattern):
+                info.op(sample.input, *sample.args, **sample.kwargs)
+    assert not any(taken for taken, _ in switch.calls.values())
+
+
+def test_gradients(bitsieve, info):
+    if not info.supports_autograd:
+        pytest.skip("it has no gradient")
+    samples = list(info.sample_inputs(DEVICE, torch.float64, requires_grad=True))
+    options = {"fast_mode": True, "nondet_tol": 1e-12, "check_undefined_grad": ON_GPU}
+    with bitsieve.accelerate(always=True) as switch:
+        for sample in samples[:: 1 if ON_GPU else 1 + len(samples) // 20]:
+            operands = sample.input, *sample.args
+
+            def call(*operands, kwargs=sample.kwargs):
+                return info.op(*operands, **kwargs)
+
+            torch.autograd.gradcheck(call, operands, check_forward_ad=True, **options)
+            torch.autograd.gradgradcheck(call, operands, **options)
+    assert switch.calls[NAMES[info.name]][0]

@@ -1,0 +1,54 @@
+"""What the switch takes unless it is told `always`. The rules read no data, so none is made."""
+
+import pytest
+import torch
+
+from ..helpers import deterministic
+
+
+def data(*shape, dtype=torch.float32):
+    return torch.empty(shape, dtype=dtype, device="meta")
+
+
+def ids(*shape):
+    return data(*shape, dtype=torch.int64)
+
+
+def mask(*shape):
+    return data(*shape, dtype=torch.bool)
+
+
+# Each is taken for n = 4 million, and handed back for n = 400.
+CALLS = [
+    ("masked_scatter", lambda n: (data(n, 8), mask(n, 1), data(n, 8))),
+    ("index_select", lambda n: (data(n // 20, 256), -2, ids(n))),
+    ("index_select", lambda n: (data(n // 20, 7), 0, ids(n))),
+    ("gather", lambda n: (data(n // 20, 64), 0, ids(n, 1).expand(n, 64))),
+    ("gather", lambda n: (data(n // 20, 256), 0, ids(n // 20, 256))),
+    ("gather", lambda n: (data(n // 400, 4096), 1, ids(n // 400, 4096))),
+    ("index_add", lambda n: (data(n // 20, 100), 0, ids(n), data(n, 100))),
+    ("index_add", lambda n: (data(64, n // 20), 1, ids(n), data(64, n))),
+    ("scatter_add", lambda n: (data(n // 20, 64), 0, ids(n, 1).expand(n, 64), data(n, 64))),
+    ("scatter_add", lambda n: (data(n // 20).half(), 0, ids(n), data(n).half())),
+    ("index", lambda n: (data(n // 20, 64), [ids(n)])),
+    ("index", lambda n: (ids(2, n), [None, mask(n)])),
+    ("index_put", lambda n: (data(n, 64), [mask(n)], data(n // 2, 64))),
+    ("index_put", lambda n: (data(n, 3), [mask(n)], data(n // 2, 3), True, True)),
+    ("index_put", lambda n: (data(n // 20, 64), [ids(n)], data(n, 64), True, True)),
+]
+
+
+@pytest.mark.parametrize(("name", "arguments"), CALLS)
+def test_large_calls_are_taken_and_small_ones_not(bitsieve, name, arguments):
+    for row in bitsieve._switch.table.TABLE[name]:
+        assert row.wins(*arguments(4_000_000))
+        assert not row.wins(*arguments(400))
+
+
+def test_what_torch_does_as_fast_is_not_taken_at_any_size(bitsieve):
+    wins, n = bitsieve._switch.wins, 2**27
+    assert not wins.index_select(data(n), 0, ids(n))
+    assert not wins.index(data(n), [ids(n)])
+    assert not wins.scatter_add(data(n), 0, ids(n), data(n))
+    with deterministic():  # torch then sorts
+        assert wins.scatter_add(data(n), 0, ids(n), data(n))

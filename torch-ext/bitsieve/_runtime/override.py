@@ -1,0 +1,71 @@
+"""Standing in for one of torch's own kernels, below autograd, autocast and every tracer."""
+
+from __future__ import annotations
+
+import threading
+import warnings
+from collections import deque
+from typing import Any, Callable, Optional
+
+import torch
+from torch import _C, Tensor
+
+# Takes a kernel's positional and keyword arguments. It gives the result, or None to hand back.
+Attempt = Callable[[tuple[Any, ...], dict[str, Any]], Optional[Tensor]]
+
+_frames: Any = _C._dynamo.eval_frame
+
+
+class Override:
+    """Offers each call of an operator to the newest attempt. With none, torch is as it was.
+
+    All loaded copies of the package share it, whatever their versions, so its public names stay.
+    """
+
+    def __init__(self, operator: torch._ops.OpOverload, backend: str) -> None:
+        self.taken = self.handed_back = 0
+        self._operator, self._backend = operator, backend
+        self._attempts: list[Attempt] = []
+        self._lock = threading.RLock()
+        # Removing a kernel frees it, even while another thread waits inside it for the GIL.
+        self._recent_kernels: deque[Any] = deque(maxlen=256)
+
+    @staticmethod
+    def of(operator: torch._ops.OpOverload, backend: str) -> Override:
+        return vars(operator).setdefault(f"bitsieve_{backend}", Override(operator, backend))
+
+    def add(self, attempt: Attempt) -> None:
+        with self._lock:
+            self._newest = attempt
+            if not self._attempts:
+                self._library = self._register()
+            self._attempts.append(attempt)
+
+    def remove(self, attempt: Attempt) -> None:
+        with self._lock:
+            self._attempts.remove(attempt)
+            if self._attempts:
+                self._newest = self._attempts[-1]
+            else:
+                self._library._destroy()
+
+    def _register(self) -> torch.library.Library:
+        call_torch = torch.library.get_kernel(self._operator, self._backend).call_boxed
+        keys = _C.DispatchKeySet(getattr(_C.DispatchKey, self._backend))  # cheaper than being told
+
+        def kernel(*arguments: Any, **keywords: Any) -> Any:
+            if (result := self._newest(arguments, keywords)) is None:
+                self.handed_back += 1
+                return call_torch(keys, *arguments, **keywords)
+            self.taken += 1
+            return result
+
+        # After a graph break, Dynamo would compile this frame and all that it calls.
+        skip = _frames._FrameAction.SKIP
+        _frames.set_code_exec_strategy(kernel.__code__, _frames._FrameExecStrategy(skip, skip))
+        library = torch.library.Library("aten", "IMPL")
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "(?s).*Overriding a previously registered kernel")
+            library.impl(self._operator, kernel, self._backend, allow_override=True)
+        self._recent_kernels.append(torch.library.get_kernel(self._operator, self._backend))
+        return library

@@ -1,0 +1,133 @@
+"""Which of torch's operators the switch covers, and what runs in the place of each."""
+
+from __future__ import annotations
+
+from typing import Any, Callable, NamedTuple
+
+import torch
+from torch import Tensor
+
+from .. import _indexing as indexing
+from .. import _selection as selection
+from .._checks import indexing as index_checks
+from .._checks import selection as mask_checks
+from .._runtime import INTERPRETED
+from .._runtime.override import Attempt
+from . import subscripts, wins
+from .operands import bare
+
+aten = torch.ops.aten
+
+# What rules raise for odd arguments. torch then raises its own error, or finds a meaning.
+_REFUSALS = RuntimeError, IndexError, TypeError, ValueError, ZeroDivisionError
+# What a function raises before it writes. Where a GPU asserts, the interpreter's launchers raise.
+_SETBACKS = RuntimeError if INTERPRETED else torch.OutOfMemoryError
+
+
+class Row(NamedTuple):
+    """Each of the functions takes the arguments of torch's operator.
+
+    Attributes:
+        wins: whether `run` is the faster. It comes first, so it sees no keywords and may raise.
+        check: raises for a call that `run` would refuse.
+        run: gives the result, or None if it turns out that torch must.
+    """
+
+    operator: torch._ops.OpOverload
+    wins: Callable[..., bool]
+    check: Callable[..., Any]
+    run: Callable[..., Tensor | None]
+
+    def attempt(self, always: bool) -> Attempt:
+        wins, check, run = self[1:]
+        is_in_place = self.operator._schema.is_mutable
+
+        def attempt(arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Tensor | None:
+            try:
+                if not (always or wins(*arguments)) or not (
+                    operands := bare(arguments, is_in_place)
+                ):
+                    return None
+                check(*operands, **keywords)
+            except _REFUSALS:
+                return None
+            try:
+                result = run(*operands, **keywords)
+            except _SETBACKS:
+                return None
+            return arguments[0] if is_in_place and result is not None else result
+
+        return attempt
+
+
+def _check_masked_scatter(x: Tensor, mask: Tensor, source: Tensor) -> None:
+    mask_checks.mask_in_place(x, mask)
+    mask_checks.source(source, x)
+
+
+def _check_gather(x: Tensor, dim: int, index: Tensor, sparse_grad: bool = False) -> None:
+    index_checks.gather(x, dim, index, None)
+
+
+def _check_index_select(x: Tensor, dim: int, index: Tensor) -> None:
+    index_checks.index_select(x, dim, index, None)
+
+
+def _check_index_add(x: Tensor, dim: int, index: Tensor, source: Tensor, alpha: Any = 1) -> None:
+    index_checks.index_add(x, dim, index, source, alpha)
+
+
+def _nonzero(x: Tensor) -> Tensor:
+    found: Any = selection.nonzero(x)
+    # On a GPU, torch gives an empty result other strides than on the CPU.
+    return found if found.numel() or x.is_cpu else found.as_strided_(found.shape, (1, 1))
+
+
+# The `out=` overloads stay with torch. `masked_scatter` and `index_put` reach a row by themselves.
+TABLE = {
+    "masked_select": [
+        Row(
+            aten.masked_select.default,
+            wins.at_any_size,
+            mask_checks.must_broadcast,
+            selection.masked_select,
+        )
+    ],
+    "masked_scatter": [
+        Row(
+            aten.masked_scatter_.default,
+            wins.masked_scatter,
+            _check_masked_scatter,
+            selection.masked_scatter_,
+        )
+    ],
+    "nonzero": [Row(aten.nonzero.default, wins.at_any_size, lambda x: None, _nonzero)],
+    "gather": [Row(aten.gather.default, wins.gather, _check_gather, indexing.gather)],
+    "index_select": [
+        Row(
+            aten.index_select.default, wins.index_select, _check_index_select, indexing.index_select
+        )
+    ],
+    "index_add": [
+        Row(aten.index_add.default, wins.index_add, _check_index_add, indexing.index_add),
+        Row(aten.index_add_.default, wins.index_add, _check_index_add, indexing.index_add_),
+    ],
+    "scatter_add": [
+        Row(
+            aten.scatter_add.default,
+            wins.scatter_add,
+            index_checks.scatter_add,
+            indexing.scatter_add,
+        ),
+        Row(
+            aten.scatter_add_.default,
+            wins.scatter_add,
+            index_checks.scatter_add,
+            indexing.scatter_add_,
+        ),
+    ],
+    "index": [Row(aten.index.Tensor, wins.index, subscripts.check_take, subscripts.take)],
+    "index_put": [
+        Row(aten._index_put_impl_.default, wins.index_put, subscripts.check_put, subscripts.put_)
+    ],
+}
