@@ -14,7 +14,7 @@ oldest-tests := loader
 newest := kernels triton
 newest-tests := loader or compiler
 
-.PHONY: demo test versions lint fuzz sanitize bench sweep figures variants
+.PHONY: demo test versions lint fuzz sanitize bench sweep switch figures variants
 
 demo: variants
 	$(PYTHON) examples/demo.py $(ARGS)
@@ -37,7 +37,7 @@ lint: $(SETUP)
 
 fuzz: CASES ?= 100000
 fuzz: variants
-	CASES=$(CASES) $(PYTEST) tests/test_properties.py $(ARGS)
+	CASES=$(CASES) $(PYTEST) tests/test_properties.py tests/switch/test_like_torch.py $(ARGS)
 
 sanitize: sanitize-memcheck sanitize-racecheck sanitize-initcheck
 
@@ -53,6 +53,10 @@ bench: variants
 
 sweep: variants
 	$(PYTHON) -m benchmarks.sweep $(ARGS)
+
+switch: variants
+	$(PYTHON) -m benchmarks.switch.sweep
+	$(PYTHON) -m benchmarks.switch.programs
 
 figures: $(SETUP)
 	$(PYTHON) -m benchmarks.figures $(ARGS)

@@ -53,7 +53,7 @@ LAYOUTS: dict[str, Callable[[Tensor, random.Random], Tensor]] = {
 }
 
 
-def _described(x: Tensor) -> str:
+def described(x: Tensor) -> str:
     return f"{x.dtype} {list(x.shape)} by {list(x.stride())}".removeprefix("torch.")
 
 
@@ -89,22 +89,22 @@ def gather(bitsieve: Any, rng: random.Random) -> Problem:
     x = LAYOUTS[layout]((torch.randn(shape, device="cuda") * 30).to(dtype), rng)
     index = torch.randint(shape[dim], stored, dtype=index_dtype, device="cuda")
     index = LAYOUTS[index_layout](index, rng).expand(index_shape)
-    name = f"dim {dim}, {_described(x)}, index {_described(index)}"
+    name = f"dim {dim}, {described(x)}, index {described(index)}"
     return _selection(name, partial(bitsieve.gather, x, dim, index), partial(x.gather, dim, index))
 
 
-def _log_uniform(rng: random.Random, low: float, high: float) -> int:
+def log_uniform(rng: random.Random, low: float, high: float) -> int:
     return round(low * (high / low) ** rng.random())
 
 
-def _row_shape(rng: random.Random, ndim: int) -> list[int]:
+def row_shape(rng: random.Random, ndim: int) -> list[int]:
     """What one entry of the index moves: the sizes of all dims but the indexed one."""
     if not ndim:
         return []
     multiple = rng.choice([1, 1, 8, 16])
     while True:
-        width = _log_uniform(rng, 1, WIDEST)
-        outer = [_log_uniform(rng, 1, width ** (1 / ndim)) for _ in range(ndim - 1)]
+        width = log_uniform(rng, 1, WIDEST)
+        outer = [log_uniform(rng, 1, width ** (1 / ndim)) for _ in range(ndim - 1)]
         shape = [*outer, math.ceil(width / math.prod(outer) / multiple) * multiple]
         if math.prod(shape) <= WIDEST:
             return shape
@@ -114,10 +114,10 @@ class Rows:
     """Draws the operands of a function that moves `count` rows to or from a table of `size`."""
 
     def __init__(self, rng: random.Random, any_dim: bool = True) -> None:
-        self.rng, self.row = rng, _row_shape(rng, rng.choice(RANKS) - 1)
+        self.rng, self.row = rng, row_shape(rng, rng.choice(RANKS) - 1)
         self.dim, width = rng.randint(0, len(self.row)) * any_dim, math.prod(self.row)
-        self.count = _log_uniform(rng, math.ceil(FEWEST / width), MOST // width)
-        self.size = _log_uniform(rng, math.ceil(FEWEST_IN_TABLE / width), MOST // width)
+        self.count = log_uniform(rng, math.ceil(FEWEST / width), MOST // width)
+        self.size = log_uniform(rng, math.ceil(FEWEST_IN_TABLE / width), MOST // width)
         self.dtype, self.index_dtype = rng.choice(ROW_DTYPES), rng.choice(INDEX_DTYPES)
         self.skew = rng.choice(SKEWS) if rng.random() < 0.2 else "uniform"
         self.is_strided = rng.random() < 0.4  # some of these still come out contiguous
@@ -146,7 +146,7 @@ class Rows:
         return self.index([n if d == self.dim else 1 for d, n in enumerate(shape)]).expand(shape)
 
     def name(self, **tensors: Tensor) -> str:
-        described = (f"{role} {_described(x)}" for role, x in tensors.items())
+        described = (f"{role} {described(x)}" for role, x in tensors.items())
         return ", ".join([f"dim {self.dim}", *described, self.skew])
 
 
@@ -212,7 +212,7 @@ def masked_select(bitsieve: Any, rng: random.Random) -> Problem:
     x = layout((torch.randn(shape, device="cuda") * 30).to(rng.choice(MASKED_DTYPES)), rng)
     flags = mask_layout(torch.rand([shape[d] for d in dims], device="cuda") < density, rng)
     mask = flags[tuple(slice(None) if d in dims else None for d in range(ndim))]
-    name = f"{_described(x)}, {density:.1%} of mask {_described(mask)}"
+    name = f"{described(x)}, {density:.1%} of mask {described(mask)}"
     problem = _selection(name, *(partial(by.masked_select, x, mask) for by in (bitsieve, torch)))
     if dims[-1] - dims[0] < len(dims):  # indexing gives the same order
         problem.torch_also = lambda: x[(slice(None),) * dims[0] + (flags,)]

@@ -52,8 +52,18 @@ def graph_time(call: Call) -> float:
     return _between_events(graph.replay, graph.replay, repeats=3) / calls
 
 
+def wall_time(call: Call, repeats: int) -> float:
+    """Back to back in eager mode, on the host's clock."""
+    torch.cuda.synchronize()
+    start = time.perf_counter()
+    for _ in range(repeats):
+        call()
+    torch.cuda.synchronize()
+    return 1e6 * (time.perf_counter() - start) / repeats
+
+
 def wall_times(calls: dict[str, Call], device_times: dict[str, float]) -> dict[str, float]:
-    """Back to back in eager mode, on the host's clock. Contenders take turns to share drift."""
+    """Contenders take turns to share drift."""
     samples: dict[str, list[float]] = {name: [] for name in calls}
     for turn in range(9):
         for name, call in calls.items():
@@ -61,12 +71,7 @@ def wall_times(calls: dict[str, Call], device_times: dict[str, float]) -> dict[s
             if turn >= _affordable(9, duration):
                 continue
             repeats = _affordable(max(3, min(200, int(5000 / duration))), duration)
-            torch.cuda.synchronize()
-            start = time.perf_counter()
-            for _ in range(repeats):
-                call()
-            torch.cuda.synchronize()
-            samples[name].append(1e6 * (time.perf_counter() - start) / repeats)
+            samples[name].append(wall_time(call, repeats))
     return {name: statistics.median(times) for name, times in samples.items()}
 
 

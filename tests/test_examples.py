@@ -10,6 +10,7 @@ from .helpers import run_python
         "merge_embeddings",
         "flush",
         "message_passing",
+        "graph_training",
         pytest.param("evict", marks=pytest.mark.gpu),
         pytest.param("cuda_graph", marks=pytest.mark.gpu),
     ],

@@ -1,0 +1,1 @@
+"""Unchanged torch code, with `accelerate()` off and on."""

@@ -1,0 +1,119 @@
+"""Check and time a training step of unchanged models: eager, with the switch, and compiled."""
+
+from __future__ import annotations
+
+import argparse
+import contextlib
+import copy
+import re
+import statistics
+import time
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import torch
+from kernels import get_kernel
+from torch import Tensor, nn
+
+from .. import report, timing
+from ..cases.contest import relative_error
+from .models import PROGRAMS, Program
+
+TURNS = 21
+
+
+def step(program: Program, model: nn.Module, batch: tuple[Any, ...]) -> tuple[Tensor, ...]:
+    """Return the loss and its gradients."""
+    loss, weights = program.loss(model, *batch), [x for x in model.parameters() if x.requires_grad]
+    return loss.detach(), *torch.autograd.grad(loss, weights, materialize_grads=True)
+
+
+class Trial:
+    """One program's contenders. Each is a model, and a context to run it in."""
+
+    def __init__(self, name: str) -> None:
+        torch.manual_seed(0)
+        self.name, self.program = name, PROGRAMS[name]()
+        self.accelerate = get_kernel("bitsieve/bitsieve", version=1).accelerate
+        self.contenders: dict[str, tuple[Any, Any]] = {
+            "torch": (self.program.model, contextlib.nullcontext),
+            "ours": (self.program.model, self.accelerate),
+        }
+        self.record: dict[str, Any] = {}
+
+    def compile(self) -> None:
+        """Three steps, since the second batch can bring new sizes."""
+        model, start = torch.compile(self.program.model), time.perf_counter()
+        for _ in range(3):
+            step(self.program, model, self.program.draw())  # type: ignore[arg-type]
+        torch.cuda.synchronize()
+        self.record["compile_seconds"] = round(time.perf_counter() - start, 1)
+        self.contenders["compiled"] = model, contextlib.nullcontext
+
+    def check(self) -> None:
+        """The switch's gradients must be about as near to float64's as torch's are."""
+        batch = self.program.draw()
+
+        def results(model: nn.Module, batch: tuple[Any, ...]) -> tuple[Tensor, Tensor]:
+            torch.manual_seed(1)
+            loss, *gradients = step(self.program, model, batch)
+            return loss.float(), torch.cat([x.flatten().float() for x in gradients])
+
+        wide = tuple(x.double() if x.is_floating_point() else x for x in batch)
+        exact = results(copy.deepcopy(self.program.model).double(), wide)
+        errors = {}
+        for name, (model, context) in self.contenders.items():
+            with context():
+                errors[name] = list(map(relative_error, results(model, batch), exact))
+        for at, what in enumerate(("loss_error", "gradient_error")):
+            self.record[what] = {name: float(f"{both[at]:.2g}") for name, both in errors.items()}
+        if not errors["ours"][1] <= 1.5 * errors["torch"][1] + 1e-5:
+            raise SystemExit(f"{self.name}: the switch's gradients are wrong: {errors}")
+
+    def time(self) -> None:
+        """Contenders take turns on each batch, so sizes that depend on data are new to each."""
+        times: dict[str, list[float]] = {name: [] for name in self.contenders}
+        for turn in range(TURNS):
+            batch = self.program.draw()
+            for name in sorted(times, reverse=bool(turn % 2)):
+                model, context = self.contenders[name]
+                with context():
+                    run = partial(step, self.program, model, batch)
+                    times[name].append(timing.wall_time(run, 1))
+        with self.accelerate() as switch:
+            step(self.program, self.program.model, batch)
+        self.record["wall"] = {name: round(statistics.median(each)) for name, each in times.items()}
+        self.record["calls"] = switch.calls
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("filter", nargs="?", default="", help="a regular expression for the names")
+    parser.add_argument("--eager", action="store_true", help="leave torch.compile out")
+    parser.add_argument(
+        "--output", type=Path, help="default: benchmarks/results/<GPU>.programs.json"
+    )
+    options = parser.parse_args()
+    if not (names := [name for name in PROGRAMS if re.search(options.filter, name)]):
+        parser.error(f"no program matches {options.filter!r}; choose from {', '.join(PROGRAMS)}")
+    if not torch.cuda.is_available():
+        parser.error("the benchmarks need a GPU")
+
+    is_partial, records = options.filter or options.eager, {}
+    output = options.output or report.path(".partial" if is_partial else ".programs")
+    for name in names:
+        trial = Trial(name)
+        if not options.eager:
+            trial.compile()
+        trial.check()
+        trial.time()
+        records[name] = trial.record
+        print(name, trial.record, flush=True)
+        report.write(output, {"programs": records})
+        del trial
+        torch.compiler.reset()
+
+
+if __name__ == "__main__":
+    main()
