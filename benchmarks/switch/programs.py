@@ -8,7 +8,6 @@ import copy
 import re
 import statistics
 import time
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +19,7 @@ from .. import report, timing
 from ..cases.contest import relative_error
 from .models import PROGRAMS, Program
 
-TURNS = 21
+TURNS, STEPS = 12, 3
 
 
 def step(program: Program, model: nn.Module, batch: tuple[Any, ...]) -> tuple[Tensor, ...]:
@@ -72,19 +71,21 @@ class Trial:
             raise SystemExit(f"{self.name}: the switch's gradients are wrong: {errors}")
 
     def time(self) -> None:
-        """Contenders take turns on each batch, so sizes that depend on data are new to each."""
+        """Each step has a new batch: one that came twice would find cuBLAS's choices made."""
         times: dict[str, list[float]] = {name: [] for name in self.contenders}
         for turn in range(TURNS):
-            batch = self.program.draw()
             for name in sorted(times, reverse=bool(turn % 2)):
                 model, context = self.contenders[name]
                 with context():
-                    run = partial(step, self.program, model, batch)
-                    times[name].append(timing.wall_time(run, 1))
+                    times[name].append(self._time_steps(model))
         with self.accelerate() as switch:
-            step(self.program, self.program.model, batch)
+            step(self.program, self.program.model, self.program.draw())
         self.record["wall"] = {name: round(statistics.median(each)) for name, each in times.items()}
         self.record["calls"] = switch.calls
+
+    def _time_steps(self, model: nn.Module) -> float:
+        batches = [self.program.draw() for _ in range(STEPS)]
+        return timing.wall_time(lambda: step(self.program, model, batches.pop()), STEPS)
 
 
 def main() -> None:

@@ -18,7 +18,7 @@ from ..problems import described
 from ..sweep import shard
 from .calls import TorchCall, draw
 
-TURNS, BATCH_MICROSECONDS = 5, 1500
+TURNS, BATCH_MICROSECONDS = 7, 1500
 
 
 def name_of(call: TorchCall) -> str:
@@ -56,7 +56,7 @@ def measure(call: TorchCall, switched: Any) -> dict[str, Any]:
     for _ in range(TURNS):
         for name, context in (("torch", contextlib.nullcontext), ("ours", switched)):
             with context():
-                run()
+                timing.wall_time(run, repeats)  # opening and closing leave the host's caches cold
                 times[name].append(timing.wall_time(run, repeats))
     with switched() as switch:
         run()

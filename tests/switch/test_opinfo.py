@@ -15,7 +15,9 @@ NAMES = {
     "__getitem__": "index",
 }
 
-pytestmark = pytest.mark.xdist_group("opinfo")  # one worker pays for the import
+# Without a GPU, one worker pays for the import. With one, many share the compiling.
+pytestmark = [] if ON_GPU else pytest.mark.xdist_group("opinfo")
+SHARES = 4 if ON_GPU else 1
 
 
 @pytest.fixture(params=NAMES)
@@ -32,10 +34,11 @@ def whole(x):
     return x.round() if torch.is_tensor(x) and x.is_floating_point() else x
 
 
-def test_samples_in_every_dtype(bitsieve, info):
+@pytest.mark.parametrize("share", range(SHARES))
+def test_samples_in_every_dtype(bitsieve, info, share):
     dtypes, taken = sorted(info.supported_dtypes(DEVICE), key=str), 0
     assert len(dtypes) >= 12
-    for turn, dtype in enumerate(dtypes):
+    for turn, dtype in enumerate(dtypes[share::SHARES]):
         samples = list(info.sample_inputs(DEVICE, dtype))
         if not ON_GPU:  # the interpreter is slow, so dtypes take turns
             samples = samples[turn % len(samples) :: len(dtypes)]

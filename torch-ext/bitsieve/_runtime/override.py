@@ -5,15 +5,25 @@ from __future__ import annotations
 import threading
 import warnings
 from collections import deque
-from typing import Any, Callable, Optional
+from functools import partial
+from typing import Any, Callable, NamedTuple
 
 import torch
 from torch import _C, Tensor
 
-# Takes a kernel's positional and keyword arguments. It gives the result, or None to hand back.
-Attempt = Callable[[tuple[Any, ...], dict[str, Any]], Optional[Tensor]]
-
 _frames: Any = _C._dynamo.eval_frame
+
+
+class Attempt(NamedTuple):
+    """Both take the operator's arguments, and `run` its keywords too.
+
+    Attributes:
+        wanted: a quick first look at arguments that nothing has checked. To raise is to say no.
+        run: gives the result, or None to hand the call back.
+    """
+
+    wanted: Callable[..., bool]
+    run: Callable[..., Tensor | None]
 
 
 class Override:
@@ -50,15 +60,21 @@ class Override:
                 self._library._destroy()
 
     def _register(self) -> torch.library.Library:
-        call_torch = torch.library.get_kernel(self._operator, self._backend).call_boxed
+        torchs = torch.library.get_kernel(self._operator, self._backend)
         keys = _C.DispatchKeySet(getattr(_C.DispatchKey, self._backend))  # cheaper than being told
+        hand_back = partial(torchs.call_boxed, keys)
 
         def kernel(*arguments: Any, **keywords: Any) -> Any:
-            if (result := self._newest(arguments, keywords)) is None:
-                self.handed_back += 1
-                return call_torch(keys, *arguments, **keywords)
-            self.taken += 1
-            return result
+            wanted, run = self._newest
+            try:
+                is_wanted = wanted(*arguments)
+            except Exception:
+                is_wanted = False
+            if is_wanted and (result := run(*arguments, **keywords)) is not None:
+                self.taken += 1
+                return result
+            self.handed_back += 1
+            return hand_back(*arguments, **keywords)
 
         # After a graph break, Dynamo would compile this frame and all that it calls.
         skip = _frames._FrameAction.SKIP

@@ -18,8 +18,8 @@ from .operands import bare
 
 aten = torch.ops.aten
 
-# What rules raise for odd arguments. torch then raises its own error, or finds a meaning.
-_REFUSALS = RuntimeError, IndexError, TypeError, ValueError, ZeroDivisionError
+# What the argument rules raise. torch then raises its own error, or finds a meaning.
+_REFUSALS = RuntimeError, IndexError, TypeError, ValueError
 # What a function raises before it writes. Where a GPU asserts, the interpreter's launchers raise.
 _SETBACKS = RuntimeError if INTERPRETED else torch.OutOfMemoryError
 
@@ -28,7 +28,7 @@ class Row(NamedTuple):
     """Each of the functions takes the arguments of torch's operator.
 
     Attributes:
-        wins: whether `run` is the faster. It comes first, so it sees no keywords and may raise.
+        wins: whether `run` is the faster.
         check: raises for a call that `run` would refuse.
         run: gives the result, or None if it turns out that torch must.
     """
@@ -39,15 +39,12 @@ class Row(NamedTuple):
     run: Callable[..., Tensor | None]
 
     def attempt(self, always: bool) -> Attempt:
-        wins, check, run = self[1:]
-        is_in_place = self.operator._schema.is_mutable
+        check, run, is_in_place = self.check, self.run, self.operator._schema.is_mutable
 
-        def attempt(arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Tensor | None:
+        def check_and_run(*arguments: Any, **keywords: Any) -> Tensor | None:
+            if not (operands := bare(arguments, is_in_place)):
+                return None
             try:
-                if not (always or wins(*arguments)) or not (
-                    operands := bare(arguments, is_in_place)
-                ):
-                    return None
                 check(*operands, **keywords)
             except _REFUSALS:
                 return None
@@ -57,7 +54,7 @@ class Row(NamedTuple):
                 return None
             return arguments[0] if is_in_place and result is not None else result
 
-        return attempt
+        return Attempt(wins.always if always else self.wins, check_and_run)
 
 
 def _check_masked_scatter(x: Tensor, mask: Tensor, source: Tensor) -> None:
@@ -84,11 +81,12 @@ def _nonzero(x: Tensor) -> Tensor:
 
 
 # The `out=` overloads stay with torch. `masked_scatter` and `index_put` reach a row by themselves.
+# torch waits for a count too, and takes longer to learn it, so those calls win at any size.
 TABLE = {
     "masked_select": [
         Row(
             aten.masked_select.default,
-            wins.at_any_size,
+            wins.always,
             mask_checks.must_broadcast,
             selection.masked_select,
         )
@@ -101,7 +99,7 @@ TABLE = {
             selection.masked_scatter_,
         )
     ],
-    "nonzero": [Row(aten.nonzero.default, wins.at_any_size, lambda x: None, _nonzero)],
+    "nonzero": [Row(aten.nonzero.default, wins.always, lambda x: None, _nonzero)],
     "gather": [Row(aten.gather.default, wins.gather, _check_gather, indexing.gather)],
     "index_select": [
         Row(

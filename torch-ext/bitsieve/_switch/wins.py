@@ -14,8 +14,7 @@ from torch import Tensor
 from .._triton.tuning import MaskWins, Panels, PickWins, RowSums, SortedRuns, StagedGather, SumWins
 
 
-def at_any_size(*_: Any) -> bool:
-    """torch's own call waits for a count, and takes longer to learn it."""
+def always(*_: Any) -> bool:
     return True
 
 
@@ -24,11 +23,19 @@ def masked_scatter(x: Tensor, *_: Tensor) -> bool:
 
 
 def index_select(x: Tensor, dim: int, index: Tensor) -> bool:
-    return _rows_are_picked_sooner(x, dim, index.numel())
+    if (count := index.numel()) * x.numel() < PickWins.SINGLY:
+        return False
+    # Given ids with gaps, torch moves even aligned rows singly.
+    return _rows_are_picked_sooner(x, dim, count) and (
+        index.is_contiguous() or count * _inner(x, dim) >= PickWins.SINGLY
+    )
 
 
 def gather(x: Tensor, dim: int, index: Tensor) -> bool:
-    if (elements := index.numel()) < PickWins.ROWS:
+    elements = index.numel()
+    if elements < PickWins.ELEMENTS and (
+        elements < PickWins.ROWS or index.stride(-1) or index.size(dim) < PickWins.ROWS
+    ):  # so few can only win as short rows
         return False
     size, count, inner = x.shape[dim], index.shape[dim], _inner(index, dim)
     if inner > 1 and _shares_rows(index, dim):
@@ -65,19 +72,17 @@ def scatter_add(x: Tensor, dim: int, index: Tensor, src: Tensor) -> bool:
 
 
 def index(x: Tensor, key: list[Any]) -> bool:
-    if (last := key[-1]) is None:
-        return False
-    if last.dtype is torch.bool:
+    if (last := key[-1]).dtype is torch.bool:
         return last.ndim == x.ndim or last.numel() >= MaskWins.FLAGS or x.numel() >= MaskWins.TAKEN
-    if len(key) > 1 and key[0] is not None:
+    if (count := last.numel()) * x.numel() < PickWins.SINGLY:
         return False
-    return _rows_are_picked_sooner(x, len(key) - 1, last.numel(), PickWins.SUBSCRIPT_FACTOR)
+    return _rows_are_picked_sooner(x, len(key) - 1, count, PickWins.SUBSCRIPT_FACTOR)
 
 
 def index_put(x: Tensor, key: list[Any], values: Tensor, accumulate: bool = False, *_: Any) -> bool:
-    if (elements := values.numel()) < SumWins.SORTED_ROWS or (last := key[-1]) is None:
+    if (elements := values.numel()) < SumWins.SORTED_ROWS:
         return False
-    dim = len(key) - 1
+    dim, last = len(key) - 1, key[-1]
     if last.dtype is not torch.bool:
         return _beats_sorting(x, dim, last.numel(), values)
     if not accumulate:
@@ -113,7 +118,8 @@ def _panels_pay(x: Tensor, dim: int, index: Tensor) -> bool:
 
 def _rows_are_picked_sooner(x: Tensor, dim: int, count: int, factor: int = 1) -> bool:
     """torch gives each aligned row a block of threads, however short, and moves others singly."""
-    if not (size := x.shape[dim]) or (elements := x.numel() // size * count) < PickWins.ROWS:
+    elements = x.numel() // (size := x.shape[dim]) * count
+    if elements < PickWins.SINGLY and (count < PickWins.ROWS or x.ndim < 2):
         return False
     row_bytes = _inner(x, dim) * x.itemsize
     if row_bytes < 16 or x.stride(-1) != 1:
@@ -151,7 +157,8 @@ def _is_crowded(x: Tensor, dim: int, entries: Tensor) -> bool:
 def _beats_sorting(x: Tensor, dim: int, count: int, source: Tensor) -> bool:
     """torch sorts with full-width keys, and first copies `x` unless it is indexed along dim 0."""
     if math.prod(x.shape[:dim]) > 1:
-        return source.numel() >= SumWins.FEWEST
+        fewest = SumWins.FEWEST if _inner(x, dim) == 1 else SumWins.SCATTER_ADD.addends
+        return source.numel() >= fewest
     if _inner(x, dim) <= SumWins.NARROW:
         return count >= SumWins.SORTED_ROWS
     return _rows_are_added_sooner(x, dim, count, source, SumWins.SCATTER_ADD)
