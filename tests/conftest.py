@@ -85,6 +85,7 @@ def small_gpu(bitsieve, monkeypatch):
     tuning = bitsieve._triton.tuning
     monkeypatch.setattr(tuning.Panels, "L2_BYTES", 30_000)
     monkeypatch.setattr(tuning.Panels, "BYTES", 30_000)
+    monkeypatch.setattr(tuning.RowGather, "WINDOW_BYTES", 5000)
     monkeypatch.setattr(tuning.StagedGather, "MIN_LINES", 1)
     monkeypatch.setattr(tuning.Atomics, "OWNED_MIN_LINES", 1)
     monkeypatch.setattr(tuning.Sparse, "MIN_ELEMENTS", 1)

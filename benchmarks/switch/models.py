@@ -59,14 +59,19 @@ def vision_language() -> Program:
     return Program(model, draw, lambda model, ids, images: model(ids, images, labels=ids).loss)
 
 
-def mixture_of_experts() -> Program:
-    """Qwen3-MoE on its eager experts, with 4 of 32 for each of 4096 tokens."""
+def mixture_of_experts(layers: int, width: int, experts: int, k: int, inner: int) -> Program:
+    """Qwen3-MoE on its eager experts, for 4096 tokens."""
     from transformers import Qwen3MoeConfig, Qwen3MoeForCausalLM
 
-    sizes = {"hidden_size": 1024, "num_hidden_layers": 4, "num_attention_heads": 8}
-    experts = {"num_experts": 32, "num_experts_per_tok": 4, "moe_intermediate_size": 512}
     config = Qwen3MoeConfig(
-        vocab_size=VOCABULARY, experts_implementation="eager", **sizes, **experts
+        vocab_size=VOCABULARY,
+        num_hidden_layers=layers,
+        hidden_size=width,
+        num_attention_heads=width // 128,
+        num_experts=experts,
+        num_experts_per_tok=k,
+        moe_intermediate_size=inner,
+        experts_implementation="eager",
     )
     with torch.device("cuda"):
         model = Qwen3MoeForCausalLM(config).bfloat16()
@@ -104,7 +109,8 @@ PROGRAMS: dict[str, Callable[[], Program]] = {
     "GraphSAGE, bf16": partial(graph, "GraphSAGE", torch.bfloat16),
     "GAT, float32": partial(graph, "GAT", torch.float32, heads=4),
     "Llava, bf16": vision_language,
-    "Qwen3-MoE, bf16": mixture_of_experts,
+    "Qwen3-30B-A3B, one layer": partial(mixture_of_experts, 1, 2048, 128, 8, 768),
+    "a small Qwen3-MoE": partial(mixture_of_experts, 4, 1024, 32, 4, 512),
     "Faster R-CNN": partial(detector, "fasterrcnn_resnet50_fpn"),
     "RetinaNet": partial(detector, "retinanet_resnet50_fpn"),
 }

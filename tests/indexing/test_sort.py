@@ -45,3 +45,12 @@ def test_order_targets_and_starts(bitsieve, launches, shape, kernels):
     else:
         wanted = torch.arange(size + 2, device=DEVICE).repeat(lines, 1)
     assert_same(starts, first + torch.searchsorted(kept, wanted))
+
+
+def test_ignoring_the_lowest_bits_saves_a_pass(bitsieve, launches):
+    sorting, size = bitsieve._triton.indexing.sort, 2**20 + 1
+    index = randint(0, size + 1, 2100)
+    run = sorting.prepare_sort(index, (1,), sorting.Lines(1, 2100, size), None, ignored_bits=14)
+    order = (index >> 14).argsort(stable=True)
+    assert_same(run(index)[0].long(), torch.stack([index[order], order], 1))
+    assert launches == MERGED

@@ -49,11 +49,11 @@ def _observe(function, operands):
     return results + given, seen
 
 
-def compare(bitsieve, function, *operands, always=True):
+def compare(bitsieve, function, *operands, check=assert_same):
     """Return `switch.calls`. Sums must be of small integers, which are exact in any order."""
     expected, expected_traits = _observe(function, operands)
-    with bitsieve.accelerate(always=always) as switch:
+    with bitsieve.accelerate(always=True) as switch:
         actual, traits = _observe(function, operands)
     assert traits == expected_traits, f"{traits} != {expected_traits}"
-    assert_same(actual, expected)
+    check(actual, expected)
     return switch.calls

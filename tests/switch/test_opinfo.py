@@ -1,11 +1,12 @@
 """torch's own samples, error inputs and gradient checks, with the switch taking all that it can."""
 
 import re
+from functools import partial
 
 import pytest
 import torch
 
-from ..helpers import DEVICE, ON_GPU
+from ..helpers import DEVICE, ON_GPU, assert_same
 from .compare import compare
 
 # OpInfo's name for each operator, and the switch's.
@@ -38,6 +39,8 @@ def whole(x):
 def test_samples_in_every_dtype(bitsieve, info, share):
     dtypes, taken = sorted(info.supported_dtypes(DEVICE), key=str), 0
     assert len(dtypes) >= 12
+    is_sum = info.name in ("index_add", "scatter_add", "index_put")  # its zero may have either sign
+    check = partial(torch.testing.assert_close, rtol=0, atol=0) if is_sum else assert_same
     for turn, dtype in enumerate(dtypes[share::SHARES]):
         samples = list(info.sample_inputs(DEVICE, dtype))
         if not ON_GPU:  # the interpreter is slow, so dtypes take turns
@@ -50,7 +53,7 @@ def test_samples_in_every_dtype(bitsieve, info, share):
                     def call(x, args, kwargs, variant=variant):
                         return variant(x, *args, **kwargs)
 
-                    calls = compare(bitsieve, call, each.input, each.args, each.kwargs)
+                    calls = compare(bitsieve, call, each.input, each.args, each.kwargs, check=check)
                     taken += calls.get(NAMES[info.name], [0])[0]
     assert taken
 

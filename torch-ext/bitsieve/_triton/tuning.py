@@ -161,6 +161,8 @@ class RowGather:
     # Cases `index_select`. In the order of their sources, rows are each fetched once. That pays
     # from so many bytes a row and uses a row: if the order is at hand, and if it must be sorted.
     IN_ORDER, SORTED = (128, 2), (512, 4)
+    # Within so many bytes of the table any order will do, since L2 holds them.
+    WINDOW_BYTES = 2 << 20
 
 
 class StagedGather:

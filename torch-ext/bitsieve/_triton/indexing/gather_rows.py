@@ -20,7 +20,12 @@ def bind_rows(like: Tensor, geometry: Geometry, rows: Rows, fill: int | None) ->
     walk, itemsize = rows.walk, geometry.itemsize
     fits_narrowed = walk.size * Panels.MIN_ROW_BYTES <= Panels.L2_BYTES
     if not fits_narrowed and _pays_in_order(geometry, rows, *RowGather.SORTED):
-        sort = prepare_sort(like, walk.index_layout, Lines(1, walk.n, walk.size), starts=None)
+        lines, window = (
+            Lines(1, walk.n, walk.size),
+            RowGather.WINDOW_BYTES // itemsize // rows.width,
+        )
+        ignored = min(max(window, 1), walk.size).bit_length() - 1
+        sort = prepare_sort(like, walk.index_layout, lines, starts=None, ignored_bits=ignored)
         in_order = _bind_row_tiles(itemsize, rows, fill, in_order=True)
         return lambda x, index, out: in_order(x, sort(index)[0], out)
     return _bind_row_tiles(itemsize, rows, fill, _row_panel(geometry, rows))

@@ -55,11 +55,19 @@ def position_dtype(entries: int, size: int) -> torch.dtype:
 
 
 def prepare_sort(
-    like: Tensor, layout: Layout, shape: Lines, starts: Starts = "by target", checks: bool = False
+    like: Tensor,
+    layout: Layout,
+    shape: Lines,
+    starts: Starts = "by target",
+    checks: bool = False,
+    ignored_bits: int = 0,
 ) -> Run:
-    """`run(index)` returns pairs and starts. If it `checks`, all entries must be in range."""
+    """`run(index)` returns pairs and starts. If it `checks`, all entries must be in range.
+
+    With no `starts`, it can ignore the lowest bits of each target, which saves passes.
+    """
     lines, taken, size = shape
-    dtype, digits = position_dtype(lines * taken, size), _digits(shape)
+    dtype, digits = position_dtype(lines * taken, size), _digits(shape, ignored_bits)
     counts_targets = len(digits) == 1 and starts == "by target"  # then its totals are the starts
     first = _bind_pass(like, layout, shape, digits[0], dtype, counts_targets, checks)
     if counts_targets:
@@ -87,16 +95,18 @@ def _block(shape: Lines) -> Tiling:
     return next((each for each in choices if shape.taken <= each.tile), choices[-1])
 
 
-def _digits(shape: Lines) -> list[_Digit]:
+def _digits(shape: Lines, ignored_bits: int) -> list[_Digit]:
     """As few as a block's keys and the size of the table of counts allow, the lowest first."""
     (lines, taken, size), (block, _) = shape, _block(shape)
+    size >>= ignored_bits
     bits, widest = max(size.bit_length(), 1), KEY_BITS - (block - 1).bit_length()
     table = lines * tiles(taken, block) * size
     if taken > block and (bits > widest or table > max(RadixSort.SMALL_TABLE, 2 * lines * taken)):
         widest = RadixSort.DIGIT_BITS
     width = tiles(bits, tiles(bits, widest))
     mask = (1 << width) - 1
-    return [_Digit(shift, mask, min(size >> shift, mask) + 1) for shift in range(0, bits, width)]
+    shifts = range(0, bits, width)
+    return [_Digit(ignored_bits + shift, mask, min(size >> shift, mask) + 1) for shift in shifts]
 
 
 def _bind_pass(
