@@ -20,6 +20,7 @@ from ..cases.contest import relative_error
 from .models import PROGRAMS, Program
 
 TURNS, STEPS = 12, 3
+MOST_GAP = 0.05  # torch's own 16-bit sums put GraphSAGE's gradients 2% off
 
 
 def step(program: Program, model: nn.Module, batch: tuple[Any, ...]) -> tuple[Tensor, ...]:
@@ -51,7 +52,7 @@ class Trial:
         self.contenders["compiled"] = model, contextlib.nullcontext
 
     def check(self) -> None:
-        """The switch's gradients must be about as near to float64's as torch's are."""
+        """The switch's gradients must be near torch's, and about as near to float64's."""
         batch = self.program.draw()
 
         def results(model: nn.Module, batch: tuple[Any, ...]) -> tuple[Tensor, Tensor]:
@@ -61,14 +62,17 @@ class Trial:
 
         wide = tuple(x.double() if x.is_floating_point() else x for x in batch)
         exact = results(copy.deepcopy(self.program.model).double(), wide)
-        errors = {}
+        errors, gradients = {}, {}
         for name, (model, context) in self.contenders.items():
             with context():
-                errors[name] = list(map(relative_error, results(model, batch), exact))
+                loss, gradients[name] = results(model, batch)
+            errors[name] = list(map(relative_error, (loss, gradients[name]), exact))
         for at, what in enumerate(("loss_error", "gradient_error")):
             self.record[what] = {name: float(f"{both[at]:.2g}") for name, both in errors.items()}
-        if not errors["ours"][1] <= 1.5 * errors["torch"][1] + 1e-5:
-            raise SystemExit(f"{self.name}: the switch's gradients are wrong: {errors}")
+        # An untrained detector's gradients in bf16 are nothing like float64's, even in torch.
+        gap = relative_error(gradients["ours"], gradients["torch"])
+        if not (gap <= MOST_GAP and errors["ours"][1] <= 1.5 * errors["torch"][1] + 1e-5):
+            raise SystemExit(f"{self.name}: wrong gradients, {gap:.2g} from torch's: {errors}")
 
     def time(self) -> None:
         """Each step has a new batch: one that came twice would find cuBLAS's choices made."""
