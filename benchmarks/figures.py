@@ -13,12 +13,14 @@ PUBLISHED = ROOT / "benchmarks" / "results" / "nvidia-h100-80gb-hbm3.json"
 
 
 def load(results: Path) -> tables.Run:
-    sweep = json.loads(results.with_suffix(".sweep.json").read_text())
-    return {**json.loads(results.read_text()), "sweep": sweep}
+    run = json.loads(results.read_text())
+    for part in ("sweep", "programs", "calls"):
+        run[part] = json.loads(results.with_suffix(f".{part}.json").read_text())
+    return run
 
 
 def pages(run: tables.Run) -> dict[Path, str]:
-    paths = ROOT / "README.md", ROOT / "docs" / "benchmarks.md"
+    paths = ROOT / "README.md", ROOT / "docs" / "benchmarks.md", ROOT / "docs" / "switch.md"
     return {path: tables.filled(path.read_text(), run) for path in paths}
 
 
@@ -28,7 +30,7 @@ def main() -> None:
     try:
         run = load(parser.parse_args().results)
     except FileNotFoundError as error:
-        parser.error(f"{error.filename} is missing: run make bench sweep first")
+        parser.error(f"{error.filename} is missing: run make bench sweep switch first")
     for path, text in pages(run).items():
         path.write_text(text)
     for draw in (plots.bandwidth, plots.layer):

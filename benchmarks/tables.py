@@ -10,6 +10,7 @@ call a function of this module.
 from __future__ import annotations
 
 import re
+import statistics
 from typing import Any
 
 Run = dict[str, Any]
@@ -47,7 +48,8 @@ def filled(page: str, run: Run) -> str:
 
 def _rows(request: str, run: Run) -> Rows:
     if " | " not in request:
-        return {f.__name__: f for f in (headline, setup, scale, sweep, first_call)}[request](run)
+        tables = headline, setup, scale, sweep, first_call, programs, calls
+        return {table.__name__: table for table in tables}[request](run)
     pattern, listed = request.split(" | ")
     columns = [column.partition("@")[::2] for column in listed.split(", ")]
     rows = [
@@ -133,3 +135,27 @@ def first_call(run: Run) -> Rows:
     empty, full = (run["first_call_seconds"][state] for state in ("empty", "full"))
     rows = ([name, f"{empty[name]:.2f}", f"{full[name]:.3f}"] for name in empty)
     return [["in this order", "empty cache, s", "full cache, s"], *rows]
+
+
+def programs(run: Run) -> Rows:
+    times = "torch", "switch", "speedup", "compiled", "compiling, s"
+    rows = [["program", *times, "calls taken", "handed back"]]
+    for name, record in run["programs"]["programs"].items():
+        torchs, ours, compiled = (record["wall"][who] for who in ("torch", "ours", "compiled"))
+        row = [name, _number(torchs / 1000), _number(ours / 1000), f"{torchs / ours:.2f}x"]
+        row += _number(compiled / 1000), f"{record['compile_seconds']:.0f}"
+        rows.append(row + [str(sum(counts)) for counts in zip(*record["calls"].values())])
+    return rows
+
+
+def calls(run: Run) -> Rows:
+    rows = [["call", "taken", "worst", "geometric mean", "best", "handed back", "median cost, µs"]]
+    for kind in dict.fromkeys(call["kind"] for call in run["calls"]["calls"]):
+        alike = [call for call in run["calls"]["calls"] if call["kind"] == kind]
+        speedups = [call["torch"] / call["ours"] for call in alike if call["taken"]]
+        costs = [call["ours"] - call["torch"] for call in alike if not call["taken"]]
+        summaries = min, statistics.geometric_mean, max
+        ratios = (f"{summary(speedups):.2f}x" if speedups else "" for summary in summaries)
+        cost = _number(statistics.median(costs)) if costs else ""
+        rows.append([kind, str(len(speedups)), *ratios, str(len(costs)), cost])
+    return rows
