@@ -28,6 +28,10 @@ def pytest_configure(config):
     config.addinivalue_line("markers", "network: downloads a model")
 
 
+def pytest_collection_finish():
+    gc.freeze()  # or each full collection walks all that was imported
+
+
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and not ON_GPU:
         pytest.skip("needs a GPU")
