@@ -11,13 +11,18 @@ from __future__ import annotations
 
 import re
 import statistics
-from typing import Any
+from typing import Any, Callable
 
 Run = dict[str, Any]
 Rows = list[list[str]]
 
 _TABLE = re.compile(r"(<!-- table: (.+?) -->\n)(?:\|.*\n)*")
 _MEMORY = ("peak", "scratch")
+_SPREAD: dict[str, Callable[[list[float]], float]] = {
+    "worst": min,
+    "geometric mean": statistics.geometric_mean,
+    "best": max,
+}
 
 # A case, its clock, and its label.
 _HEADLINES = [
@@ -81,6 +86,10 @@ def _number(value: float) -> str:
     return f"{value:.0f}" if value >= 100 else f"{value:.1f}"
 
 
+def _spread(speedups: list[float]) -> list[str]:
+    return [f"{summary(speedups):.2f}x" if speedups else "" for summary in _SPREAD.values()]
+
+
 def _markdown(rows: Rows) -> str:
     lines = [f"| {' | '.join(row)} |\n" for row in rows]
     return lines[0] + "|---" + "|--:" * (len(rows[0]) - 1) + "|\n" + "".join(lines[1:])
@@ -120,14 +129,13 @@ def scale(run: Run) -> Rows:
 
 
 def sweep(run: Run) -> Rows:
-    rows = [["function", "problems", "slower than torch", "worst", "geometric mean", "best"]]
+    rows = [["function", "problems", "slower than torch", *_SPREAD]]
     for function, swept in run["sweep"]["functions"].items():
         if swept["failed"]:
             raise ValueError(f"{function} failed on {len(swept['failed'])} problems of the sweep")
         speedups = [case["torch"] / case["ours"] for case in swept["cases"].values()]
         counts = len(speedups), sum(speedup < 1 for speedup in speedups)
-        figures = min(speedups), swept["geometric_mean"], max(speedups)
-        rows.append([f"`{function}`", *map(str, counts), *(f"{ratio:.2f}x" for ratio in figures)])
+        rows.append([f"`{function}`", *map(str, counts), *_spread(speedups)])
     return rows
 
 
@@ -149,13 +157,11 @@ def programs(run: Run) -> Rows:
 
 
 def calls(run: Run) -> Rows:
-    rows = [["call", "taken", "worst", "geometric mean", "best", "handed back", "median cost, µs"]]
+    rows = [["call", "taken", *_SPREAD, "handed back", "median cost, µs"]]
     for kind in dict.fromkeys(call["kind"] for call in run["calls"]["calls"]):
         alike = [call for call in run["calls"]["calls"] if call["kind"] == kind]
         speedups = [call["torch"] / call["ours"] for call in alike if call["taken"]]
         costs = [call["ours"] - call["torch"] for call in alike if not call["taken"]]
-        summaries = min, statistics.geometric_mean, max
-        ratios = (f"{summary(speedups):.2f}x" if speedups else "" for summary in summaries)
         cost = _number(statistics.median(costs)) if costs else ""
-        rows.append([kind, str(len(speedups)), *ratios, str(len(costs)), cost])
+        rows.append([kind, str(len(speedups)), *_spread(speedups), str(len(costs)), cost])
     return rows
