@@ -1,3 +1,6 @@
+import sys
+import types
+
 import pytest
 import torch
 from torch import nn
@@ -40,7 +43,22 @@ class Experts(nn.Module):
         rows = self.linear(self.up_name, x[:, None].float(), ids)
         rows = (self._apply_gate if self.has_gate else self.act_fn)(rows.flatten(0, 1))
         rows = self.linear("down_proj", rows.unflatten(0, ids.shape), ids)
+        if getattr(self, "has_post_expert_norm", False):
+            rows = self._apply_post_expert_norm(rows.flatten(0, 1), ids.flatten()).view_as(rows)
         return (rows * weights[..., None]).sum(1).to(x.dtype)
+
+
+class NormedExperts(Experts):
+    """Its norm has no epsilon, and a scale for each expert that only valid int64 ids can gather."""
+
+    def __init__(self, **options):
+        super().__init__(has_post_expert_norm=True, **options)
+        self.scale = nn.Parameter(randn(self.num_experts, 16))
+
+    def _apply_post_expert_norm(self, rows, expert_ids):
+        assert expert_ids.dtype == torch.int64
+        scale = self.scale.gather(0, expert_ids[:, None].expand_as(rows))
+        return rows / rows.norm(dim=1, keepdim=True) * scale
 
 
 def both_ways(forward, module, x, ids, weights):
@@ -89,6 +107,17 @@ def test_variants_with_dropped_slots_and_an_empty_expert(
 
 def test_a_learned_activation_gets_no_gradient_from_unused_rows(impl):
     check(impl.moe.experts_forward, Experts(act_fn=nn.PReLU()), randint(-1, EXPERTS, 23, 3))
+
+
+@pytest.mark.parametrize("dtype", TOLERANCE)
+@pytest.mark.parametrize("ids", [[], [[-1, EXPERTS]], [[4, 0], [-1, 3], [0, EXPERTS]]], ids=str)
+def test_a_norm_after_each_expert(impl, ids, dtype):
+    ids, module = tensor(ids, torch.int64) if ids else randint(0, 1, 0, 2), NormedExperts()
+    check(impl.moe.experts_forward, module.to(dtype), ids)
+    inputs = randn(len(ids), 16), ids, randn(*ids.shape)
+    with torch.no_grad():
+        got, want = impl.moe.experts_forward(module, *inputs), module(*inputs)
+    assert (got - want).norm() <= TOLERANCE[dtype] * want.norm()
 
 
 @pytest.mark.parametrize("dtype", TOLERANCE)
@@ -204,10 +233,13 @@ def test_second_gradients(impl):
 
 
 @pytest.mark.xdist_group("inductor")
-@pytest.mark.parametrize(("dtype", "backend"), [("float32", "aot_eager"), ("bfloat16", "inductor")])
-def test_compiles_whole_and_once(bitsieve, dtype, backend):
+@pytest.mark.parametrize(
+    ("kind", "dtype", "backend"),
+    [(NormedExperts, "float32", "aot_eager"), (Experts, "bfloat16", "inductor")],
+)
+def test_compiles_whole_and_once(bitsieve, kind, dtype, backend):
     torch.compiler.reset()
-    module = Experts(has_bias=True).to(getattr(torch, dtype))
+    module = kind(has_bias=True).to(getattr(torch, dtype))
     forward = torch.compile(
         bitsieve.moe.experts_forward, fullgraph=True, dynamic=True, backend=backend
     )
@@ -229,3 +261,60 @@ def test_bad_arguments(impl, launches):
         with pytest.raises(error, match=message):
             impl.moe.experts_forward(*arguments)
     assert not launches
+
+
+def test_modules_that_are_refused(impl, launches):
+    def without(name, module):
+        delattr(module, name)
+        return module
+
+    packed, half_fp8 = Experts(), Experts()
+    packed.gate_up_proj = nn.Parameter(packed.gate_up_proj.to(torch.uint8), requires_grad=False)
+    half_fp8.down_proj.data = half_fp8.down_proj.to(torch.float8_e4m3fn)
+    for error, message, module in [
+        (ValueError, "has_sinks=True", Experts(has_sinks=True)),
+        (ValueError, "is_shuffled=1", Experts(is_concatenated=True, is_shuffled=1)),
+        (TypeError, "interface.*'has_gate'", nn.Linear(2, 2)),
+        (TypeError, "interface.*'is_transposed'", without("is_transposed", Experts())),
+        (TypeError, "interface.*'act_fn'", without("act_fn", Experts(has_gate=False))),
+        (TypeError, "'down_proj_bias'", without("down_proj_bias", Experts(has_bias=True))),
+        (TypeError, "'_apply_post_expert_norm'", Experts(has_post_expert_norm=True)),
+        (TypeError, "uint8.*quantized", packed),
+        (TypeError, "float8_e4m3fn.*quantized", half_fp8),
+    ]:
+        with pytest.raises(error, match=message):
+            impl.moe.experts_forward(module, randn(3, 16), randint(0, EXPERTS, 3, 2), randn(3, 2))
+    assert not launches
+
+
+def test_harmless_attributes_pass_and_a_flag_set_later_does_not(impl):
+    module = Experts(has_sinks=False, has_seen=randn(3), is_frozen=True, _is_expert_parallel=True)
+    check(impl.moe.experts_forward, module, randint(0, EXPERTS, 2, 2))
+    module.has_sinks = True
+    with pytest.raises(ValueError, match="has_sinks"):
+        check(impl.moe.experts_forward, module, randint(0, EXPERTS, 2, 2))
+
+
+@pytest.mark.parametrize("compiled", [False, True])
+def test_any_new_option_of_transformers_must_have_its_default(bitsieve, monkeypatch, compiled):
+    interface = types.ModuleType("transformers.integrations.moe")
+    interface.use_experts_implementation = lambda *, has_gate=True, weighs_outputs=True: None
+    monkeypatch.setitem(sys.modules, interface.__name__, interface)
+    torch.compiler.reset()
+    forward, module = bitsieve.moe.experts_forward, Experts(weighs_outputs=True)
+    forward = torch.compile(forward, fullgraph=True, backend="eager") if compiled else forward
+    check(forward, module, randint(0, EXPERTS, 2, 2))
+    module.weighs_outputs = False
+    with pytest.raises(RuntimeError if compiled else ValueError, match="weighs_outputs=False"):
+        check(forward, module, randint(0, EXPERTS, 2, 2))
+
+
+def test_a_parametrized_weight_is_computed_once(impl):
+    module, calls, doubling = Experts(), [], nn.Identity()
+    doubling.register_forward_hook(lambda _, args, weight: calls.append(1) or 2 * weight)
+    inputs = randn(2, 16), randint(0, EXPERTS, 2, 2), randn(2, 2)
+    want = 2 * module(*inputs)
+    nn.utils.parametrize.register_parametrization(module, "down_proj", doubling, unsafe=True)
+    calls.clear()
+    torch.testing.assert_close(impl.moe.experts_forward(module, *inputs), want)
+    assert len(calls) == 1

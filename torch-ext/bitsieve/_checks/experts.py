@@ -1,0 +1,103 @@
+"""Which experts modules `experts_forward` accepts."""
+
+from __future__ import annotations
+
+import sys
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.compiler import is_dynamo_compiling
+
+INTERFACE = "transformers.integrations.moe"
+
+_KNOWN_OPTIONS = {
+    *("has_gate", "has_bias", "has_post_expert_norm", "is_transposed"),
+    *("is_concatenated", "experts_interface"),  # these concern `_apply_gate` and the caller
+}
+_DTYPES = (torch.bfloat16, torch.float32, torch.float16)
+_QUANTIZERS = ("torchao.quantization", "torchao.dtypes", "optimum.quanto")
+_harmless_names: set[str] = set()
+
+
+def runnable(module: Any) -> tuple[Tensor, Tensor, bool]:
+    """The up and down weights, and whether a norm follows them.
+
+    They are returned because reading one is slow, and computes it if it is parametrized.
+    """
+    parts = up, down, _ = understood(module)
+    if type(up) is not nn.Parameter and (hasattr(up, "placements") or hasattr(down, "placements")):
+        raise TypeError(
+            f"{type(module).__name__}'s weights are DTensors. `kernelize` drops the forward that "
+            "unwraps them and sums over the ranks: call `moe.use_in(model)` instead"
+        )
+    return parts
+
+
+def understood(module: Any) -> tuple[Tensor, Tensor, bool]:
+    """The same outside a forward, where a sharded module's weights are still DTensors."""
+    if is_dynamo_compiling():  # which cannot list a module's attributes
+        _refuse_flags(module, _unknown_flags_of_transformers())
+    elif not _harmless_names.issuperset(getattr(module, "__dict__", ())):
+        _refuse_flags(module, _unknown_flags_of(module))
+
+    has_norm = getattr(module, "has_post_expert_norm", False)
+    try:
+        has_gate = module.has_gate
+        up, down = module.gate_up_proj if has_gate else module.up_proj, module.down_proj
+        if not (type(up) is type(down) is nn.Parameter and up.dtype is down.dtype in _DTYPES):
+            _refuse_quantized(module, up)
+            _refuse_quantized(module, down)
+        _ = module.is_transposed, module._apply_gate if has_gate else module.act_fn
+        if module.has_bias:
+            _ = module.gate_up_proj_bias if has_gate else module.up_proj_bias, module.down_proj_bias
+        if has_norm:
+            _ = module._apply_post_expert_norm
+    except AttributeError as error:
+        raise TypeError(
+            f"the module must follow transformers' experts interface: {error}"
+        ) from None
+    return up, down, has_norm
+
+
+def _unknown_flags_of_transformers() -> dict[str, Any]:
+    """The options of its decorator, with their defaults. It copies each to the module."""
+    if INTERFACE not in sys.modules:
+        return {}
+    options = sys.modules[INTERFACE].use_experts_implementation.__kwdefaults__
+    return {name: options[name] for name in options if name not in _KNOWN_OPTIONS}
+
+
+def _unknown_flags_of(module: Any) -> dict[str, Any]:
+    """Those of transformers, and whatever else the module names as they are named."""
+    flags, names = _unknown_flags_of_transformers(), module.__dict__.keys()
+    alike = {name for name in names - _KNOWN_OPTIONS if name.startswith(("has_", "is_"))}
+    _harmless_names.update(names - alike - flags.keys())
+    for name in alike:
+        # In a module that transformers has not decorated, `is_...` is its author's own business.
+        is_flag = name.startswith("has_") or "is_concatenated" in names
+        if is_flag and isinstance(getattr(module, name), int):
+            flags.setdefault(name, False)
+    return flags
+
+
+def _refuse_flags(module: Any, defaults: dict[str, Any]) -> None:
+    for name, default in defaults.items():
+        if (value := getattr(module, name, default)) != default:
+            raise ValueError(
+                f"{type(module).__name__} sets {name}={value!r}, a flag that bitsieve does not "
+                "know and would ignore: use another experts implementation"
+            )
+
+
+def _refuse_quantized(module: Any, weight: Any) -> None:
+    if not isinstance(weight, Tensor) or type(weight).__module__.startswith(_QUANTIZERS):
+        found = type(weight).__name__
+    elif weight.dtype not in _DTYPES:
+        found = str(weight.dtype)
+    else:
+        return
+    raise TypeError(
+        f"{type(module).__name__}'s weights must be 16- or 32-bit floats, got {found}: "
+        "FP8 and other quantized experts are not supported"
+    )
