@@ -6,6 +6,7 @@ from ..helpers import (
     LAYOUTS,
     as_bytes,
     assert_same,
+    deterministic,
     far_apart,
     from_bytes,
     gradients,
@@ -133,20 +134,63 @@ def test_offsets_past_32_bits(bitsieve):
         assert_same(bitsieve.moe.combine(view, plan), x.flip(0))
 
 
-def test_a_plan_with_rows_out_of_range_drops_them(impl):
-    plan = impl.moe.plan(tensor([[0, 1]]), 2)._replace(slot_to_row=tensor([[1, 99]], torch.int32))
-    assert impl.moe.combine(tensor([[3.0], [4.0]]), plan).item() == 4
-    assert impl.moe.dispatch(tensor([[5.0]]), plan)[1].item() == 5
+@pytest.mark.parametrize(
+    ("slot_to_row", "row_to_slot", "linked"),
+    [
+        ([-1, 1, 2], [0, 1, 2], [-1, 1, 2]),
+        ([0, 1, 2], [0, -1, 2], [0, -1, 2]),
+        ([1, 1, 1], [0, 1, 2], [-1, 1, -1]),
+        ([0, 1, 2], [2, 2, 2, 2], [-1, -1, 2]),
+        ([3, -(2**31), 2**31 - 1], [0, 1, 2], [-1, -1, -1]),
+        ([0, 1, 2], [3, -(2**31), 2**31 - 1], [-1, -1, -1]),
+        ([4, 0, 0], [2, 0, 1, 3, 0], [4, -1, 0]),
+    ],
+    ids=str,
+)
+def test_a_slot_counts_only_where_both_maps_agree(impl, slot_to_row, row_to_slot, linked):
+    links = tensor(row_to_slot, torch.int32), tensor([slot_to_row], torch.int32)
+    check_links(impl, impl.moe.Plan(None, None, *links), tensor([linked]))
+
+
+@pytest.mark.parametrize(("tokens", "k", "width"), [(30, 3, 5), (3, 11, 600)])
+def test_a_plan_with_both_maps_scrambled(bitsieve, impl, tokens, k, width):
+    plan = plan_for(bitsieve, tokens, k, align=4)
+    for links in (plan.slot_to_row.view(-1), plan.row_to_slot):
+        links[randint(0, len(links), 12)] = randint(-2, len(links) + 9, 12, dtype=torch.int32)
+    owners, rows = dict(enumerate(plan.row_to_slot.tolist())), plan.slot_to_row.view(-1).tolist()
+    linked = [row if owners.get(row) == slot else -1 for slot, row in enumerate(rows)]
+    check_links(impl, plan, tensor(linked).view(tokens, k), width)
+
+
+def check_links(impl, plan, linked, width=2):
+    """The plan acts as if `linked` were its `slot_to_row`, with NaN in all that must not count."""
+    clean, (tokens, k) = plan._replace(slot_to_row=linked), linked.shape
+    x, y, w = integers(tokens, width), integers(len(plan.row_to_slot), width), integers(tokens, k)
+    unweighted = as_matrix(clean, torch.ones_like(w))
+    soiled = y.masked_fill(unweighted.sum(0)[:, None] == 0, torch.nan)
+    soiled_weights = w.masked_fill(linked < 0, torch.nan)
+
+    def results(function, *inputs):
+        return function(*inputs), *gradients(function, *inputs)
+
+    with deterministic():  # which fills new tensors with NaN
+        got = results(lambda x: impl.moe.dispatch(x, plan), x)
+        got += results(lambda y, w: impl.moe.combine(y, plan, w), soiled, soiled_weights)
+    want = results(lambda x: unweighted.T @ x, x)
+    want += results(lambda y, w: as_matrix(clean, w) @ y, y, w)
+    torch.testing.assert_close(got, want, rtol=0, atol=0)
 
 
 def test_bad_arguments(bitsieve, impl, launches):
     plan, x, y = plan_for(bitsieve, 3, 2), randn(3, 4), randn(6, 4)
     wide = plan._replace(slot_to_row=plan.slot_to_row.long())
+    long = plan._replace(row_to_slot=plan.row_to_slot[:1].expand(2**31))
     for error, message, function, arguments in [
         (ValueError, "x must have the plan's 3 tokens", "dispatch", (y, plan)),
         (ValueError, r"x must have shape \[T, H\]", "dispatch", (x[None], plan)),
         (TypeError, "plan must be a Plan", "dispatch", (x, tuple(plan))),
         (TypeError, "slot_to_row must be int32", "dispatch", (x, wide)),
+        (ValueError, "row_to_slot holds at most", "dispatch", (x, long)),
         (RuntimeError, "same device", "dispatch", (x.to("meta"), plan)),
         (ValueError, "y must have the plan's 6 rows", "combine", (x, plan)),
         (TypeError, "y must be floating-point", "combine", (y.int(), plan)),

@@ -222,3 +222,5 @@ def _links_beside(slot_to_row: Tensor, row_to_slot: Tensor, data: Tensor) -> Non
             raise TypeError(
                 f"{name} must be int32 and {ndim}-D, got {field.dtype} {list(field.shape)}"
             )
+        if not holds(field.numel() <= MAX_ROWS):
+            raise ValueError(f"{name} holds at most {MAX_ROWS} entries, got {field.numel()}")

@@ -24,7 +24,7 @@ def combine(y: Tensor, plan: Plan, weights: Tensor | None = None) -> Tensor:
     """Sum each token's rows of `y`, `[rows, H]`, times its `weights`, `[T, k]`, into `[T, H]`.
 
     The sum is in float32 or wider, in the order of the token's choices. Rows without a slot, and
-    the weights of dropped slots, are never read and get a gradient of zero.
+    the weights of dropped slots, add nothing and get a gradient of zero.
     """
     return combine_by_links((y, weights, *checks.links(plan)), ())
 

@@ -118,7 +118,7 @@ def dispatch(x: Tensor, plan: Plan) -> Tensor:
 
 def _dispatch_by_links(x: Tensor, slot_to_row: Tensor, row_to_slot: Tensor) -> Tensor:
     checks.dispatch(x, slot_to_row, row_to_slot)
-    token = row_to_slot // max(slot_to_row.shape[1], 1)
+    token = _if_mutual(row_to_slot, slot_to_row) // max(slot_to_row.shape[1], 1)
     return move_exactly(lambda x: _rows_or_zeros(x, token), x)
 
 
@@ -131,14 +131,21 @@ def _combine_by_links(
     y: Tensor, weights: Tensor | None, slot_to_row: Tensor, row_to_slot: Tensor
 ) -> Tensor:
     checks.combine(y, weights, slot_to_row, row_to_slot)
+    slot_to_row = _if_mutual(slot_to_row, row_to_slot)
     rows = _rows_or_zeros(summable(y), slot_to_row)
     if weights is not None:
         rows = rows * weights.where(slot_to_row >= 0, 0).to(rows.real.dtype)[..., None]
     return rows.sum(1).to(y.dtype)
 
 
+def _if_mutual(there: Tensor, back: Tensor) -> Tensor:
+    """One of a plan's maps, with -1 wherever the other does not lead back."""
+    start = torch.arange(there.numel(), device=there.device).view(there.shape)
+    return there.where(_look_up(back.flatten(), there.long()) == start, -1)
+
+
 def _rows_or_zeros(x: Tensor, index: Tensor) -> Tensor:
-    index = index.where((index >= 0) & (index < x.shape[0]), x.shape[0])
+    index = index.where(index >= 0, x.shape[0])
     padded = torch.cat([x, x.new_zeros(1, x.shape[1])])
     return padded.index_select(0, index.flatten()).view(*index.shape, x.shape[1])
 

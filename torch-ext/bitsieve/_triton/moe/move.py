@@ -3,6 +3,9 @@
 dispatch   y[row] = weight * x[token]
 combine    x[token] = sum of weight * y[row]
 dots       weight = x[token] . y[row]
+
+A plan may have been edited, so a slot and a row are linked only if each names the other. Data is
+loaded without waiting for that second look-up, and discarded if it fails.
 """
 
 from __future__ import annotations
@@ -21,6 +24,9 @@ from ..primitives.payload import by_parts, in_float32, rounded, sum_dtype, widen
 from ..primitives.rows import power_of_two, row_tile, row_tiling, tiles
 from ..tuning import Moving
 
+# What a batch of choices may hold in registers: links in dispatch, and a column's bytes in combine.
+_BATCH_LINKS, _BATCH_BYTES = 8, 32
+
 
 def prepare_dispatch(
     x: Tensor, weights: Tensor | None, slot_to_row: Tensor, row_to_slot: Tensor
@@ -35,7 +41,8 @@ def prepare_dispatch(
 
     tile = Moving.DISPATCH_TILE[dtype.itemsize]
     programs, columns = row_tiling(max(tokens, tiles(rows, k)) * width, width, tile)
-    scalars, constants = (x.stride(), tokens, rows, width), (k, _factor(x), columns, tile)
+    scalars = x.stride(), tokens, rows, width
+    constants = k, _batch(k, columns, _BATCH_LINKS), _factor(x), columns, tile
     run = _dispatch.bind(programs, scalars, constants).into(allocator(x, (rows, width), dtype))
     return lambda x, weights, slot_to_row, row_to_slot: run(
         x, _flat(weights), slot_to_row.contiguous(), row_to_slot.contiguous()
@@ -55,9 +62,12 @@ def prepare_combine(
 
     tile = Moving.COMBINE_TILE
     programs, columns = row_tiling(tokens * width, width, tile)
-    scalars, constants = (y.stride(), tokens, rows, width), (k, _factor(y), columns, tile)
+    scalars = y.stride(), tokens, rows, width
+    constants = k, _batch(k, columns, _BATCH_BYTES // dtype.itemsize), _factor(y), columns, tile
     run = _combine.bind(programs, scalars, constants).into(allocator(y, (tokens, width), dtype))
-    return lambda y, weights, slot_to_row, _: run(y, _flat(weights), slot_to_row.contiguous())
+    return lambda y, weights, slot_to_row, row_to_slot: run(
+        y, _flat(weights), slot_to_row.contiguous(), row_to_slot.contiguous()
+    )
 
 
 def prepare_dots(x: Tensor, y: Tensor, slot_to_row: Tensor, row_to_slot: Tensor) -> Run:
@@ -75,7 +85,9 @@ def prepare_dots(x: Tensor, y: Tensor, slot_to_row: Tensor, row_to_slot: Tensor)
     constants = k, min(_factor(x), _factor(y)), columns, tile
     launch = _dots.bind(tiles(tokens * k, tile // columns), scalars, constants)
     run = launch.into(allocator(y, (tokens, k), sum_dtype(dtype)))
-    return lambda x, y, slot_to_row, _: run(x, y, slot_to_row.contiguous())
+    return lambda x, y, slot_to_row, row_to_slot: run(
+        x, y, slot_to_row.contiguous(), row_to_slot.contiguous()
+    )
 
 
 def _zeros(like: Tensor, shape: Dims, dtype: torch.dtype) -> Run:
@@ -85,6 +97,11 @@ def _zeros(like: Tensor, shape: Dims, dtype: torch.dtype) -> Run:
 
 def _flat(weights: Tensor | None) -> Tensor | None:
     return None if weights is None else weights.contiguous()
+
+
+def _batch(k: int, columns: int, most: int) -> int:
+    """The choices looked up at once. With few columns, a thread holds those of several tokens."""
+    return tiles(k, tiles(k, min(columns, most)))
 
 
 def _factor(x: Tensor) -> int:
@@ -98,12 +115,14 @@ def _at(row: tl.tensor, column: tl.tensor, strides: tl.tuple, FACTOR: tl.constex
 
 
 @triton.jit
-def _row_of(
-    slot_to_row_ptr: tl.tensor, slot: tl.tensor, exists: tl.tensor, rows: tl.tensor
+def _follow(
+    there_ptr: tl.tensor, back_ptr: tl.tensor, start: tl.tensor, exists: tl.tensor, size: tl.tensor
 ) -> tl.tuple:
-    """A slot's row, and whether it has one. A plan from anywhere stays within the rows."""
-    row = tl.load(slot_to_row_ptr + slot, exists, -1)
-    return row.to(tl.int64), (row >= 0) & (row < rows)
+    """Where one map leads, whether that is below `size`, and whether the other map leads back."""
+    end = tl.load(there_ptr + start, exists, -1).to(tl.uint32)  # so a negative one is too large
+    in_range = end < size.to(tl.uint32)
+    leads_back = tl.load(back_ptr + end.to(tl.int64), in_range) == start.to(tl.int32)
+    return end.to(tl.int64), in_range, in_range & leads_back
 
 
 @kernel(unspecialized="tokens rows")
@@ -118,6 +137,7 @@ def _dispatch(
     rows: tl.tensor,
     width: tl.tensor,
     K: tl.constexpr,
+    BATCH: tl.constexpr,
     FACTOR: tl.constexpr,
     COLUMNS: tl.constexpr,
     TILE: tl.constexpr,
@@ -127,17 +147,27 @@ def _dispatch(
     token, column = row_tile(width, COLUMNS, TILE)
     in_row = column < width
     x = tl.load(x_ptr + _at(token, column, x_strides, FACTOR), (token < tokens) & in_row, 0)
-    for choice in tl.range(K, loop_unroll_factor=min(K, 16)):
-        slot = token * K + choice
-        row, is_kept = _row_of(slot_to_row_ptr, slot, token < tokens, rows)
-        # Each slot also looks after the row of its own number, in case no slot fills that.
-        is_unfilled = tl.load(row_to_slot_ptr + slot, slot < rows, 0) < 0
-        value = x
-        if weights_ptr is not None:
-            value = widened(x)
-            value = rounded(value * tl.load(weights_ptr + slot, is_kept, 0).to(value.dtype), x_ptr)
-        tl.store(out_ptr + row * width + column, value, is_kept & in_row)
-        tl.store(out_ptr + slot * width + column, tl.zeros_like(x), is_unfilled & in_row)
+    # Each slot also looks after the row of its own number, in case no slot fills that.
+    own_slots = tl.where(token < tokens, K, 0)
+    own_rows = tl.minimum(tl.maximum(rows - token * K, 0), K).to(tl.int32)
+    for first in tl.range(0, K, BATCH):
+        # No load can pass a store that might alias it, so a batch's look-ups all come first.
+        links: tl.tuple = ()
+        for i in tl.static_range(BATCH):
+            choice = first + i
+            slot, has_slot, has_row = token * K + choice, choice < own_slots, choice < own_rows
+            row, _, is_linked = _follow(slot_to_row_ptr, row_to_slot_ptr, slot, has_slot, rows)
+            _, _, is_filled = _follow(row_to_slot_ptr, slot_to_row_ptr, slot, has_row, tokens * K)
+            weight = 1 if weights_ptr is None else tl.load(weights_ptr + slot, has_slot)
+            links += ((slot, row, is_linked, weight, has_row & ~is_filled),)
+        for i in tl.static_range(BATCH):
+            slot, row, is_linked, weight, is_unfilled = links[i]
+            value = x
+            if weights_ptr is not None:
+                value = widened(x)
+                value = rounded(value * weight.to(value.dtype), x_ptr)
+            tl.store(out_ptr + row * width + column, value, is_linked & in_row)
+            tl.store(out_ptr + slot * width + column, tl.zeros_like(x), is_unfilled & in_row)
 
 
 @kernel(unspecialized="tokens rows")
@@ -145,12 +175,14 @@ def _combine(
     y_ptr: tl.tensor,
     weights_ptr: tl.tensor,
     slot_to_row_ptr: tl.tensor,
+    row_to_slot_ptr: tl.tensor,
     out_ptr: tl.tensor,
     y_strides: tl.tuple,
     tokens: tl.tensor,
     rows: tl.tensor,
     width: tl.tensor,
     K: tl.constexpr,
+    BATCH: tl.constexpr,
     FACTOR: tl.constexpr,
     COLUMNS: tl.constexpr,
     TILE: tl.constexpr,
@@ -160,13 +192,24 @@ def _combine(
     token, column = row_tile(width, COLUMNS, TILE)
     in_row = column < width
     total = widened(tl.zeros((TILE // COLUMNS, COLUMNS), y_ptr.dtype.element_ty))
-    for choice in tl.range(K, loop_unroll_factor=min(K, 16)):
-        slot = token * K + choice
-        row, is_kept = _row_of(slot_to_row_ptr, slot, token < tokens, rows)
-        value = widened(tl.load(y_ptr + _at(row, column, y_strides, FACTOR), is_kept & in_row, 0))
-        if weights_ptr is not None:
-            value *= tl.load(weights_ptr + slot, is_kept, 0).to(value.dtype)
-        total += value
+    own_slots = tl.where(token < tokens, K, 0)
+    for first in tl.range(0, K, BATCH):
+        terms: tl.tuple = ()
+        for i in tl.static_range(BATCH):
+            slot, has_slot = token * K + first + i, first + i < own_slots
+            row, in_range, is_linked = _follow(
+                slot_to_row_ptr, row_to_slot_ptr, slot, has_slot, rows
+            )
+            y = tl.load(y_ptr + _at(row, column, y_strides, FACTOR), in_range & in_row)
+            weight = 1 if weights_ptr is None else tl.load(weights_ptr + slot, has_slot)
+            terms += ((y, weight, is_linked),)
+        if rows > 0:  # always, but without a branch ptxas waits for one row before loading the next
+            for i in tl.static_range(BATCH):
+                y, weight, is_linked = terms[i]
+                value = widened(y)
+                if weights_ptr is not None:
+                    value *= weight.to(value.dtype)
+                total = tl.where(is_linked, total + value, total)
     tl.store(out_ptr + token * width + column, rounded(total, out_ptr), (token < tokens) & in_row)
 
 
@@ -175,6 +218,7 @@ def _dots(
     x_ptr: tl.tensor,
     y_ptr: tl.tensor,
     slot_to_row_ptr: tl.tensor,
+    row_to_slot_ptr: tl.tensor,
     out_ptr: tl.tensor,
     x_strides: tl.tuple,
     y_strides: tl.tuple,
@@ -189,14 +233,14 @@ def _dots(
     """Multiply each of a few slots' tokens by its row, a stretch of columns at a time."""
     width = known_multiple(width, FACTOR)
     slot = first_position(TILE // COLUMNS) + tl.arange(0, TILE // COLUMNS)[:, None]
-    row, is_kept = _row_of(slot_to_row_ptr, slot, slot < slots, rows)
+    row, in_range, is_linked = _follow(slot_to_row_ptr, row_to_slot_ptr, slot, slot < slots, rows)
     first = tl.zeros((), tl.int64)
     total = tl.zeros((TILE // COLUMNS, COLUMNS), out_ptr.dtype.element_ty)
     while first < width:
         column = tl.multiple_of(first, COLUMNS) + tl.arange(0, COLUMNS)[None, :]
-        wanted = is_kept & (column < width)
+        wanted = in_range & (column < width)
         x = tl.load(x_ptr + _at(slot // K, column, x_strides, FACTOR), wanted, 0)
         y = tl.load(y_ptr + _at(row, column, y_strides, FACTOR), wanted, 0)
         total += widened(x) * widened(y)
         first += COLUMNS
-    tl.store(out_ptr + slot, tl.sum(total, 1, keep_dims=True), slot < slots)
+    tl.store(out_ptr + slot, tl.where(is_linked, tl.sum(total, 1, keep_dims=True), 0), slot < slots)
