@@ -5,7 +5,6 @@ import argparse
 import torch
 from kernels import get_kernel
 from transformers import AutoModelForCausalLM, AutoTokenizer
-from transformers.integrations.moe import ALL_EXPERTS_FUNCTIONS
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("prompt", nargs="?", default="In one sentence, what does a sieve do?")
@@ -14,24 +13,26 @@ parser.add_argument("--tokens", type=int, default=32, help="the most tokens to g
 options = parser.parse_args()
 
 bitsieve = get_kernel("bitsieve/bitsieve", version=1)
-ALL_EXPERTS_FUNCTIONS.register("bitsieve", bitsieve.moe.experts_forward)
 
 device = "cuda" if torch.cuda.is_available() else "cpu"
 tokenizer = AutoTokenizer.from_pretrained(options.model)
 # In bf16 the two round differently, which can tip a close choice of token.
-model = AutoModelForCausalLM.from_pretrained(options.model, dtype=torch.float32).to(device)
+model = AutoModelForCausalLM.from_pretrained(
+    options.model, dtype=torch.float32, experts_implementation="eager"
+).to(device)
 inputs = tokenizer.apply_chat_template(
     [{"role": "user", "content": options.prompt}], add_generation_prompt=True, return_tensors="pt"
 ).to(device)
 
-texts = {}
-for experts in ("eager", "bitsieve"):
-    model.set_experts_implementation(experts)
-    output = model.generate(**inputs, max_new_tokens=options.tokens, do_sample=False)
-    texts[experts] = tokenizer.decode(
-        output[0, inputs.input_ids.shape[1] :], skip_special_tokens=True
-    )
-    print(f"{experts:>8}: {texts[experts]}")
 
-assert texts["bitsieve"] == texts["eager"]
+def answer(label: str) -> str:
+    output = model.generate(**inputs, max_new_tokens=options.tokens, do_sample=False)
+    text = tokenizer.decode(output[0, inputs.input_ids.shape[1] :], skip_special_tokens=True)
+    print(f"{label:>8}: {text}")
+    return text
+
+
+expected = answer("eager")
+bitsieve.moe.use_in(model)
+assert answer("bitsieve") == expected
 print("the texts match")
