@@ -9,10 +9,13 @@ unexport PYTHONDONTWRITEBYTECODE
 export LOCAL_KERNELS := bitsieve/bitsieve=$(CURDIR)
 
 # The two ends of the supported range, each laid over .venv, which has Triton 3.6.
-oldest := kernels==0.16.2 'kernels-data<0.17'
-oldest-tests := loader
-newest := kernels triton
-newest-tests := loader or compiler
+oldest := --no-deps kernels==0.16.2 'kernels-data<0.17'
+oldest-tests := -m loader
+newest := --no-deps kernels triton
+newest-tests := -m "loader or compiler"
+# With its dependencies. It limits the version of kernels, so it cannot share the overlay above.
+transformers := --no-warn-conflicts transformers kernels 'numpy<2.4'
+transformers-tests := -m models tests/moe
 
 .PHONY: demo test versions lint fuzz sanitize bench sweep switch figures variants
 
@@ -22,13 +25,13 @@ demo: variants
 test: variants
 	$(PYTEST) $(ARGS)
 
-versions: versions-oldest versions-newest
+versions: versions-oldest versions-newest versions-transformers
 
 versions-%: variants
 	rm -rf build/$*
-	$(PIP) --no-deps --target build/$* $($*)
+	$(PIP) --target build/$* $($*)
 	@ls -d build/$*/*.dist-info
-	PYTHONPATH=$(CURDIR)/build/$* $(PYTEST) -m "$($*-tests)" $(ARGS)
+	PYTHONPATH=$(CURDIR)/build/$* $(PYTEST) $($*-tests) $(ARGS)
 
 lint: $(SETUP)
 	$(PYTHON) -m ruff check

@@ -24,6 +24,7 @@ def pytest_configure(config):
     config.addinivalue_line("markers", "kernels_ci: the quick tests that kernel-builder runs")
     config.addinivalue_line("markers", "compiler: also run with the newest Triton")
     config.addinivalue_line("markers", "loader: also run with the oldest and the newest kernels")
+    config.addinivalue_line("markers", "models: also run with the newest transformers")
     config.addinivalue_line("markers", "gpu: needs a GPU")
     config.addinivalue_line("markers", "network: downloads a model")
 

@@ -66,42 +66,58 @@ def check_example():
 
 
 def check_transformers(folder):
-    import transformers
+    import pytest
     from transformers.distributed import DistributedConfig
     from transformers.integrations.moe import ALL_EXPERTS_FUNCTIONS
 
-    from .test_transformers import close, config_of, randomized
+    from .test_transformers import MODELS, close, kernelize, model_of
 
-    def forward(module, x, ids, weights):
+    def marking_with_minus_one(module, x, ids, weights):
         is_foreign = ids == module.num_experts
         foreign_slots.append(int(is_foreign.sum()))
-        ids = ids.masked_fill(is_foreign, -1) if marks_with_minus_one else ids
-        return bitsieve.moe.experts_forward(module, x, ids, weights)
+        return bitsieve.moe.experts_forward(module, x, ids.masked_fill(is_foreign, -1), weights)
+
+    def record(launch, tensors, proceed):
+        launches.append(launch)
+        proceed()
 
     def step(model):
+        # The newest transformers exchanges tokens in training, and marks foreign slots only here.
+        with torch.no_grad():
+            inferred = model(tokens).logits
         model.zero_grad()
         output = model(tokens, labels=tokens)
         output.loss.backward()
-        return {"logits": output.logits} | {n: p.grad for n, p in model.named_parameters()}
+        gradients = {n: p.grad for n, p in model.named_parameters()}
+        return {"inferred": inferred, "logits": output.logits, **gradients}
 
-    ALL_EXPERTS_FUNCTIONS.register("bitsieve", forward)
-    models, rank, ranks = transformers.AutoModelForCausalLM, dist.get_rank(), dist.get_world_size()
+    def local_step(model):
+        return {n: t.to_local() if ".experts." in n else t for n, t in step(model).items()}
+
+    ALL_EXPERTS_FUNCTIONS.register("minus one", marking_with_minus_one)
+    rank, ranks = dist.get_rank(), dist.get_world_size()
+    has_ep_size = hasattr(DistributedConfig, "ep_size")
+    options = {"ep_size": ranks, "tp_plan": {}} if has_ep_size else {"enable_expert_parallel": True}
     for family in ("qwen3_moe", "gpt_oss"):
         torch.manual_seed(0)
-        tokens, path = randint(2, 50, 2, 9), f"{folder}/{family}"
-        whole = randomized(models.from_config(config_of(family), experts_implementation="eager"))
+        tokens, path, whole = randint(2, 50, 1, 7), f"{folder}/{family}", model_of(family)
+        launches, foreign_slots = [], []
         whole.save_pretrained(path)
         dist.barrier()
-        config = DistributedConfig(tp_size=ranks, enable_expert_parallel=True)
-        sharded = models.from_pretrained(
-            path, distributed_config=config, experts_implementation="bitsieve"
-        )
+        config = DistributedConfig(tp_size=ranks, **options)
+        sharded = bitsieve.moe.use_in(MODELS.from_pretrained(path, distributed_config=config))
         want = {n: t.chunk(ranks)[rank] if ".experts." in n else t for n, t in step(whole).items()}
-        for marks_with_minus_one in (False, True):  # noqa: B007
-            foreign_slots = []
-            got = step(sharded)
-            close({n: t.to_local() if ".experts." in n else t for n, t in got.items()}, want)
-            assert foreign_slots[0] > 0
+        with bitsieve._runtime.launch.watching(record):
+            close(local_step(sharded), want)
+        assert launches
+
+        sharded.set_experts_implementation("minus one")
+        close(local_step(sharded), want)
+        assert foreign_slots[0] > 0
+
+        kernelize(sharded)
+        with pytest.raises(TypeError, match=r"DTensors.*use_in"):
+            sharded(tokens)
 
 
 if __name__ == "__main__":

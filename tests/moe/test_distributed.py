@@ -27,6 +27,7 @@ def test_the_example_learns_both_ways():
     assert all(float(last) < float(first) / 4 for first, last in losses)
 
 
+@pytest.mark.models
 def test_transformers_own_expert_parallelism(tmp_path):
     # transformers wants a GPU for each rank, so the kernels run in the interpreter.
     arguments = "-m", "tests.moe.ranks", "check_transformers", tmp_path
