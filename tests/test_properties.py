@@ -315,7 +315,8 @@ def route(bitsieve, draw):
     groups, members = one_of(draw, 1, 1, 3, 8), one_of(draw, 8, 1, 20, 33, 128)
     top_groups = draw(st.integers(1, groups))
     k = draw(st.integers(1, min(top_groups * members, 10)))
-    options = {"score": one_of(draw, "softmax", "sigmoid"), "renormalize": draw(st.booleans())}
+    score = one_of(draw, "softmax", "sigmoid", "sqrt_softplus")
+    options = {"score": score, "renormalize": draw(st.booleans())}
     options |= {"num_groups": groups, "top_groups": top_groups}
 
     def check(case):

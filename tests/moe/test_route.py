@@ -1,5 +1,6 @@
+import decimal
 import math
-from functools import partial
+from functools import cache, partial
 
 import pytest
 import torch
@@ -7,6 +8,7 @@ import torch
 from ..helpers import LAYOUTS, assert_same, far_apart, gradients, randn, tensor
 
 inf, nan = math.inf, math.nan
+SCORES = ["softmax", "sigmoid", "sqrt_softplus"]
 
 
 def close(actual, expected):
@@ -34,7 +36,7 @@ def test_chooses_the_best_and_the_lower_id_of_equals(impl, tokens, experts, k, d
     close(weights, scores / scores.sum(1, keepdim=True))
 
 
-@pytest.mark.parametrize("score", ["softmax", "sigmoid"])
+@pytest.mark.parametrize("score", SCORES)
 @pytest.mark.parametrize("renormalize", [False, True])
 @pytest.mark.parametrize("biased", [False, True])
 @pytest.mark.parametrize(("num_groups", "top_groups"), [(1, 1), (6, 2), (60, 7)])
@@ -50,17 +52,18 @@ def test_options_and_their_gradients(bitsieve, score, renormalize, biased, num_g
     close(gradients(lambda x: ours(x)[0], logits), gradients(lambda x: twin(x)[0], logits))
 
 
-@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16, torch.float32])
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16, torch.float32, torch.float64])
 def test_nan_ranks_last_and_zeros_tie(impl, dtype):
     rows = [[nan] * 5, [0.0, -0.0, 0.0, -0.0, 0.0], [-nan, -inf, nan, inf, 1.0], [-inf] * 5]
     _, ids = impl.moe.route(tensor(rows, dtype), 4)
     assert ids.tolist() == [[0, 1, 2, 3], [0, 1, 2, 3], [3, 4, 1, 0], [0, 1, 2, 3]]
 
 
-@pytest.mark.parametrize("score", ["softmax", "sigmoid"])
+@pytest.mark.parametrize("score", SCORES)
 @pytest.mark.parametrize("biased", [False, True])
-def test_nan_with_groups_stays_in_its_own_row(bitsieve, score, biased):
-    logits = randn(40, 15).masked_fill(randn(40, 15) > 0.5, nan)
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+def test_nan_with_groups_stays_in_its_own_row(bitsieve, score, biased, dtype):
+    logits = randn(40, 15, dtype=dtype).masked_fill(randn(40, 15) > 0.5, nan)
     logits[0], logits[1] = nan, randn(15)
     options = {"score": score, "bias": randn(15) if biased else None}
     options |= {"num_groups": 3, "top_groups": 2}
@@ -85,7 +88,7 @@ def test_a_group_ranks_by_its_best_two_only_with_a_bias(impl):
     assert impl.moe.route(logits, 1, bias=tensor([0.0] * 4), **options)[1].item() == 2
 
 
-@pytest.mark.parametrize("score", ["softmax", "sigmoid"])
+@pytest.mark.parametrize("score", SCORES)
 @pytest.mark.parametrize("renormalize", [False, True])
 def test_extreme_logits_give_finite_weights_and_gradients(bitsieve, score, renormalize):
     logits = tensor([[1e4, -1e4, 0, -inf], [-300, -301, -302, -303], [2, -inf, -inf, nan]])
@@ -95,6 +98,108 @@ def test_extreme_logits_give_finite_weights_and_gradients(bitsieve, score, renor
     )
     close(ours(logits), twin(logits))
     close(gradients(ours, logits), gradients(twin, logits))
+
+
+def exact_weights(logits, score, renormalize):
+    """From the definitions, in decimals that hold 1 + exp(-200) with 100 digits to spare."""
+    if score == "sigmoid":
+        scores = [1 / (1 + (-x).exp()) for x in logits]
+    else:
+        scores = [(max(x, 0) + (1 + (-abs(x)).exp()).ln()).sqrt() for x in logits]
+    return [s / sum(scores) for s in scores] if renormalize else scores
+
+
+@cache
+def exact_weights_and_slopes(row, score, renormalize):
+    """The slopes are against the first logit."""
+    with decimal.localcontext(decimal.Context(prec=190)):
+        logits, step = [*map(decimal.Decimal, row)], decimal.Decimal("1e-20")
+        here = exact_weights(logits, score, renormalize)
+        there = exact_weights([logits[0] + step, *logits[1:]], score, renormalize)
+        return [*map(float, here)], [float((b - a) / step) for a, b in zip(here, there)]
+
+
+@pytest.mark.parametrize("score", SCORES[1:])
+@pytest.mark.parametrize("renormalize", [False, True])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+def test_scores_and_derivatives_are_accurate_at_any_size(impl, score, renormalize, dtype):
+    rows = [
+        (-87, -87),
+        (-104, -105),
+        (-200, -203),
+        (-20, -22),
+        (-15, -17),
+        (-8, -9),
+        (0, -1),
+        (4, 2),
+    ]
+    if score == "sqrt_softplus":
+        rows += [(25, 19), (200, 90), (2**100, 2**98)]
+    logits = tensor([[*map(float, row)] for row in rows], dtype)
+    want, slopes = map(
+        tensor, zip(*(exact_weights_and_slopes(r, score, renormalize) for r in rows))
+    )
+
+    def weights(x):
+        return impl.moe.route(x, 2, score=score, renormalize=renormalize)[0]
+
+    first = tensor([1, 0], dtype).expand_as(logits)
+    got, tangent = torch.func.jvp(weights, (logits,), (first.contiguous(),))
+    (grad,) = torch.func.vjp(weights, logits)[1](first.float())
+    for pair in ((got, want), (tangent, slopes), (grad[:, 0].float(), slopes[:, 0])):
+        torch.testing.assert_close(*pair, rtol=2e-5, atol=1e-37)
+
+
+def test_sqrt_softplus_far_below_zero(impl):
+    weights, ids = impl.moe.route(tensor([[-20.0, -22, -30]]), 2, score="sqrt_softplus")
+    close(weights, tensor([[0.731059, 0.268941]]))
+    assert ids.tolist() == [[0, 1]]
+
+
+@pytest.mark.parametrize("score", SCORES[1:])
+def test_scores_that_are_all_zero_give_zeros(impl, score):
+    def weights(x):
+        return impl.moe.route(x, 2, score=score)[0]
+
+    logits = tensor([[-inf] * 3])
+    results = torch.func.jvp(weights, (logits,), (randn(1, 3),)) + gradients(weights, logits)
+    assert [x.tolist() for x in results] == [[[0, 0]], [[0, 0]], [[0, 0, 0]]]
+
+
+def test_sqrt_softplus_under_vmap(impl):
+    def loss(x):
+        return impl.moe.route(x, 2, score="sqrt_softplus")[0][:, 0].sum()
+
+    logits, grad = randn(2, 3, 5), torch.func.grad_and_value(loss)
+    close(torch.vmap(grad)(logits), [*map(torch.stack, zip(*map(grad, logits)))])
+
+
+@pytest.mark.parametrize("score", SCORES)
+def test_float64_tells_apart_what_float32_cannot(impl, score):
+    def chosen(logits, k=1, **options):
+        return impl.moe.route(logits, k, score=score, **options)[1].tolist()
+
+    rows = [[1, 1 + 1e-10], [1e300, 2e300], [-2e300, -1e300], [1e-300, 2e-300], [0, 5e-324]]
+    assert chosen(tensor(rows, torch.float64)) == [[1]] * 5
+    logits, zeros = tensor([[1, 1, 1, 1 + 1e-10]], torch.float64), tensor([0.0] * 4)
+    for bias in (None, zeros):
+        assert chosen(logits, 2, bias=bias) == [[3, 0]]
+        assert chosen(logits, 2, bias=bias, num_groups=2) == [[3, 2]]
+    assert chosen(zeros[None].bfloat16(), 2, bias=logits[0], num_groups=2) == [[3, 2]]
+
+
+@pytest.mark.parametrize("renormalize", [False, True])
+def test_float64_weights_and_derivatives(impl, renormalize):
+    def ours(x):
+        return impl.moe.route(x, 2, renormalize=renormalize, scale=0.1)[0]
+
+    def plain(x):
+        return (x.softmax(1).flip(1) * 0.1).float()
+
+    logits = tensor([[1e12, 1e12 + 1], [1e300, 2e300], [-2e300, -1e300]], torch.float64)
+    tangent = torch.randn_like(logits)
+    close(*(torch.func.jvp(f, (logits,), (tangent,)) for f in (ours, plain)))
+    torch.testing.assert_close(*(gradients(f, logits) for f in (ours, plain)), rtol=1e-12, atol=0)
 
 
 @pytest.mark.parametrize("layout", [*LAYOUTS, far_apart, lambda x: torch._neg_view(-x)])
@@ -146,13 +251,15 @@ def test_bad_arguments(impl, launches):
     assert not launches
 
 
-@pytest.mark.parametrize("dynamic", [False, True])
-def test_compiles_whole_with_every_option(impl, dynamic):
+@pytest.mark.parametrize(
+    ("dynamic", "score"), [(False, "sigmoid"), (True, "sigmoid"), (True, "sqrt_softplus")]
+)
+def test_compiles_whole_with_every_option(impl, dynamic, score):
     torch.compiler.reset()
     logits, bias = randn(9, 12), randn(12)
 
     def weights(logits, k, scale):
-        options = {"score": "sigmoid", "bias": bias, "num_groups": 3, "top_groups": 2}
+        options = {"score": score, "bias": bias, "num_groups": 3, "top_groups": 2}
         return impl.moe.route(logits, k, scale=scale, **options)[0]
 
     compiled = torch.compile(weights, fullgraph=True, dynamic=dynamic, backend="aot_eager")

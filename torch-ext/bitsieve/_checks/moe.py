@@ -46,8 +46,8 @@ def route(
     _matrix("logits", logits, "[T, E]")
     _floats("logits", logits)
     experts = _between("the number of experts in logits", logits.shape[1], 1, MAX_EXPERTS)
-    if score not in ("softmax", "sigmoid"):
-        raise ValueError(f"score must be 'softmax' or 'sigmoid', got {score!r}")
+    if score not in ("softmax", "sigmoid", "sqrt_softplus"):
+        raise ValueError(f"score must be 'softmax', 'sigmoid' or 'sqrt_softplus', got {score!r}")
     if bias is not None:
         values.tensor("bias", bias, logits)
         _floats("bias", bias)
@@ -67,6 +67,12 @@ def route(
         top_groups,
         float(cast(float, values.fill("scale", scale, torch.float32))),
     )
+
+
+def score_dtype(logits: Tensor, bias: Tensor | None = None) -> torch.dtype:
+    """What `route` computes in."""
+    is_wide = logits.dtype == torch.float64 or (bias is not None and bias.dtype == torch.float64)
+    return torch.float64 if is_wide else torch.float32
 
 
 def plan(

@@ -6,13 +6,13 @@ from typing import Any, NoReturn
 
 import torch
 from torch import Tensor
-from torch.nn.functional import logsigmoid
 
 from .. import reference
 from .._checks import moe as checks
 from .._ops import add_op_namespace_prefix
 from .._runtime import Derivative, Operator, Route, Run, by_rows, entry
 from .._triton import moe as kernels
+from ..reference import _scores
 
 
 def route(
@@ -30,7 +30,8 @@ def route(
 
     Args:
         logits: `[T, E]`.
-        score: `"softmax"` or `"sigmoid"`, computed in float32.
+        score: `"softmax"`, `"sigmoid"` or `"sqrt_softplus"`. It is computed in float32, or in
+            float64 if `logits` or `bias` is.
         renormalize: whether a token's weights are divided by their sum.
         bias: `[E]`, added to the scores for choosing only.
         num_groups: splits the experts into equal runs, of which the best `top_groups` compete. A
@@ -55,7 +56,7 @@ def _prepare_route(
     scale: float,
 ) -> Run:
     k, *rest = checks.route(logits, k, score, bias, num_groups, top_groups, scale)
-    return _route.bind(route, logits, bias, k, score == "softmax", bool(renormalize), *rest)
+    return _route.bind(route, logits, bias, k, score == "softmax", bool(renormalize), *rest, score)
 
 
 def _fake_route(logits: Tensor, bias: Tensor | None, k: int, *_: Any) -> tuple[Tensor, ...]:
@@ -65,29 +66,30 @@ def _fake_route(logits: Tensor, bias: Tensor | None, k: int, *_: Any) -> tuple[T
 
 
 def _route_backward(ctx: Any, grad: Tensor, *options: Any) -> tuple[Tensor]:
-    _, softmax, renormalize, _, _, scale = options
-    return (_route_gradient(grad, *ctx.saved_tensors, softmax, renormalize, scale),)
+    _, softmax, renormalize, _, _, scale, score = options
+    return (_route_gradient(grad, *ctx.saved_tensors, softmax, renormalize, scale, score),)
 
 
 def _route_tangent(operator: Operator, tensors: Any, tangents: Any, options: Any) -> Tensor:
     """A weight's tangent is the weight times that of its logarithm."""
-    (logits, _), (_, softmax, renormalize, *_) = tensors, options
+    (logits, _), (_, softmax, renormalize, *_, score) = tensors, options
     weights, ids = operator(*tensors, *options)
     if tangents[0] is None:  # the bias only chooses
         return torch.zeros_like(weights)
-    ids, logits, slopes = ids.long(), logits.float(), tangents[0].float()
+    dtype = checks.score_dtype(logits)
+    ids, logits, slopes = ids.long(), logits.to(dtype), tangents[0].to(dtype)
     if softmax and not renormalize:
         counted = ~logits.isnan()
         shares = logits.where(counted, -torch.inf).softmax(1)
         slopes = slopes.where(counted, 0)
-        return weights * (slopes - (shares * slopes).sum(1, keepdim=True)).gather(1, ids)
+        return (weights * (slopes - (shares * slopes).sum(1, keepdim=True)).gather(1, ids)).float()
     logits, slopes = logits.gather(1, ids), slopes.gather(1, ids)
     if not softmax:
-        slopes = slopes * (-logits).sigmoid()
+        slopes = slopes * _scores.log_slopes(logits, score)
     if renormalize:
-        shares = (logits if softmax else logsigmoid(logits)).softmax(1)
+        shares = _scores.shares(logits, "softmax" if softmax else score)
         slopes = slopes - (shares * slopes).sum(1, keepdim=True)
-    return weights * slopes
+    return (weights * slopes).float()
 
 
 def _refuse(*_: Any) -> NoReturn:
@@ -96,10 +98,11 @@ def _refuse(*_: Any) -> NoReturn:
 
 _choose = entry(_prepare_route, reference.moe.route)
 
+# In both schemas, `score` counts only where `softmax` is false.
 _route: Operator = Operator(
     add_op_namespace_prefix("moe_route"),
     "(Tensor logits, Tensor? bias, SymInt k, bool softmax, bool renormalize, SymInt groups,"
-    " SymInt top_groups, float scale) -> (Tensor, Tensor)",
+    ' SymInt top_groups, float scale, str score="sigmoid") -> (Tensor, Tensor)',
     prepare=kernels.prepare_route,
     fake=_fake_route,
     derivative=Derivative(
@@ -110,8 +113,8 @@ _route: Operator = Operator(
 
 _route_gradient: Operator = Operator(
     add_op_namespace_prefix("moe_route_gradient"),
-    "(Tensor grad, Tensor logits, Tensor ids, bool softmax, bool renormalize, float scale)"
-    " -> Tensor",
+    "(Tensor grad, Tensor logits, Tensor ids, bool softmax, bool renormalize, float scale,"
+    ' str score="sigmoid") -> Tensor',
     prepare=kernels.prepare_route_gradient,
     fake=lambda grad, logits, *_: logits.new_empty(logits.shape),
     derivative=Derivative(lambda *_: (), _refuse, _refuse),

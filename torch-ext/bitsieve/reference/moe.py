@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from .._checks import moe as checks
 from .._checks.moe import Plan
 from .._experts import layer
+from . import _scores
 from ._dtypes import move_exactly, summable
 
 __all__ = ["Plan", "align_block_size", "combine", "dispatch", "experts_forward", "plan", "route"]
@@ -28,13 +29,12 @@ def route(
     k, num_groups, top_groups, scale = checks.route(
         logits, k, score, bias, num_groups, top_groups, scale
     )
-    logits = logits.float()
+    logits = logits.to(checks.score_dtype(logits, bias))
     is_nan = logits.isnan()
-    numbers = logits.masked_fill(is_nan, -torch.inf)
-    scores = numbers.softmax(1) if score == "softmax" else numbers.sigmoid()
+    scores = _scores.scores(logits.masked_fill(is_nan, -torch.inf), score)
     scores = scores.masked_fill(is_nan, torch.nan)
 
-    merit = (logits if bias is None else scores + bias.float()).detach()
+    merit = (logits if bias is None else scores + bias).detach()
     ids = _best_first(merit)
     if top_groups < num_groups:
         members = merit.unflatten(1, (num_groups, -1))
@@ -43,14 +43,8 @@ def route(
         ids = ids.gather(1, is_rejected.gather(1, ids // members.shape[2]).argsort(stable=True))
     ids = ids[:, :k]
 
-    if renormalize and score == "softmax":
-        weights = logits.gather(1, ids).softmax(1)
-    else:
-        weights = scores.gather(1, ids)
-        if renormalize:
-            total = weights.sum(1, keepdim=True)
-            weights = weights / total.masked_fill(total == 0, 1)
-    return weights * scale, ids.int().contiguous()
+    weights = _scores.shares(logits.gather(1, ids), score) if renormalize else scores.gather(1, ids)
+    return (weights * scale).float(), ids.int().contiguous()
 
 
 def _best_first(merit: Tensor) -> Tensor:

@@ -1,0 +1,66 @@
+"""A router's scores by name, for logits in float32 or float64.
+
+Far below zero, sigmoid and softplus are exp(logit), which underflows. Shares are therefore taken
+from scores that are all divided by the same small number.
+"""
+
+from __future__ import annotations
+
+import triton
+import triton.language as tl
+
+
+@triton.jit
+def softmax_terms(logits: tl.tensor, counted: tl.tensor) -> tl.tuple:
+    """Each row's largest logit, and its sum of exponentials relative to that."""
+    logits = tl.where(counted, logits, float("-inf"))
+    peak = tl.max(logits, 1, keep_dims=True)
+    return peak, tl.sum(tl.exp(logits - peak), 1, keep_dims=True)
+
+
+@triton.jit
+def _scaled_softplus(logits: tl.tensor) -> tl.tensor:
+    """Softplus over exp(min(logit, 0)), which is at least log 2."""
+    small = tl.exp(-tl.abs(logits))
+    # log(1 + small) / small. Dividing by what the sum kept of `small` cancels its rounding.
+    kept = (1 + small) - 1
+    ratio = tl.where(kept == 0, 1, tl.log(1 + small) / kept)
+    return tl.where(logits > 0, logits + small * ratio, ratio)
+
+
+@triton.jit
+def _sqrt_softplus(logits: tl.tensor, shift: tl.tensor) -> tl.tensor:
+    """Over exp(shift / 2)."""
+    return tl.exp((tl.minimum(logits, 0) - shift) * 0.5) * tl.sqrt(_scaled_softplus(logits))
+
+
+@triton.jit
+def own_scores(logits: tl.tensor, SCORE: tl.constexpr) -> tl.tensor:
+    """The scores that depend on one logit each: all but softmax."""
+    return tl.sigmoid(logits) if SCORE == "sigmoid" else _sqrt_softplus(logits, 0)
+
+
+@triton.jit
+def log_slopes(logits: tl.tensor, SCORE: tl.constexpr) -> tl.tensor:
+    """The derivative of the logarithm of `own_scores`."""
+    if SCORE == "sigmoid":
+        slopes = tl.sigmoid(-logits)
+    else:
+        slopes = 0.5 * tl.sigmoid(tl.abs(logits)) / _scaled_softplus(logits)
+    return slopes
+
+
+@triton.jit
+def shares(logits: tl.tensor, counted: tl.tensor, SCORE: tl.constexpr) -> tl.tensor:
+    """The counted scores over their sum, and zero for the others."""
+    peak, total = softmax_terms(logits, counted)
+    if SCORE == "softmax":
+        scores = tl.exp(logits - peak)
+    else:
+        shift = tl.where(peak == float("-inf"), 0, tl.minimum(peak, 0))
+        if SCORE == "sigmoid":
+            scores = 1 / (tl.exp(shift) + tl.exp(shift - logits))
+        else:
+            scores = _sqrt_softplus(logits, shift)
+        total = tl.sum(tl.where(counted, scores, 0), 1, keep_dims=True)
+    return tl.where(counted, scores / tl.where(total == 0, 1, total), 0)

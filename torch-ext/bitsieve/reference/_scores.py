@@ -1,0 +1,46 @@
+"""A router's scores by name, through their logarithms, which do not underflow."""
+
+from __future__ import annotations
+
+import math
+
+import torch
+from torch import Tensor
+from torch.nn.functional import logsigmoid, softplus
+
+_LINEAR_ABOVE = 40  # softplus is its argument from here on, in float64 too
+
+
+def scores(logits: Tensor, score: str) -> Tensor:
+    if score == "softmax":
+        return logits.softmax(1)
+    return logits.sigmoid() if score == "sigmoid" else _log_scores(logits, score).exp()
+
+
+def shares(logits: Tensor, score: str) -> Tensor:
+    """Each row's scores over their sum."""
+    if score == "softmax":
+        return logits.softmax(1)
+    is_zero = (logits == -torch.inf).all(1, keepdim=True)
+    return _log_scores(logits.masked_fill(is_zero, 0), score).softmax(1).masked_fill(is_zero, 0)
+
+
+def log_slopes(logits: Tensor, score: str) -> Tensor:
+    """The derivative of the logarithm of a score that depends on one logit."""
+    if score == "sigmoid":
+        return (-logits).sigmoid()
+    logits = logits.clamp(min=_exponential_below(logits))
+    return logits.sigmoid() / softplus(logits, threshold=_LINEAR_ABOVE) / 2
+
+
+def _log_scores(logits: Tensor, score: str) -> Tensor:
+    if score == "sigmoid":
+        return logsigmoid(logits)
+    edge = _exponential_below(logits)
+    above = softplus(logits.clamp(min=edge), threshold=_LINEAR_ABOVE).log()
+    return logits.where(logits < edge, above) / 2
+
+
+def _exponential_below(logits: Tensor) -> float:
+    """Where softplus and exp round alike."""
+    return math.log(torch.finfo(logits.dtype).eps)
