@@ -330,14 +330,16 @@ def route(bitsieve, draw):
 
 def plan(bitsieve, draw):
     data, dtype = draw(layouts(2)), one_of(draw, torch.int32, torch.int64, torch.int16)
+    unsigned = {torch.int16: torch.uint16, torch.int32: torch.uint32, torch.int64: torch.uint64}
+    shown = one_of(draw, dtype, unsigned[dtype])
     k, experts, residue = one_of(draw, 3, 1, 8), one_of(draw, 33, 1, 8, 256), one_of(draw, 1, 0, -1)
     align, as_blocks, entries = one_of(draw, 1, 5, 64), draw(st.booleans()), draw(layouts(1))
     is_mapped, is_capped = draw(st.booleans()), draw(st.booleans())
 
     def check(case):
         tokens, _ = Shapes((), residue, (k,)).near(case.elements / 4)
-        ids = data.integers((tokens, k), -1, int(experts * case.density) + 2, dtype)
-        expert_map = entries.integers((experts,), -1, experts, dtype) if is_mapped else None
+        ids = data.integers((tokens, k), -1, int(experts * case.density) + 2, dtype).view(shown)
+        expert_map = entries.integers((experts,), -1, experts, dtype).view(shown) if is_mapped else None
         capacity = tokens // 4 if is_capped else None
         got, want = (
             moe.align_block_size(ids, align, experts, expert_map)

@@ -49,6 +49,14 @@ def test_most_padding_no_padding_and_no_slots(impl, ids):
     check(impl, tensor(ids), 4, 3)
 
 
+@pytest.mark.parametrize("dtype", [torch.uint16, torch.uint32, torch.uint64])
+def test_unsigned_ids_and_maps(impl, dtype):
+    top = torch.iinfo(dtype).max
+    ids, expert_map = tensor([[1, top], [top // 2 + 2, 0]], dtype), tensor([top, 0], dtype)
+    results = impl.moe.align_block_size(ids, 2, 2, expert_map)
+    assert [x.tolist() for x in results] == [[3, 4, 0, 4, 4, 4], [-1, 0, -1], [4]]
+
+
 @pytest.mark.parametrize("layout", [*LAYOUTS, far_apart])
 def test_layouts(impl, layout):
     ids, expert_map = (layout(randint(-1, 3, *shape, dtype=torch.int8)) for shape in ((3, 5), (3,)))
@@ -62,7 +70,7 @@ def test_bad_arguments(impl, launches):
         (ValueError, "block_size must be from 1", (ids, 0, 4)),
         (ValueError, "num_experts must be from 1 to 8192", (ids, 16, 8193)),
         (ValueError, "counts global experts, got 4", (ids, 16, 2, tensor([0, 1, -1, -1]))),
-        (TypeError, "expert_map must be uint8 or", (ids, 16, 2, tensor([0.0, 1.0]))),
+        (TypeError, "expert_map must be integers", (ids, 16, 2, tensor([0.0, 1.0]))),
         (ValueError, "at most", (ids, 2**30, 4)),
     ]:
         with pytest.raises(error, match=message):

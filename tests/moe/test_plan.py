@@ -1,7 +1,8 @@
 import pytest
 import torch
 
-from ..helpers import LAYOUTS, assert_same, far_apart, randint, slow, tensor
+from ..helpers import LAYOUTS, assert_same, far_apart, randint, randn, slow, tensor
+from .test_experts import NormedExperts
 
 
 def in_plain_python(ids, experts, rows, align=1, capacity=None, expert_map=None):
@@ -85,6 +86,25 @@ def test_id_dtypes(impl, dtype):
     check(impl, randint(-128, 128, 50, 3).to(dtype), 300)
 
 
+@pytest.mark.parametrize("dtype", [torch.uint16, torch.uint32, torch.uint64])
+def test_large_unsigned_values_neither_wrap_nor_vanish(impl, dtype):
+    top = torch.iinfo(dtype).max
+    values = [1, 40_000, top, top // 2 + 2, 0, min(2**32 + 1, top)]
+    ids = tensor([values] * 2, dtype).t()
+    assert check(impl, ids, 2).counts.tolist() == [2, 2]
+    assert check(impl, tensor([values] * 90, dtype), 2).counts.tolist() == [90, 90]
+    expert_map = tensor([top, top // 2 + 2] + [2] * 39_998 + [1], dtype)
+    assert check(impl, ids, 2, expert_map=expert_map).counts.tolist() == [0, 2]
+
+
+@pytest.mark.parametrize("dtype", [torch.uint16, torch.uint32, torch.uint64])
+def test_a_layer_plans_by_unsigned_ids(impl, dtype):
+    module, x, weights, ids = NormedExperts(), randn(2, 16), randn(2, 2), tensor([[4, -1], [0, 2]])
+    with torch.no_grad():
+        got, want = (impl.moe.experts_forward(module, x, i, weights) for i in (ids.to(dtype), ids))
+    assert_same(got, want)
+
+
 @pytest.mark.parametrize("layout", LAYOUTS)
 @pytest.mark.parametrize("tokens", [9, 400])
 def test_layouts(impl, layout, tokens):
@@ -113,13 +133,13 @@ def test_bad_arguments(impl, launches):
     ids = randint(0, 4, 3, 2)
     for error, message, arguments, options in [
         (ValueError, r"ids must have shape \[T, k\]", (ids[0], 4), {}),
-        (TypeError, "ids must be uint8 or a signed integer", (ids.float(), 4), {}),
+        (TypeError, "ids must be integers", (ids.float(), 4), {}),
         (ValueError, "num_experts must be from 1 to 8192", (ids, 0), {}),
         (ValueError, "align must be from 1", (ids, 4), {"align": 0}),
         (ValueError, "capacity must be from 0", (ids, 4), {"capacity": -1}),
         (TypeError, "capacity must be an int", (ids, 4), {"capacity": 1.5}),
         (TypeError, "expert_map must be a Tensor", (ids, 4), {"expert_map": [0, 1]}),
-        (TypeError, "expert_map must be uint8 or", (ids, 4), {"expert_map": ids[0] > 0}),
+        (TypeError, "expert_map must be integers", (ids, 4), {"expert_map": ids[0] > 0}),
         (ValueError, "expert_map must have shape", (ids, 4), {"expert_map": ids}),
         (RuntimeError, "expert_map must be on", (ids, 4), {"expert_map": ids[0].to("meta")}),
         (ValueError, "at most", (ids, 4), {"align": 2**30}),

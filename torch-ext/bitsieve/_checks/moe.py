@@ -14,7 +14,10 @@ MAX_EXPERTS = 8192
 MAX_ROWS = 2**31 - 2**16  # a plan is int32, and so are the positions in its last block
 
 _FLOATS = (torch.bfloat16, torch.float32, torch.float16, torch.float64)
-_INTEGERS = (torch.int32, torch.int64, torch.int16, torch.int8, torch.uint8)
+_INTEGERS = (
+    *(torch.int32, torch.int64, torch.int16, torch.int8),
+    *(torch.uint32, torch.uint64, torch.uint16, torch.uint8),
+)
 
 
 class Plan(NamedTuple):
@@ -201,7 +204,7 @@ def _matrix(name: str, value: Any, shape: str, beside: Tensor | None = None) -> 
 
 def _integers(name: str, value: Tensor) -> None:
     if value.dtype not in _INTEGERS:
-        raise TypeError(f"{name} must be uint8 or a signed integer type, got {value.dtype}")
+        raise TypeError(f"{name} must be integers of 8 to 64 bits, got {value.dtype}")
 
 
 def _floats(name: str, value: Tensor) -> None:

@@ -25,7 +25,8 @@ _ASSERTING = {"debug": True, "sanitize_overflow": False}
 
 _INTEGER_OF_SIZE = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 _FLOATS = torch.float16, torch.bfloat16, torch.float32, torch.float64
-_NATIVE = frozenset({*_INTEGER_OF_SIZE.values(), torch.uint8, *_FLOATS})
+_UNSIGNED = torch.uint8, torch.uint16, torch.uint32, torch.uint64
+_NATIVE = frozenset({*_INTEGER_OF_SIZE.values(), *_UNSIGNED, *_FLOATS})
 
 
 class Kernel:

@@ -117,7 +117,10 @@ def load_ids(
     map_ptr: tl.tensor = None,
     map_size: tl.tensor = None,
 ) -> tl.tensor:
-    """These slots' ids, through the map if there is one. A slot past the end has -1."""
+    """These slots' ids, through the map if there is one. A slot past the end has -1.
+
+    A uint64 from 2^63 on turns negative, which names no expert either.
+    """
     id = tl.load(ids_ptr + offsets(slot, ids_layout), slot < n, 0).to(tl.int64)
     exists = slot < n
     if map_ptr is not None:
