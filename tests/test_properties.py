@@ -334,15 +334,17 @@ def plan(bitsieve, draw):
     shown = one_of(draw, dtype, unsigned[dtype])
     k, experts, residue = one_of(draw, 3, 1, 8), one_of(draw, 33, 1, 8, 256), one_of(draw, 1, 0, -1)
     align, as_blocks, entries = one_of(draw, 1, 5, 64), draw(st.booleans()), draw(layouts(1))
-    is_mapped, is_capped = draw(st.booleans()), draw(st.booleans())
+    is_mapped, is_capped, is_padded = (draw(st.booleans()) for _ in range(3))
 
     def check(case):
         tokens, _ = Shapes((), residue, (k,)).near(case.elements / 4)
         ids = data.integers((tokens, k), -1, int(experts * case.density) + 2, dtype).view(shown)
-        expert_map = entries.integers((experts,), -1, experts, dtype).view(shown) if is_mapped else None
+        expert_map = (
+            entries.integers((experts,), -1, experts, dtype).view(shown) if is_mapped else None
+        )
         capacity = tokens // 4 if is_capped else None
         got, want = (
-            moe.align_block_size(ids, align, experts, expert_map)
+            moe.align_block_size(ids, align, experts, expert_map, pad_sorted_ids=is_padded)
             if as_blocks
             else moe.plan(ids, experts, align=align, capacity=capacity, expert_map=expert_map)
             for moe in (bitsieve.moe, bitsieve.reference.moe)

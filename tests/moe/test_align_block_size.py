@@ -4,7 +4,7 @@ import torch
 from ..helpers import LAYOUTS, assert_same, far_apart, randint, tensor
 
 
-def in_plain_python(ids, block_size, experts, expert_map=None):
+def in_plain_python(ids, block_size, experts, expert_map=None, pad_sorted_ids=False):
     """The contract of vLLM 0.35's moe_align_block_size, with slots kept in their order."""
     ids = ids.flatten().tolist()
     n, labels = len(ids), range(experts) if expert_map is None else expert_map.tolist()
@@ -16,6 +16,7 @@ def in_plain_python(ids, block_size, experts, expert_map=None):
         block_labels += [labels[expert]] * (len(own) // block_size)
     total = len(slots)
     length = n * block_size if n < experts else n + experts * (block_size - 1)
+    length += -length % block_size if pad_sorted_ids else 0
     slots += [n] * (length - total)
     block_labels += [-1] * (-(-length // block_size) - len(block_labels))
     return [tensor(x, torch.int32) for x in (slots, block_labels, [total])]
@@ -47,6 +48,14 @@ def test_matches_the_contract(impl, tokens, k, experts, block_size, is_sharded):
 @pytest.mark.parametrize("ids", [[[0, 1, 2]], [[2, 2]] * 8, [[-1, 2**32]] * 3], ids=str)
 def test_most_padding_no_padding_and_no_slots(impl, ids):
     check(impl, tensor(ids), 4, 3)
+
+
+@pytest.mark.parametrize(("tokens", "length"), [(0, 0), (1, 16), (3, 32), (300, 624)])
+def test_pad_sorted_ids_ends_on_a_whole_block(impl, tokens, length):
+    ids = randint(-1, 3, tokens, 2)
+    results = impl.moe.align_block_size(ids, 8, 3, pad_sorted_ids=True)
+    assert_same(results, in_plain_python(ids, 8, 3, pad_sorted_ids=True))
+    assert len(results[0]) == length == 8 * len(results[1])
 
 
 @pytest.mark.parametrize("dtype", [torch.uint16, torch.uint32, torch.uint64])

@@ -99,7 +99,7 @@ def plan(
 
 
 def align_block_size(
-    ids: Tensor, block_size: int, num_experts: int, expert_map: Tensor | None
+    ids: Tensor, block_size: int, num_experts: int, expert_map: Tensor | None, pad_sorted_ids: bool
 ) -> tuple[int, int, int]:
     """Return `block_size`, `num_experts` and the number of rows."""
     _ids("ids", ids)
@@ -113,11 +113,10 @@ def align_block_size(
                 f"counts global experts, got {expert_map.shape[0]}"
             )
     slots = ids.numel()
-    return (
-        block_size,
-        num_experts,
-        _rows_that_fit(_most_rows(slots, num_experts, block_size), slots),
-    )
+    rows = _most_rows(slots, num_experts, block_size)
+    if pad_sorted_ids:
+        rows = (rows + block_size - 1) // block_size * block_size
+    return block_size, num_experts, _rows_that_fit(rows, slots)
 
 
 def links(plan: Any) -> tuple[Tensor, Tensor]:

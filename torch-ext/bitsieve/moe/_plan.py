@@ -36,7 +36,11 @@ def plan(
 
 
 def align_block_size(
-    ids: Tensor, block_size: int, num_experts: int, expert_map: Tensor | None = None
+    ids: Tensor,
+    block_size: int,
+    num_experts: int,
+    expert_map: Tensor | None = None,
+    pad_sorted_ids: bool = False,
 ) -> tuple[Tensor, Tensor, Tensor]:
     """As vLLM's `moe_align_block_size`, with each expert's slots in their order.
 
@@ -44,13 +48,14 @@ def align_block_size(
         ids: `[T, k]`. A slot whose id is outside `[0, num_experts)` is dropped.
         num_experts: counts global experts.
         expert_map: `[num_experts]`, each one's local id or -1. It changes only `expert_ids`.
+        pad_sorted_ids: rounds the length of `sorted_token_ids` up to whole blocks.
 
     Returns:
         Three int32 tensors. `sorted_token_ids`: slots, with each expert's padded by `T * k` to
         whole blocks. `expert_ids`: each block's expert, or -1 if it is foreign or unused.
         `num_tokens_post_padded`: `[1]`, where the last block in use ends.
     """
-    return _align_block_size((ids, expert_map), (block_size, num_experts))
+    return _align_block_size((ids, expert_map), (block_size, num_experts, pad_sorted_ids))
 
 
 def _prepare_plan(
@@ -67,9 +72,14 @@ def _prepare_plan(
 
 
 def _prepare_align_block_size(
-    route: Route, ids: Tensor, expert_map: Tensor | None, block_size: int, num_experts: int
+    route: Route,
+    ids: Tensor,
+    expert_map: Tensor | None,
+    block_size: int,
+    num_experts: int,
+    pad_sorted_ids: bool,
 ) -> Run:
-    sizes = checks.align_block_size(ids, block_size, num_experts, expert_map)
+    sizes = checks.align_block_size(ids, block_size, num_experts, expert_map, pad_sorted_ids)
     return _sort_into_blocks.bind(route, ids, expert_map, *sizes)
 
 

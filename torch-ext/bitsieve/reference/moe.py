@@ -82,11 +82,15 @@ def plan(
 
 
 def align_block_size(
-    ids: Tensor, block_size: int, num_experts: int, expert_map: Tensor | None = None
+    ids: Tensor,
+    block_size: int,
+    num_experts: int,
+    expert_map: Tensor | None = None,
+    pad_sorted_ids: bool = False,
 ) -> tuple[Tensor, Tensor, Tensor]:
     """The pure-torch twin of `bitsieve.moe.align_block_size`."""
     block_size, num_experts, rows = checks.align_block_size(
-        ids, block_size, num_experts, expert_map
+        ids, block_size, num_experts, expert_map, pad_sorted_ids
     )
     made = plan(ids, num_experts, align=block_size)
     slots = _look_up(made.row_to_slot, torch.arange(rows, device=ids.device))
