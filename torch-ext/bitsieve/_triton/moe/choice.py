@@ -1,8 +1,8 @@
 """Finding each row's best experts, among those of its best groups.
 
-A candidate is one unsigned key, with its cost above its id. Keys are distinct and the lowest is the
-best, so ties and NaN need no cases of their own. A float64's cost leaves no room for an id, so
-there a choice takes a second minimum, over the lanes that tie.
+A merit becomes an unsigned cost, of which the lowest is the best and NaN's is the highest. A choice
+is then a minimum over costs, and one over the ids that tie. In 32 bits, each is one instruction for
+a whole warp, which makes two of them quicker than one over both in 64 bits.
 """
 
 from __future__ import annotations
@@ -13,10 +13,9 @@ import triton.language as tl
 from ..._checks.moe import MAX_EXPERTS
 from ..primitives.rows import power_of_two
 
-# As a float32, a 16-bit float has 13 low bits of zero. Its id goes there, for a key of 32 bits.
+# As a float32, a 16-bit float has 13 low bits of zero, which leaves room for an id.
 _ID_MASK = tl.constexpr((1 << 13) - 1)
-assert _ID_MASK.value >= MAX_EXPERTS - 1, "every id must fit in a short key"
-_NAN_COST, _WIDE_NAN_COST = tl.constexpr(0xFFC0_0000), tl.constexpr(0xFFF8 << 48)
+assert _ID_MASK.value >= MAX_EXPERTS - 1, "every id must fit beside its cost"
 
 _padded = triton.constexpr_function(power_of_two)
 
@@ -29,74 +28,17 @@ def _mirror(bits: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
-def _key(merit: tl.tensor, id: tl.tensor, IS_SHORT: tl.constexpr) -> tl.tensor:
-    cost = tl.where(merit == merit, _mirror(merit.to(tl.uint32, bitcast=True)), _NAN_COST)
-    if not IS_SHORT:
-        cost = cost.to(tl.uint64) << 32
-    return cost | id.to(cost.dtype)
+def _cost(merit: tl.tensor) -> tl.tensor:
+    BITS: tl.constexpr = merit.dtype.primitive_bitwidth
+    NAN_COST: tl.constexpr = 0xFFFF << BITS - 16
+    bits = merit.to(tl.core.get_int_dtype(BITS, False), bitcast=True)
+    return tl.where(merit == merit, _mirror(bits), NAN_COST)
 
 
 @triton.jit
-def _merit(long_key: tl.tensor) -> tl.tensor:
-    return _mirror((long_key >> 32).to(tl.uint32)).to(tl.float32, bitcast=True)
-
-
-@triton.jit
-def _unless(is_kept: tl.tensor, keys: tl.tensor) -> tl.tensor:
-    """Put the other keys behind even NaN."""
-    return tl.where(is_kept, keys, (1 << keys.dtype.primitive_bitwidth) - 1)
-
-
-@triton.jit
-def _lowest_from(keys: tl.tensor, floor: tl.tensor) -> tl.tensor:
-    """Along the last dim. Keys under the floor wrap around, to above all others."""
-    return tl.min(keys - floor, len(keys.shape) - 1, keep_dims=True) + floor
-
-
-@triton.jit
-def _keep_best_groups(
-    keys: tl.tensor, BY_TWO: tl.constexpr, GROUPS: tl.constexpr, TOP_GROUPS: tl.constexpr
-) -> tl.tensor:
-    ROWS: tl.constexpr = keys.shape[0]
-    grouped = keys.reshape(ROWS, _padded(GROUPS), keys.shape[1] // _padded(GROUPS))
-    best = tl.min(grouped, 2, keep_dims=True)
-    if BY_TWO:
-        group = tl.arange(0, _padded(GROUPS))[None, :, None]
-        best = _key(_merit(best) + _merit(_lowest_from(grouped, best + 1)), group, False)
-    group_keys = best.reshape(ROWS, _padded(GROUPS))
-    floor = tl.zeros((ROWS, 1), keys.dtype)
-    for _ in tl.range(TOP_GROUPS, loop_unroll_factor=4):
-        floor = _lowest_from(group_keys, floor) + 1
-    return _unless((group_keys < floor)[:, :, None], grouped).reshape(keys.shape)
-
-
-@triton.jit
-def best_by_keys(
-    merit: tl.tensor,
-    expert: tl.tensor,
-    exists: tl.tensor,
-    K: tl.constexpr,
-    BY_TWO: tl.constexpr,
-    GROUPS: tl.constexpr,
-    TOP_GROUPS: tl.constexpr,
-    IS_SHORT: tl.constexpr,
-) -> tl.tensor:
-    """The K experts of the highest float32 merit. Each is the lowest key above the last one."""
-    keys = _unless(exists, _key(merit, expert, IS_SHORT))
-    if TOP_GROUPS < GROUPS:
-        keys = _keep_best_groups(keys, BY_TWO, GROUPS, TOP_GROUPS)
-    ROWS: tl.constexpr = keys.shape[0]
-    choice = tl.arange(0, _padded(K))[None, :]
-    ids, floor = tl.zeros((ROWS, _padded(K)), tl.int32), tl.zeros((ROWS, 1), keys.dtype)
-    for place in tl.range(K, loop_unroll_factor=min(K, 16)):
-        best = _lowest_from(keys, floor)
-        ids, floor = tl.where(choice == place, best.to(tl.int32) & _ID_MASK, ids), best + 1
-    return ids
-
-
-@triton.jit
-def _wide_cost(merit: tl.tensor) -> tl.tensor:
-    return tl.where(merit == merit, _mirror(merit.to(tl.uint64, bitcast=True)), _WIDE_NAN_COST)
+def _unless(is_kept: tl.tensor, costs: tl.tensor) -> tl.tensor:
+    """Put the others behind even NaN."""
+    return tl.where(is_kept, costs, (1 << costs.dtype.primitive_bitwidth) - 1)
 
 
 @triton.jit
@@ -109,7 +51,30 @@ def _take_lowest(costs: tl.tensor, id: tl.tensor) -> tl.tuple:
 
 
 @triton.jit
-def best_in_float64(
+def _keep_best_groups(
+    costs: tl.tensor,
+    FLOAT: tl.constexpr,
+    BY_TWO: tl.constexpr,
+    GROUPS: tl.constexpr,
+    TOP_GROUPS: tl.constexpr,
+) -> tl.tensor:
+    MEMBERS: tl.constexpr = costs.shape[1] // _padded(GROUPS)
+    grouped = costs.reshape(costs.shape[0], _padded(GROUPS), MEMBERS)
+    best, _, others = _take_lowest(grouped, tl.arange(0, MEMBERS)[None, None, :])
+    if BY_TWO:
+        second = _mirror(tl.min(others, 2, keep_dims=True)).to(FLOAT, bitcast=True)
+        best = _cost(_mirror(best).to(FLOAT, bitcast=True) + second)
+    # Each lane stands for its group, so that nothing moves between threads.
+    group = tl.arange(0, costs.shape[1])[None, :] // MEMBERS
+    remaining = tl.broadcast_to(best, grouped.shape).reshape(costs.shape)
+    group_costs = remaining
+    for _group in tl.range(TOP_GROUPS, loop_unroll_factor=min(TOP_GROUPS, 8)):
+        remaining = _take_lowest(remaining, group)[2]
+    return _unless(remaining != group_costs, costs)
+
+
+@triton.jit
+def best_experts(
     merit: tl.tensor,
     expert: tl.tensor,
     exists: tl.tensor,
@@ -117,24 +82,23 @@ def best_in_float64(
     BY_TWO: tl.constexpr,
     GROUPS: tl.constexpr,
     TOP_GROUPS: tl.constexpr,
+    IS_SHORT: tl.constexpr,
 ) -> tl.tensor:
-    """As `best_by_keys`."""
-    costs = _unless(exists, _wide_cost(merit))
-    ROWS: tl.constexpr = costs.shape[0]
+    """The K of the highest merit. It `IS_SHORT` if it has come from 16 bits."""
+    costs = _unless(exists, _cost(merit))
     if TOP_GROUPS < GROUPS:
-        MEMBERS: tl.constexpr = costs.shape[1] // _padded(GROUPS)
-        grouped = costs.reshape(ROWS, _padded(GROUPS), MEMBERS)
-        best, _, others = _take_lowest(grouped, tl.arange(0, MEMBERS)[None, None, :])
-        if BY_TWO:
-            second = _mirror(tl.min(others, 2, keep_dims=True)).to(tl.float64, bitcast=True)
-            best = _wide_cost(_mirror(best).to(tl.float64, bitcast=True) + second)
-        group_costs = best.reshape(ROWS, _padded(GROUPS))
-        for _group in tl.range(TOP_GROUPS):
-            group_costs = _take_lowest(group_costs, tl.arange(0, _padded(GROUPS))[None, :])[2]
-        is_taken = group_costs > _WIDE_NAN_COST
-        costs = _unless(is_taken[:, :, None], grouped).reshape(costs.shape)
-    choice, ids = tl.arange(0, _padded(K))[None, :], tl.zeros((ROWS, _padded(K)), tl.int32)
-    for place in tl.range(K):
-        _cost, first, costs = _take_lowest(costs, expert)
-        ids = tl.where(choice == place, first, ids)
+        costs = _keep_best_groups(costs, merit.dtype, BY_TWO, GROUPS, TOP_GROUPS)
+    choice = tl.arange(0, _padded(K))[None, :]
+    ids = tl.zeros((costs.shape[0], _padded(K)), tl.int32)
+    if IS_SHORT:
+        # With their ids in them costs are distinct, and each choice is the lowest above the last.
+        # Those under that floor wrap around, to above all others.
+        keys, floor = costs | expert.to(tl.uint32), tl.zeros((costs.shape[0], 1), tl.uint32)
+        for place in tl.range(K, loop_unroll_factor=min(K, 16)):
+            best = tl.min(keys - floor, 1, keep_dims=True) + floor
+            ids, floor = tl.where(choice == place, best.to(tl.int32) & _ID_MASK, ids), best + 1
+    else:
+        for place in tl.range(K, loop_unroll_factor=min(K, 16)):
+            _lowest, first, costs = _take_lowest(costs, expert)
+            ids = tl.where(choice == place, first, ids)
     return ids

@@ -14,7 +14,7 @@ from ..primitives.layout import first_position
 from ..primitives.payload import fill_bits, from_bits, rounded, widened
 from ..primitives.rows import power_of_two, tiles
 from ..tuning import Routing
-from .choice import best_by_keys, best_in_float64
+from .choice import best_experts
 from .scores import log_slopes, own_scores, shares, softmax_terms
 
 _padded = triton.constexpr_function(power_of_two)
@@ -73,6 +73,8 @@ def prepare_route_gradient(
 def _tiling(tokens: int, lanes: int) -> tuple[int, int]:
     """Return the tokens and the warps of a program."""
     tile, warps = Routing.FEW if tokens * lanes <= Routing.FEW_LOGITS else Routing.MANY
+    if tokens <= Routing.SINGLY and lanes <= tile:
+        return 1, warps
     return max(tile // lanes, 1), min(max(lanes // tile, 1) * warps, 16)
 
 
@@ -116,10 +118,7 @@ def _route(
     IS_SHORT: tl.constexpr = (
         bias_ptr is None and logits_ptr.dtype.element_ty.primitive_bitwidth == 16
     )
-    if IS_WIDE:
-        ids = best_in_float64(merit, expert, exists, K, BY_TWO, GROUPS, TOP_GROUPS)
-    else:
-        ids = best_by_keys(merit, expert, exists, K, BY_TWO, GROUPS, TOP_GROUPS, IS_SHORT)
+    ids = best_experts(merit, expert, exists, K, BY_TWO, GROUPS, TOP_GROUPS, IS_SHORT)
 
     # Weights come from the chosen logits, without the bias.
     choice = tl.arange(0, _padded(K))[None, :]
