@@ -16,7 +16,7 @@ from . import workload
 
 VECTORISED = {
     *("_take_elements", "_take_tiles", "_put", "_put_in_place", "_gather_staged", "_gather_rows"),
-    *("_route", "_dispatch", "_combine", "_dots", "_sort_tokens", "_reduce_runs"),
+    *("_route", "_dispatch", "_combine", "_dots", "_swiglu", "_reduce_runs"),
 }
 
 
@@ -45,7 +45,11 @@ if __name__ == "__main__":
     compiled = {}
     with compiling_instead_of_launching(bitsieve, target, compiled, every_variant=extent == "all"):
         workload.run(bitsieve)
+    # A product shrinks its tiles to what the GPU has, and with no GPU to the least that any has.
+    (products,) = (forms for kernel, forms in compiled.items() if kernel.name == "_product")
+    assert max(form.metadata.shared for form in products) <= 64 << 10
     if vendor == "cuda":
+        assert re.search(r"cp\.async\.cg.*0x10", products[0].asm["ptx"]), "no pipeline"
         # A misplaced compiler hint costs these a factor of three, with every result still right.
         for kernel, binaries in compiled.items():
             name = kernel.name

@@ -57,7 +57,9 @@ def test_references_import_no_kernels(folder, allowed):
 
 def test_each_function_has_a_twin_with_its_signature(bitsieve):
     for package, twins in ((bitsieve, bitsieve.reference), (bitsieve.moe, bitsieve.reference.moe)):
-        assert {*package.__all__} - {"accelerate", "layers", "reference"} == {*twins.__all__}
+        assert {*package.__all__} - {"accelerate", "layers", "reference", "use_in"} == {
+            *twins.__all__
+        }
         for name in {*twins.__all__} - {"moe"}:
             ours, twin = getattr(package, name), getattr(twins, name)
             assert inspect.signature(ours) == inspect.signature(twin), name

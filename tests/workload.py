@@ -91,7 +91,7 @@ def add(bitsieve, x, index):
 
 def route(bitsieve, x, index):
     moe, ops = bitsieve.moe, operators(bitsieve)
-    logits, wide, x = x[:, :96].clone(), x, x[:, : x.shape[1] - 1048].clone()
+    logits, x = x[:, :96].clone(), x[:, : x.shape[1] - 1048].clone()
     weights, ids = moe.route(logits, 6)
     moe.route(logits[:1, :1], 1, renormalize=False)
     moe.route(logits, 6, num_groups=3, top_groups=2)
@@ -109,11 +109,26 @@ def route(bitsieve, x, index):
     moe.combine(y, plan, weights)
     ops.moe_dispatch(x, weights, *links)
     ops.moe_dots(x, y, *links)
-    moe._experts._sort_tokens(wide, ids, 96)
+    ops.moe_dispatch_and_dots(x, y, weights, *links)
     column, one = x[:1, :1].double().clone(), moe.plan(ids[:1, :1], 1)
     moe.combine(moe.dispatch(column, one), one)
-    moe._experts._sort_tokens(column, ids[:1, :1], 1)
     ops.moe_dots(column, column, one.slot_to_row, one.row_to_slot)
+
+
+def multiply(bitsieve, x, index):
+    moe, ops = bitsieve.moe, operators(bitsieve)
+    ops.moe_swiglu_gradient(even := x[:, :1024], ops.moe_swiglu(even))
+    # The largest tile comes first, and an odd width makes the tokens and matrices ragged.
+    x, ids = x[:, : x.shape[1] - 1792], index[:, :9] % 4 - 1
+    for data, tokens in ((x, 40), (x, 10), (x, 1), (x.float(), 40), (x.float(), 1)):
+        matrices, plan = data[:32].repeat(2, 1, 1), moe.plan(ids[:tokens], 2)
+        selector = plan.offsets, plan.row_to_slot
+        rows = ops.moe_project_rows(data[:tokens], matrices, None, *selector, True, True)
+    ops.moe_project_rows(rows, matrices[:, :16], matrices[:, 0], plan.offsets, None, False, False)
+    for is_gated in (False, True):
+        ops.moe_project_slots(x[:3], matrices, None, ids[:3], x[:3, :9], True, is_gated)
+    many = x[:2, None, :1].repeat(200, 1, 1)
+    ops.moe_project_rows(x[:1, :1], many, None, moe.plan(ids[:1, :1], 400)[1], None, True, False)
 
 
 def run(bitsieve, rows=40, columns=2048, device="cpu"):
@@ -129,7 +144,7 @@ def run(bitsieve, rows=40, columns=2048, device="cpu"):
         proceed()
 
     with launching.watching(tick_off):
-        for family in (select, add, gather, route):
+        for family in (select, add, gather, route, multiply):
             family(bitsieve, x, index)
     assert not missed, f"never launched: {[kernel.name for kernel in missed]}"
     return kernels

@@ -6,7 +6,7 @@ import torch
 from torch import nn
 from torch.utils.checkpoint import checkpoint
 
-from ..helpers import DEVICE, LAYOUTS, assert_same, gradients, randint, randn, slow, tensor
+from ..helpers import DEVICE, LAYOUTS, assert_same, gradients, randint, randn, tensor
 
 EXPERTS = 5
 # The error's norm over the result's, by the dtype of the products.
@@ -141,32 +141,6 @@ def test_layouts(bitsieve, layout, dtype):
     for parameter in module.parameters():
         parameter.data = layout(parameter.data)
     check(bitsieve.moe.experts_forward, module, ids, layout(randn(9, 16)))
-
-
-@pytest.mark.parametrize("layout", [torch.clone, *LAYOUTS, lambda x: x[:1].expand_as(x)])
-@pytest.mark.parametrize(
-    ("tokens", "k", "width"), [(1, 1, 1), (2, 3, 1100), slow(3, 6, 1100), slow(16, 16, 16)]
-)
-def test_decoding_gives_the_same_bits_in_fewer_launches(
-    bitsieve, launches, layout, tokens, k, width
-):
-    module, x = Experts(width, has_bias=True).bfloat16(), randn(tokens, width).bfloat16()
-    inputs = [layout(t) for t in (x, randint(-1, EXPERTS + 1, tokens, k), randn(tokens, k))]
-    with torch.no_grad():
-        decoded = bitsieve.moe.experts_forward(module, *inputs)
-    assert launches == ["_sort_tokens", "_combine"]
-    inputs[0].requires_grad_()
-    assert_same(decoded, bitsieve.moe.experts_forward(module, *inputs))
-    assert launches[2:] == ["_plan_alone", "_dispatch", "_combine"]
-
-
-@pytest.mark.compiler
-def test_decoding_with_more_experts_than_slots(bitsieve):
-    x, ids = randn(2, 3), tensor([[1024, 2**32, 7], [7, 1025, 0]])
-    rows, *fields = bitsieve.moe._experts._sort_tokens(x, ids, 1025)
-    plan = bitsieve.reference.moe.plan(ids, 1025)
-    assert_same(fields, (plan.offsets, plan.slot_to_row, plan.row_to_slot))
-    assert_same(rows[:4], x[[1, 0, 1, 0]])
 
 
 @pytest.mark.parametrize("learner", ["down_proj", "act_fn.weight"])

@@ -155,7 +155,7 @@ def test_registered_operators_pass_opcheck(bitsieve):
     x, mask, index = operands(6)
     plan, count = ops.make_plan(mask, 2, 1)
     links, rows = bitsieve.moe.plan(index, 3)[:1:-1], randn(24, 4).requires_grad_()
-    lists = index[0], *ops.sort_index(index[0], 6)
+    lists, ends = (index[0], *ops.sort_index(index[0], 6)), tensor([6], torch.int32)
     x.requires_grad_()
     calls = [
         (ops.make_plan, mask, 1, 4),
@@ -184,6 +184,11 @@ def test_registered_operators_pass_opcheck(bitsieve):
         (ops.moe_dispatch, x, x, *links),
         (ops.moe_combine, rows, x, *links),
         (ops.moe_dots, x, rows, *links),
+        (ops.moe_dispatch_and_dots, x.detach(), rows.detach(), x.detach(), *links),
+        (ops.moe_swiglu, x),
+        (ops.moe_swiglu_gradient, x.detach(), randn(6, 2)),
+        (ops.moe_project_slots, randn(6, 4), randn(3, 8, 4), None, index[:, :1], None, True, True),
+        (ops.moe_project_rows, randn(6, 4), randn(1, 4, 3), None, ends, None, False, False),
         (ops.grouped_project, x, randn(2, 8, 4), tensor([2, 6], torch.int32), True),
         (ops.grouped_outer, x, x, tensor([2, 6], torch.int32)),
     ]

@@ -9,6 +9,9 @@ import torch
 from torch import Tensor, nn
 from torch.compiler import is_dynamo_compiling
 
+from . import values
+from .sizes import holds, match
+
 INTERFACE = "transformers.integrations.moe"
 
 _KNOWN_OPTIONS = {
@@ -58,6 +61,34 @@ def understood(module: Any) -> tuple[Tensor, Tensor, bool]:
             f"the module must follow transformers' experts interface: {error}"
         ) from None
     return up, down, has_norm
+
+
+def alike(up: Tensor, down: Tensor) -> None:
+    if not (up.ndim == down.ndim == 3 and holds(up.shape[0] == down.shape[0])):
+        raise ValueError(
+            "the experts' weights must be 3-D, with a matrix for each expert, "
+            f"got {list(up.shape)} and {list(down.shape)}"
+        )
+
+
+def product(
+    x: Tensor, matrices: Tensor, bias: Tensor | None, transpose: bool, is_gated: bool
+) -> int:
+    """Return the width of `x` times an expert's matrix."""
+    values.tensor("the experts' weights", matrices, x)
+    experts, width, depth = (matrices if transpose else matrices.mT).shape
+    if x.ndim != 2 or not holds(x.shape[1] == depth) or (is_gated and not holds(width % 2 == 0)):
+        raise ValueError(
+            f"the experts' weights of shape {list(matrices.shape)} do not fit rows of "
+            f"shape {list(x.shape)}"
+        )
+    if bias is not None:
+        values.tensor("the experts' bias", bias, x)
+        if not match(bias.shape, (experts, width)):
+            raise ValueError(
+                f"the experts' bias must be {[experts, width]}, got {list(bias.shape)}"
+            )
+    return width // 2 if is_gated else width
 
 
 def _unknown_flags_of_transformers() -> dict[str, Any]:

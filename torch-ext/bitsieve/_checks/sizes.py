@@ -29,6 +29,15 @@ def surely(condition: Any) -> bool:
     return guard_or_false(condition)
 
 
+def known(condition: Any) -> bool:
+    """`surely`, for a case that is not worth compiling again: a size that may change is not it."""
+    if condition is True or condition is False:
+        return condition
+    from torch.fx.experimental.symbolic_shapes import statically_known_true
+
+    return statically_known_true(condition)
+
+
 def match(shape: Sequence[int], wanted: Sequence[int]) -> bool:
     """`holds`, for two shapes being equal."""
     return len(shape) == len(wanted) and all(holds(a == b) for a, b in zip(shape, wanted))

@@ -2,7 +2,7 @@
 
 from .batching import Batch, by_rows
 from .calls import Run, entry, resizable
-from .derivatives import Derivative, linear_in
+from .derivatives import Derivative, is_transformed, linear_in, may_be_differentiated, refused
 from .devices import INTERPRETED, allocator
 from .in_place import bind_in_place
 from .operator import Operator
@@ -19,7 +19,10 @@ __all__ = [
     "bind_in_place",
     "by_rows",
     "entry",
+    "is_transformed",
     "linear_in",
+    "may_be_differentiated",
+    "refused",
     "resizable",
     "shortcut",
 ]

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any, Callable, NamedTuple
+from typing import TYPE_CHECKING, Any, Callable, NamedTuple, NoReturn
 
 import torch
 from torch import _C, Tensor
 from torch._functorch.utils import enable_single_level_autograd_function
+from torch.autograd import forward_ad
 from torch.autograd.forward_ad import _set_fwd_grad_enabled
 from torch.autograd.function import Function, _SingleLevelFunction
 
@@ -61,6 +62,29 @@ def linear_in(*groups: str, fill: str | None = None) -> Tangent:
         return total
 
     return tangent
+
+
+def refused(why: str) -> Derivative:
+    """Without one, autograd would take the result for a constant."""
+
+    def refuse(*_: Any) -> NoReturn:
+        raise NotImplementedError(why)
+
+    return Derivative(lambda *_: (), refuse, refuse)
+
+
+def is_transformed() -> bool:
+    """Whether forward mode or `torch.func` is on, or a program is traced that may train later."""
+    # To `torch.compile`, the public `is_exporting()` is always true.
+    is_traced = torch.compiler._is_exporting_flag or torch.jit.is_tracing()
+    return is_traced or forward_ad._current_level >= 0 or _C._are_functorch_transforms_active()
+
+
+def may_be_differentiated(*tensors: Tensor | None) -> bool:
+    """Whether what is computed from these needs a derivative of its own."""
+    if torch.is_grad_enabled() and any(x is not None and x.requires_grad for x in tensors):
+        return True
+    return is_transformed()
 
 
 def recorder(operator: Operator, name: str) -> Callable[[Run, Values], Run]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from functools import partial
+from functools import cache, partial
 from typing import Any, Callable
 
 import torch
@@ -17,6 +17,7 @@ except ImportError:
     HAS_TRITON = INTERPRETED = False
 
 NO_TRITON = "GPU tensors need Triton, which is not installed: pip install triton"
+LEAST_SHARED_MEMORY = 64 << 10
 
 # What Inductor's generated code allocates with, in half the time of `new_empty`.
 _guards: Any = torch._C._dynamo.guards
@@ -33,6 +34,20 @@ def runs_kernels(value: Any) -> bool:
             f"tensors must be on a CUDA, ROCm or CPU device, got {value.device}"
         )
     return INTERPRETED
+
+
+def shared_memory(beside: Tensor) -> int:
+    """The bytes that one program may use on this tensor's GPU."""
+    if not beside.is_cuda:
+        return LEAST_SHARED_MEMORY
+    return _shared_memory(beside.get_device())
+
+
+@cache
+def _shared_memory(device: int) -> int:
+    from triton.runtime import driver
+
+    return driver.active.utils.get_device_properties(device)["max_shared_mem"]
 
 
 def empty_beside(x: Tensor) -> Callable[[tuple[int, ...], tuple[int, ...], torch.dtype], Tensor]:

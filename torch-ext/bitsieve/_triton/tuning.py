@@ -244,6 +244,8 @@ class Routing:
 
     # Up to so many logits, smaller programs spread them over the GPU.
     MANY, FEW, FEW_LOGITS = Tiling(1024, warps=1), Tiling(512, warps=1), 1 << 20
+    # Up to so many tokens, each has a warp to itself.
+    SINGLY = 1024
 
 
 class Planning:
@@ -261,16 +263,45 @@ class Moving:
     """Cases `moe dispatch` and `moe combine`."""
 
     DISPATCH_TILE: Final = {1: 2048, 2: 1024, 4: 512, 8: 256}
-    COMBINE_TILE, DOTS_TILE = 1024, 1024
+    COMBINE_TILE = 1024
+    DOTS, DOTS_COLUMNS = Tiling(1024), 1024
+    # What a batch of choices may hold in registers: links in dispatch, a column's bytes in combine.
+    BATCH_LINKS, BATCH_BYTES = 8, 32
 
 
-class Decoding:
-    """Case `moe layer T=1`."""
+class Gating:
+    """Cases `moe layer training`."""
 
-    # Up to this many slots, a layer plans and dispatches at once.
-    SLOTS = 256
-    # Of one program.
-    COLUMNS, EXPERTS = 1024, 16
+    ROWS, COLUMNS = 8, 128
+
+
+class ProductTile(NamedTuple):
+    """A program's rows and columns, the depth of a stage, and the blocks that share L2."""
+
+    rows: int
+    columns: int
+    step: int
+    stages: int
+    group: int = 1
+    warps: int = 4
+
+
+class Product:
+    """Cases `moe inference`."""
+
+    # Up to this many slots, a program finds its block among the ids, with no plan.
+    FEW_SLOTS = 128
+    # The experts that a program tests at once, in search of its block's. Two rounds must do.
+    PROBES = 128
+    # Up to so many rows for the mean expert.
+    TILES: Final = {
+        2: (
+            (12, ProductTile(16, 64, 128, 3)),
+            (48, ProductTile(64, 128, 64, 3)),
+            (math.inf, ProductTile(128, 256, 64, 4, group=8, warps=8)),
+        ),
+        4: ((12, ProductTile(16, 64, 64, 3)), (math.inf, ProductTile(64, 64, 32, 3, group=8))),
+    }
 
 
 # From where the switch takes a call: `python -m benchmarks.switch.sweep --always`. Sizes count

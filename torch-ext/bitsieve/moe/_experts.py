@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+import torch
 from torch import Tensor, nn
 
 from .._experts import layer
-from .._runtime import Route, Run, entry, shortcut
-from .._triton import moe as kernels
+from .._experts.parts import Parts, is_swiglu, parts_of
+from .._runtime import is_transformed, may_be_differentiated
+from .._runtime.devices import runs_kernels
 from ..reference import moe as reference
+from ._inference import infer
 from ._move import combine_by_links, to_rows
 from ._plan import sort_slots
+from ._swiglu import swiglu
 
 
 def experts_forward(
@@ -17,7 +21,7 @@ def experts_forward(
 ) -> Tensor:
     """Run each token through its experts, and sum their weighted outputs.
 
-    For transformers: `ALL_EXPERTS_FUNCTIONS.register("bitsieve", experts_forward)`.
+    `use_in(model)` makes a transformers model call this.
 
     Args:
         module: an experts module, with transformers' weights, flags and activation.
@@ -25,30 +29,30 @@ def experts_forward(
         top_k_index: `[T, k]`. An id that names none of the module's experts adds nothing.
         top_k_weights: `[T, k]`.
     """
-    return layer.forward(module, hidden_states, top_k_index, top_k_weights, _sort_tokens, _combine)
+    inputs = hidden_states, top_k_index, top_k_weights
+    if not runs_kernels(hidden_states):
+        return reference.experts_forward(module, *inputs)
+    parts, fuses = parts_of(module, *inputs), is_swiglu(module)
+    if _only_infers(parts, fuses, hidden_states, top_k_weights):
+        return infer(parts, fuses, *inputs)
+    if fuses and not torch.compiler.is_compiling():  # a compiler fuses the module's own
+        parts = parts._replace(activation=swiglu)
+    return layer.forward(module, parts, *inputs, _sort_tokens, _combine)
+
+
+def _only_infers(parts: Parts, fuses: bool, x: Tensor, weights: Tensor) -> bool:
+    if not torch.is_grad_enabled():
+        return not is_transformed()
+    # Any other activation, or a norm, might learn.
+    tensors = x, weights, *parts.up[:2], *parts.down[:2]
+    return fuses and parts.norm is None and not may_be_differentiated(*tensors)
 
 
 def _sort_tokens(x: Tensor, ids: Tensor, experts: int) -> tuple[Tensor, ...]:
-    return _sorted_tokens((x, ids), (experts,))
+    slots = ids.numel()
+    _, offsets, row_to_slot, slot_to_row = sort_slots(ids, None, experts, 1, slots, slots)
+    return to_rows(x, None, slot_to_row, row_to_slot), offsets, slot_to_row, row_to_slot
 
 
 def _combine(*tensors: Tensor) -> Tensor:
     return combine_by_links(tensors, ())
-
-
-def _prepare_sort_tokens(route: Route, x: Tensor, ids: Tensor, experts: int) -> Run:
-    return _bind_sort_tokens(route, x, ids, experts)
-
-
-@shortcut(kernels.prepare_sort_tokens, loses_gradients=True)
-def _bind_sort_tokens(route: Route, x: Tensor, ids: Tensor, experts: int) -> Run:
-    plan = sort_slots.bind(route, ids, None, experts, 1, ids.numel(), ids.numel())
-
-    def run(x: Tensor, ids: Tensor) -> tuple[Tensor, ...]:
-        _, offsets, row_to_slot, slot_to_row = plan(ids, None)
-        return to_rows(x, None, slot_to_row, row_to_slot), offsets, slot_to_row, row_to_slot
-
-    return run
-
-
-_sorted_tokens = entry(_prepare_sort_tokens, reference._sort_tokens)

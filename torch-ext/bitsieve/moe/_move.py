@@ -10,7 +10,16 @@ from torch import Tensor
 from .._checks import moe as checks
 from .._checks.moe import Plan
 from .._ops import add_op_namespace_prefix
-from .._runtime import Batch, Derivative, Operator, Route, Run, entry, linear_in
+from .._runtime import (
+    Batch,
+    Derivative,
+    Operator,
+    Route,
+    Run,
+    entry,
+    linear_in,
+    may_be_differentiated,
+)
 from .._triton import moe as kernels
 from ..reference import moe as reference
 
@@ -56,6 +65,8 @@ def _to_rows_backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
 
 def _to_tokens_backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
     (y, weights, *links), needed = ctx.saved_tensors, ctx.needs_input_grad
+    if needed[0] and needed[1] and not may_be_differentiated(grad, y, weights):
+        return _rows_and_dots(grad, y, weights, *links)
     y_grad = to_rows(grad, weights, *links) if needed[0] else None
     return y_grad, _dots(grad, y, *links) if needed[1] else None
 
@@ -105,4 +116,12 @@ _dots: Operator = Operator(
     prepare=kernels.prepare_dots,
     fake=_fake_dots,
     derivative=Derivative(_keep, _dots_backward, linear_in("x", "y")),
+)
+
+_rows_and_dots = Operator(
+    add_op_namespace_prefix("moe_dispatch_and_dots"),
+    "(Tensor x, Tensor y, Tensor weights, Tensor slot_to_row, Tensor row_to_slot)"
+    " -> (Tensor, Tensor)",
+    prepare=kernels.prepare_dispatch_and_dots,
+    fake=lambda x, y, weights, *links: (y.new_empty(y.shape), _fake_dots(x, y, *links)),
 )

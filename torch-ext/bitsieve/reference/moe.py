@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from .._checks import moe as checks
 from .._checks.moe import Plan
 from .._experts import layer
+from .._experts.parts import parts_of
 from . import _scores
 from ._dtypes import move_exactly, summable
 
@@ -152,8 +153,9 @@ def experts_forward(
     module: nn.Module, hidden_states: Tensor, top_k_index: Tensor, top_k_weights: Tensor
 ) -> Tensor:
     """The pure-torch twin of `bitsieve.moe.experts_forward`."""
+    inputs = hidden_states, top_k_index, top_k_weights
     return layer.forward(
-        module, hidden_states, top_k_index, top_k_weights, _sort_tokens, _combine_by_links
+        module, parts_of(module, *inputs), *inputs, _sort_tokens, _combine_by_links
     )
 
 

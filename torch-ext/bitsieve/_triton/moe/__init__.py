@@ -1,18 +1,22 @@
-"""Mixture-of-experts routing: choosing, sorting and moving."""
+"""Mixture of experts: choosing, sorting, moving and, for inference, multiplying."""
 
 from .blocks import prepare_align_block_size
-from .few import prepare_sort_tokens
-from .move import prepare_combine, prepare_dispatch, prepare_dots
+from .move import prepare_combine, prepare_dispatch, prepare_dispatch_and_dots, prepare_dots
 from .plan import prepare_plan
+from .product import prepare_project_rows, prepare_project_slots
 from .route import prepare_route, prepare_route_gradient
+from .swiglu import prepare_swiglu
 
 __all__ = [
     "prepare_align_block_size",
     "prepare_combine",
     "prepare_dispatch",
+    "prepare_dispatch_and_dots",
     "prepare_dots",
     "prepare_plan",
+    "prepare_project_rows",
+    "prepare_project_slots",
     "prepare_route",
     "prepare_route_gradient",
-    "prepare_sort_tokens",
+    "prepare_swiglu",
 ]

@@ -18,14 +18,11 @@ import triton.language as tl
 from torch import Tensor
 
 from ..._runtime import Run, allocator
-from ..._runtime.launch import kernel
+from ..._runtime.launch import Launch, kernel
 from ..primitives.layout import Dims, first_position, known_multiple
 from ..primitives.payload import by_parts, in_float32, rounded, sum_dtype, widened
 from ..primitives.rows import power_of_two, row_tile, row_tiling, tiles
 from ..tuning import Moving
-
-# What a batch of choices may hold in registers: links in dispatch, and a column's bytes in combine.
-_BATCH_LINKS, _BATCH_BYTES = 8, 32
 
 
 def prepare_dispatch(
@@ -42,7 +39,7 @@ def prepare_dispatch(
     tile = Moving.DISPATCH_TILE[dtype.itemsize]
     programs, columns = row_tiling(max(tokens, tiles(rows, k)) * width, width, tile)
     scalars = x.stride(), tokens, rows, width
-    constants = k, _batch(k, columns, _BATCH_LINKS), _factor(x), columns, tile
+    constants = k, _batch(k, columns, Moving.BATCH_LINKS), _factor(x), columns, tile
     run = _dispatch.bind(programs, scalars, constants).into(allocator(x, (rows, width), dtype))
     return lambda x, weights, slot_to_row, row_to_slot: run(
         x, _flat(weights), slot_to_row.contiguous(), row_to_slot.contiguous()
@@ -63,7 +60,13 @@ def prepare_combine(
     tile = Moving.COMBINE_TILE
     programs, columns = row_tiling(tokens * width, width, tile)
     scalars = y.stride(), tokens, rows, width
-    constants = k, _batch(k, columns, _BATCH_BYTES // dtype.itemsize), _factor(y), columns, tile
+    constants = (
+        k,
+        _batch(k, columns, Moving.BATCH_BYTES // dtype.itemsize),
+        _factor(y),
+        columns,
+        tile,
+    )
     run = _combine.bind(programs, scalars, constants).into(allocator(y, (tokens, width), dtype))
     return lambda y, weights, slot_to_row, row_to_slot: run(
         y, _flat(weights), slot_to_row.contiguous(), row_to_slot.contiguous()
@@ -79,15 +82,44 @@ def prepare_dots(x: Tensor, y: Tensor, slot_to_row: Tensor, row_to_slot: Tensor)
     if 0 in (tokens, k, rows, width):
         return _zeros(y, (tokens, k), sum_dtype(dtype))
 
-    tile = Moving.DOTS_TILE
-    columns = min(power_of_two(width), tile)
-    scalars = x.stride(), y.stride(), tokens * k, rows, width
-    constants = k, min(_factor(x), _factor(y)), columns, tile
-    launch = _dots.bind(tiles(tokens * k, tile // columns), scalars, constants)
-    run = launch.into(allocator(y, (tokens, k), sum_dtype(dtype)))
-    return lambda x, y, slot_to_row, row_to_slot: run(
-        x, y, slot_to_row.contiguous(), row_to_slot.contiguous()
-    )
+    launch = _bind_dots(x, y, slot_to_row, tokens * k)
+    new_dots = allocator(y, (tokens, k), sum_dtype(dtype))
+
+    def run(x: Tensor, y: Tensor, slot_to_row: Tensor, row_to_slot: Tensor) -> Tensor:
+        links = slot_to_row.contiguous(), row_to_slot.contiguous()
+        launch(x, y, None, *links, None, dots := new_dots())
+        return dots
+
+    return run
+
+
+def prepare_dispatch_and_dots(
+    x: Tensor, y: Tensor, weights: Tensor, slot_to_row: Tensor, row_to_slot: Tensor
+) -> Run:
+    """Both gradients of `combine` in one pass."""
+    if y.is_complex() or y.itemsize == 1 or not (y.numel() and weights.numel()):
+        to_rows = prepare_dispatch(x, weights, slot_to_row, row_to_slot)
+        to_dots = prepare_dots(x, y, slot_to_row, row_to_slot)
+        return lambda x, y, weights, *links: (to_rows(x, weights, *links), to_dots(x, y, *links))
+
+    launch = _bind_dots(x, y, slot_to_row, max(weights.numel(), len(y)))
+    new_rows = allocator(y, y.shape, y.dtype)
+    new_dots = allocator(y, weights.shape, sum_dtype(y.dtype))
+
+    def run(x: Tensor, y: Tensor, *selector: Tensor) -> tuple[Tensor, Tensor]:
+        results = new_rows(), new_dots()
+        launch(x, y, *map(Tensor.contiguous, selector), *results)
+        return results
+
+    return run
+
+
+def _bind_dots(x: Tensor, y: Tensor, slot_to_row: Tensor, places: int) -> Launch:
+    (tile, warps), (rows, width) = Moving.DOTS, y.shape
+    columns = min(power_of_two(width), Moving.DOTS_COLUMNS)
+    scalars = x.stride(), y.stride(), slot_to_row.numel(), rows, width
+    constants = slot_to_row.shape[1], min(_factor(x), _factor(y)), columns, tile
+    return _dots.bind(tiles(places, tile // columns), scalars, constants, warps)
 
 
 def _zeros(like: Tensor, shape: Dims, dtype: torch.dtype) -> Run:
@@ -217,8 +249,10 @@ def _combine(
 def _dots(
     x_ptr: tl.tensor,
     y_ptr: tl.tensor,
+    weights_ptr: tl.tensor,
     slot_to_row_ptr: tl.tensor,
     row_to_slot_ptr: tl.tensor,
+    rows_ptr: tl.tensor,
     out_ptr: tl.tensor,
     x_strides: tl.tuple,
     y_strides: tl.tuple,
@@ -230,10 +264,16 @@ def _dots(
     COLUMNS: tl.constexpr,
     TILE: tl.constexpr,
 ) -> None:
-    """Multiply each of a few slots' tokens by its row, a stretch of columns at a time."""
+    """Multiply each of a few slots' tokens by its row, a stretch of columns at a time.
+
+    With `weights_ptr`, also dispatch the tokens to `rows_ptr`, while they are at hand.
+    """
     width = known_multiple(width, FACTOR)
     slot = first_position(TILE // COLUMNS) + tl.arange(0, TILE // COLUMNS)[:, None]
     row, in_range, is_linked = _follow(slot_to_row_ptr, row_to_slot_ptr, slot, slot < slots, rows)
+    if weights_ptr is not None:
+        weight = tl.load(weights_ptr + slot, slot < slots).to(out_ptr.dtype.element_ty)
+        _, _, is_filled = _follow(row_to_slot_ptr, slot_to_row_ptr, slot, slot < rows, slots)
     first = tl.zeros((), tl.int64)
     total = tl.zeros((TILE // COLUMNS, COLUMNS), out_ptr.dtype.element_ty)
     while first < width:
@@ -242,5 +282,10 @@ def _dots(
         x = tl.load(x_ptr + _at(slot // K, column, x_strides, FACTOR), wanted, 0)
         y = tl.load(y_ptr + _at(row, column, y_strides, FACTOR), wanted, 0)
         total += widened(x) * widened(y)
+        if weights_ptr is not None:
+            value, in_row = rounded(widened(x) * weight, rows_ptr), column < width
+            tl.store(rows_ptr + row * width + column, value, is_linked & in_row)
+            is_unfilled = (slot < rows) & ~is_filled
+            tl.store(rows_ptr + slot * width + column, tl.zeros_like(x), is_unfilled & in_row)
         first += COLUMNS
     tl.store(out_ptr + slot, tl.where(is_linked, tl.sum(total, 1, keep_dims=True), 0), slot < slots)

@@ -1,0 +1,87 @@
+"""An experts layer without gradients, whose products read the tokens where they lie."""
+
+from __future__ import annotations
+
+from typing import Any, Callable
+
+from torch import Tensor
+
+from .._checks import experts as checks
+from .._checks.sizes import known
+from .._experts.layer import normalize
+from .._experts.parts import Parts, cast
+from .._ops import add_op_namespace_prefix
+from .._runtime import Operator, Run, refused
+from .._triton import moe as kernels
+from .._triton.tuning import Product
+from ._move import combine_by_links
+from ._plan import sort_slots
+
+
+def infer(parts: Parts, fuses: bool, x: Tensor, ids: Tensor, weights: Tensor) -> Tensor:
+    """With `fuses`, the activation is SwiGLU, and the first product applies it."""
+    is_few = known(ids.numel() <= Product.FEW_SLOTS) and parts.norm is None
+    layer = _by_slots if is_few else _by_rows
+    return cast(layer(parts, fuses, cast(x, parts.dtype), ids, weights), x.dtype)
+
+
+def _by_slots(parts: Parts, fuses: bool, x: Tensor, ids: Tensor, weights: Tensor) -> Tensor:
+    up, activation, down, _, dtype = parts
+    rows = _project_slots.call((x, up.matrices, up.bias, ids, None), (up.transpose, fuses))
+    if not fuses:
+        rows = cast(activation(rows), dtype)
+    rows = _project_slots.call(
+        (rows, down.matrices, down.bias, ids, weights), (down.transpose, False)
+    )
+    return rows.view(*ids.shape, rows.shape[1]).sum(1, dtype=dtype)
+
+
+def _by_rows(parts: Parts, fuses: bool, x: Tensor, ids: Tensor, weights: Tensor) -> Tensor:
+    up, activation, down, norm, dtype = parts
+    experts, slots = up.matrices.shape[0], ids.numel()
+    _, offsets, row_to_slot, slot_to_row = sort_slots(ids, None, experts, 1, slots, slots)
+    rows = _project_rows(x, up.matrices, up.bias, offsets, row_to_slot, up.transpose, fuses)
+    if not fuses:
+        rows = cast(activation(rows), dtype)
+    rows = _project_rows(rows, down.matrices, down.bias, offsets, None, down.transpose, False)
+    if norm is not None:
+        rows = normalize(norm, rows, offsets)
+    return combine_by_links((rows, weights, slot_to_row, row_to_slot), ())
+
+
+def _product(
+    name: str, selectors: str, prepare: Callable[..., Run], count_rows: Callable[..., int]
+) -> Operator:
+    def checked(x: Tensor, matrices: Tensor, bias: Tensor | None, *rest: Any) -> Run:
+        checks.product(x, matrices, bias, *rest[-2:])
+        return prepare(x, matrices, bias, *rest)
+
+    def fake(x: Tensor, matrices: Tensor, bias: Tensor | None, *rest: Any) -> Tensor:
+        width = checks.product(x, matrices, bias, *rest[-2:])
+        return x.new_empty(count_rows(x, *rest[:-2]), width)
+
+    return Operator(
+        add_op_namespace_prefix(name),
+        f"(Tensor x, Tensor matrices, Tensor? bias, {selectors}, bool transpose, bool is_gated)"
+        " -> Tensor",
+        prepare=checked,
+        fake=fake,
+        derivative=refused("experts_forward was traced without gradients, and has no derivative"),
+    )
+
+
+# `x` has a row for each token or for each slot, and the result one for each slot.
+_project_slots = _product(
+    "moe_project_slots",
+    "Tensor ids, Tensor? scales",
+    kernels.prepare_project_slots,
+    lambda x, ids, scales: ids.numel(),
+)
+
+# `x` has a row for each token if `row_to_slot` is given, and else the plan's rows, as the result.
+_project_rows = _product(
+    "moe_project_rows",
+    "Tensor offsets, Tensor? row_to_slot",
+    kernels.prepare_project_rows,
+    lambda x, offsets, row_to_slot: (x if row_to_slot is None else row_to_slot).shape[0],
+)

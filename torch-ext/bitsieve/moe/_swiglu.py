@@ -1,0 +1,49 @@
+"""SwiGLU in one launch each way, where torch takes two forward and four backward."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from .._ops import add_op_namespace_prefix
+from .._runtime import Derivative, Operator, by_rows, may_be_differentiated
+from .._triton import moe as kernels
+
+
+def _slopes(x: Tensor) -> Tensor:
+    """The result's derivatives by its gate and by its value, laid out as these are."""
+    gate, value = x.float().chunk(2, 1)
+    share = gate.sigmoid()
+    return torch.cat([value * share * (1 + gate * (1 - share)), gate * share], 1)
+
+
+def _backward(ctx: Any, grad: Tensor) -> tuple[Tensor]:
+    (x,) = ctx.saved_tensors
+    if may_be_differentiated(x, grad):
+        return ((_slopes(x) * grad.repeat(1, 2)).to(x.dtype),)
+    return (_gradient(x, grad),)
+
+
+def _tangent(operator: Operator, tensors: Any, tangents: Any, options: Any) -> Tensor:
+    by_gate, by_value = (_slopes(tensors[0]) * tangents[0]).chunk(2, 1)
+    return (by_gate + by_value).to(tensors[0].dtype)
+
+
+swiglu = Operator(
+    add_op_namespace_prefix("moe_swiglu"),
+    "(Tensor x) -> Tensor",
+    prepare=kernels.prepare_swiglu,
+    fake=lambda x: x.new_empty(x.shape[0], x.shape[1] // 2),
+    derivative=Derivative(lambda ctx, result, x: (x,), _backward, _tangent),
+    batch=by_rows("x"),
+)
+
+_gradient = Operator(
+    add_op_namespace_prefix("moe_swiglu_gradient"),
+    "(Tensor x, Tensor grad) -> Tensor",
+    prepare=kernels.prepare_swiglu,
+    fake=lambda x, grad: x.new_empty(x.shape),
+    batch=by_rows("x", "grad"),
+)
