@@ -11,7 +11,15 @@ from typing import Any
 
 import torch
 
-_PACKAGES = ("triton", "kernels", "transformers", "flag_gems", "liger_kernel", "triton_kernels")
+_PACKAGES = (
+    "triton",
+    "kernels",
+    "transformers",
+    "flag_gems",
+    "liger_kernel",
+    "triton_kernels",
+    "vllm",
+)
 
 
 def path(suffix: str) -> Path:

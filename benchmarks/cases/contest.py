@@ -12,7 +12,7 @@ from torch import Tensor
 from .. import peers
 from ..timing import Call
 
-F32, BF16 = torch.float32, torch.bfloat16
+F32, F16, BF16 = torch.float32, torch.float16, torch.bfloat16
 
 
 @dataclass
@@ -62,6 +62,6 @@ def label(value: Any) -> str:
     if isinstance(value, tuple):
         return "x".join(map(str, value))
     if isinstance(value, torch.dtype):
-        return {F32: "f32", BF16: "bf16", torch.int64: "i64"}[value]
+        return {F32: "f32", F16: "f16", BF16: "bf16", torch.int64: "i64"}[value]
     is_large_power = value >= 1024 and value & (value - 1) == 0
     return f"2^{value.bit_length() - 1}" if is_large_power else str(value)

@@ -1,4 +1,4 @@
-"""Mixture of experts: routing, moving, and a whole layer."""
+"""Mixture of experts: routing and moving."""
 
 from __future__ import annotations
 
@@ -8,22 +8,21 @@ from typing import Any, Callable
 
 import torch
 from torch import Tensor
-from torch.nn.functional import grouped_mm
 
-from .. import peers, router_logits
+from .. import peers, router_logits, vllm_kernels
 from ..timing import Call
-from .contest import BF16, Case, Contest, agree, data
+from .contest import BF16, F32, Case, Contest, agree, data, label
 
 Logits = Callable[[], Tensor]
 
-_BF16_TOLERANCE = 2e-2
+BF16_TOLERANCE = 2e-2
 
 
 def random_logits(tokens: int, experts: int) -> Logits:
     return partial(data, tokens, experts, dtype=BF16)
 
 
-def _granite() -> Tensor:
+def granite() -> Tensor:
     return router_logits.granite().cuda()
 
 
@@ -56,7 +55,23 @@ def routing(bitsieve: Any, make_logits: Logits, k: int) -> Contest:
         return getattr(result[0], "gate_scal", result[0]).float().flatten().sort().values
 
     fewest_bytes = logits.nbytes + 16 * len(logits) * k
-    return Contest(fewest_bytes, calls, tuple(calls), _BF16_TOLERANCE, sorted_weights)
+    return Contest(fewest_bytes, calls, tuple(calls), BF16_TOLERANCE, sorted_weights)
+
+
+def grouped_routing(bitsieve: Any, tokens: int, dtype: torch.dtype) -> Contest:
+    """DeepSeek-V3's router."""
+    logits, bias = data(tokens, 256, dtype=dtype), data(256, dtype=F32) / 10
+    options = {"score": "sigmoid", "bias": bias, "num_groups": 8, "top_groups": 4}
+    calls = {
+        "ours": partial(bitsieve.moe.route, logits, 8, **options),
+        "torch": partial(bitsieve.reference.moe.route, logits, 8, **options),
+        "vLLM": vllm_kernels.grouped_route(logits, bias, 8, 8, 4),
+    }
+
+    def by_expert(result: Any) -> Tensor:
+        return torch.zeros_like(logits, dtype=F32).scatter(1, result[1].long(), result[0])
+
+    return Contest(logits.nbytes + 64 * tokens, calls, tuple(calls), BF16_TOLERANCE, by_expert)
 
 
 def blocks(bitsieve: Any, tokens: int, experts: int, k: int, size: int = 64) -> Contest:
@@ -70,9 +85,10 @@ def blocks(bitsieve: Any, tokens: int, experts: int, k: int, size: int = 64) -> 
         "ours": ours,
         "torch": twin,
         "FlagGems": peers.flag_gems("moe_align_block_size", ids, size, experts, module="fused"),
+        "vLLM": vllm_kernels.align_block_size(ids, size, experts),
     }
 
-    def slots_by_expert(result: Any) -> Tensor:  # FlagGems keeps no order within an expert
+    def slots_by_expert(result: Any) -> Tensor:  # the peers keep no order within an expert
         slots, labels, total = result
         rows = int(total)
         return (labels.long().repeat_interleave(size)[:rows] << 32 | slots[:rows]).sort().values
@@ -95,7 +111,7 @@ def combining_a_share(bitsieve: Any, tokens: int, k: int, width: int, ranks: int
         (tokens + int(share.offsets[-1])) * y[0].nbytes,
         calls,
         ("ours", "all local"),
-        _BF16_TOLERANCE,
+        BF16_TOLERANCE,
         bounds={"all local": partial(moe.combine, y, moe.plan(ids, experts), weights)},
     )
 
@@ -125,66 +141,7 @@ def moving(
             result = functions[name](*(leaf.requires_grad_() for leaf in inputs))
             calls[name] = partial(torch.autograd.grad, result, inputs, grad, True)
     fewest_bytes = x.nbytes + y.nbytes * (2 if combines and backward else 1)
-    return Contest(fewest_bytes, calls, tolerance=_BF16_TOLERANCE)
-
-
-def _experts(count: int, width: int, inner: int) -> Any:
-    from transformers.models.qwen3_moe import modeling_qwen3_moe as qwen
-
-    sizes = {"num_experts": count, "hidden_size": width, "moe_intermediate_size": inner}
-    with torch.device("cuda"):
-        module = qwen.Qwen3MoeExperts(qwen.Qwen3MoeConfig(**sizes)).to(BF16)
-    for parameter in module.parameters():
-        torch.nn.init.normal_(parameter, std=0.02)
-    return module
-
-
-def layer(
-    bitsieve: Any, make_logits: Logits, k: int, width: int, inner: int, trains: bool = False
-) -> Contest:
-    from transformers.integrations import moe as transformers
-
-    logits = make_logits()
-    (weights, ids), (tokens, count) = bitsieve.moe.route(logits, k), logits.shape
-    module, (x, grad) = _experts(count, width, inner), data(2, tokens, width, dtype=BF16)
-    arguments = module, x, ids.long(), weights.to(BF16)
-    leaves = [t.requires_grad_(trains) for t in (x, arguments[3], *module.parameters())]
-    forwards = {
-        "ours": partial(bitsieve.moe.experts_forward, *arguments),
-        "torch": partial(transformers.grouped_mm_experts_forward, *arguments),
-    }
-    calls: dict[str, Call | None] = {**forwards}
-    if tokens == 1:
-        calls["batched_mm"] = partial(transformers.batched_mm_experts_forward, *arguments)
-    else:
-        torch.compiler.reset()
-        for name, eager in zip(("ours compiled", "compiled"), forwards.values()):
-            calls[name] = partial(torch.compile(eager.func, fullgraph=True), *arguments)
-        calls |= {"Liger": peers.liger(*arguments), "ScatterMoE": peers.scatter_moe(*arguments)}
-
-    def step(forward: Call, leaves: list[Tensor], grad: Tensor) -> Call:
-        if trains:
-            return lambda: torch.autograd.grad(forward(), leaves, grad)
-        return torch.no_grad()(forward)
-
-    offsets = bitsieve.moe.plan(ids, count).offsets
-    rows, inner_rows = (
-        data(tokens * k, n, dtype=BF16).requires_grad_(trains) for n in (width, inner)
-    )
-    operands = [rows, inner_rows, *module.parameters()]
-    grads = [data(tokens * k, 2 * inner, dtype=BF16), data(tokens * k, width, dtype=BF16)]
-
-    def products() -> Any:
-        results = [grouped_mm(a, b.mT, offs=offsets) for a, b in zip(operands[:2], operands[2:])]
-        return torch.autograd.grad(results, operands, grads) if trains else results
-
-    return Contest(
-        0,
-        {name: call and step(call, leaves, grad) for name, call in calls.items()},
-        tuple(calls) if tokens == 1 else (),
-        _BF16_TOLERANCE,
-        bounds={"products": products},
-    )
+    return Contest(fewest_bytes, calls, tolerance=BF16_TOLERANCE)
 
 
 def cases() -> Iterator[tuple[str, Case]]:
@@ -192,7 +149,10 @@ def cases() -> Iterator[tuple[str, Case]]:
     for tokens, experts, k in (*sizes, (1, 128, 8), (1000, 64, 8), (30011, 160, 6)):
         name = f"moe routing T={tokens} E={experts} k={k}"
         yield name, partial(routing, make_logits=random_logits(tokens, experts), k=k)
-    yield "moe routing granite", partial(routing, make_logits=_granite, k=8)
+    yield "moe routing granite", partial(routing, make_logits=granite, k=8)
+    for tokens, dtype in ((1, F32), (16, F32), (512, F32), (333, BF16), (8192, F32)):
+        name = f"moe grouped T={tokens} {label(dtype)}"
+        yield name, partial(grouped_routing, tokens=tokens, dtype=dtype)
 
     for tokens, experts, k in (*sizes[3:6], (1000, 64, 8), (30011, 160, 6)):
         name = f"moe blocks T={tokens} E={experts} k={k}"
@@ -204,18 +164,9 @@ def cases() -> Iterator[tuple[str, Case]]:
     for tag, logits, k, width in (
         ("T=8192 k=8 H=2048", random_logits(8192, 128), 8, 2048),
         ("T=10007 k=6 H=2880", random_logits(10007, 160), 6, 2880),
-        ("granite", _granite, 8, 1024),
+        ("granite", granite, 8, 1024),
     ):
         case = partial(moving, make_logits=logits, k=k, width=width)
         for name, combines in (("dispatch", False), ("combine", True)):
             yield f"moe {name} {tag}", partial(case, combines=combines, backward=False)
             yield f"moe {name} backward {tag}", partial(case, combines=combines, backward=True)
-
-    qwen = partial(layer, k=8, width=2048, inner=768)
-    for tag, case in (
-        ("T=8192", partial(qwen, make_logits=random_logits(8192, 128))),
-        ("granite", partial(layer, make_logits=_granite, k=8, width=1024, inner=512)),
-    ):
-        yield f"moe layer {tag}", case
-        yield f"moe layer training {tag}", partial(case, trains=True)
-    yield "moe layer T=1", partial(qwen, make_logits=random_logits(1, 128))

@@ -7,7 +7,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, Callable
 
-from . import gather, moe, selection
+from . import experts, gather, moe, selection
 from .contest import F32, Case, Contest, label
 
 
@@ -45,7 +45,7 @@ def _scaled() -> dict[str, tuple[int, Callable[[int], Case]]]:
         "align_block_size": (65_537, lambda n: partial(moe.blocks, tokens=n, experts=256, k=8)),
         "dispatch": (8191, moving(combines=False)),
         "combine": (8191, moving(combines=True)),
-        "experts_forward": (4099, tokens(moe.layer, width=2048, inner=768)),
+        "experts_forward": (4099, tokens(experts.layer, width=2048, inner=768)),
     }
 
 
