@@ -92,13 +92,16 @@ def add(bitsieve, x, index):
 def route(bitsieve, x, index):
     moe, ops = bitsieve.moe, operators(bitsieve)
     logits, x = x[:, :96].clone(), x[:, : x.shape[1] - 1048].clone()
+    moe.route(logits.repeat(30, 1), 6)
     weights, ids = moe.route(logits, 6)
     moe.route(logits[:1, :1], 1, renormalize=False)
     moe.route(logits, 6, num_groups=3, top_groups=2)
     moe.route(logits.float(), 6, score="sigmoid", bias=logits[0], num_groups=8, top_groups=4)
+    moe.route(logits.double(), 6, score="sqrt_softplus", bias=logits[0], num_groups=3)
+    ops.moe_route_gradient(weights, logits, ids, False, True, 1.0, "sqrt_softplus")
     for softmax in (False, True):
         ops.moe_route_gradient(weights, logits, ids, softmax, softmax, 1.0)
-    moe.plan(ids[:1, :1], 1)
+    moe.plan(ids[:1, :1].to(torch.uint32), 1)
     moe.plan(ids.repeat(10, 1).long(), 96, align=16, capacity=9)
     moe.plan(ids.repeat(1000, 1), 256)
     moe.plan(ids.repeat(10, 1), 8, expert_map=ids[0])

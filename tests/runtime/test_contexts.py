@@ -44,8 +44,10 @@ def test_inference_mode_and_its_tensors(impl, name):
     with torch.inference_mode():
         inputs = operands(9)
         got = EVERY[name](impl, *inputs)
-    assert_same(got, EVERY[name](impl, *inputs))
-    assert_same(got, EVERY[name](impl, *(x.clone() for x in inputs)))
+    ordinary = [x.clone() for x in inputs]
+    assert_same(EVERY[name](impl, *inputs), EVERY[name](impl, *ordinary))
+    with torch.set_grad_enabled(name != "experts_forward"):  # whose products depend on it
+        assert_same(got, EVERY[name](impl, *ordinary))
 
 
 @pytest.mark.parametrize("reentrant", [False, True])
