@@ -146,8 +146,8 @@ class Rows:
         return self.index([n if d == self.dim else 1 for d, n in enumerate(shape)]).expand(shape)
 
     def name(self, **tensors: Tensor) -> str:
-        described = (f"{role} {described(x)}" for role, x in tensors.items())
-        return ", ".join([f"dim {self.dim}", *described, self.skew])
+        parts = (f"{role} {described(x)}" for role, x in tensors.items())
+        return ", ".join([f"dim {self.dim}", *parts, self.skew])
 
 
 def index_select(bitsieve: Any, rng: random.Random) -> Problem:
