@@ -162,9 +162,9 @@ def _route_gradient(
     grad_ptr += token * grad_token_stride
     for place in tl.range(K, loop_unroll_factor=min(K, 16)):
         is_this = expert == tl.load(ids_ptr + token * K + place, token < tokens, 0)
-        grad = tl.where(is_this, tl.load(grad_ptr, token < tokens, 0), grad)
+        offset = place * tl.cast(grad_choice_stride, tl.int64)
+        grad = tl.where(is_this, tl.load(grad_ptr + offset, token < tokens, 0), grad)
         is_chosen |= is_this
-        grad_ptr += grad_choice_stride
 
     # For shares p = s / sum(s), the gradient of log s is p * (grad - sum(p * grad)); for bare
     # scores it is s * grad. For softmax, log s is the logit itself.

@@ -6,8 +6,11 @@ from scores that are all divided by the same small number.
 
 from __future__ import annotations
 
+import torch
 import triton
 import triton.language as tl
+
+_LOWEST_32, _LOWEST_64 = (tl.constexpr(torch.finfo(t).min) for t in (torch.float32, torch.float64))
 
 
 @triton.jit
@@ -53,11 +56,14 @@ def log_slopes(logits: tl.tensor, SCORE: tl.constexpr) -> tl.tensor:
 @triton.jit
 def shares(logits: tl.tensor, counted: tl.tensor, SCORE: tl.constexpr) -> tl.tensor:
     """The counted scores over their sum, and zero for the others."""
-    peak, total = softmax_terms(logits, counted)
     if SCORE == "softmax":
+        peak, total = softmax_terms(logits, counted)
         scores = tl.exp(logits - peak)
     else:
-        shift = tl.where(peak == float("-inf"), 0, tl.minimum(peak, 0))
+        # Clamped before the maximum: afterwards, Triton 3.6 fails to compile some single rows.
+        LOWEST: tl.constexpr = _LOWEST_64 if logits.dtype == tl.float64 else _LOWEST_32
+        clamped = tl.where(counted & (logits > LOWEST), tl.minimum(logits, 0), LOWEST)
+        shift = tl.max(clamped, 1, keep_dims=True)
         if SCORE == "sigmoid":
             scores = 1 / (tl.exp(shift) + tl.exp(shift - logits))
         else:
