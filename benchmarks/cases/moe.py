@@ -85,10 +85,9 @@ def blocks(bitsieve: Any, tokens: int, experts: int, k: int, size: int = 64) -> 
         "ours": ours,
         "torch": twin,
         "FlagGems": peers.flag_gems("moe_align_block_size", ids, size, experts, module="fused"),
-        "vLLM": vllm_kernels.align_block_size(ids, size, experts),
     }
 
-    def slots_by_expert(result: Any) -> Tensor:  # the peers keep no order within an expert
+    def slots_by_expert(result: Any) -> Tensor:  # FlagGems keeps no order within an expert
         slots, labels, total = result
         rows = int(total)
         return (labels.long().repeat_interleave(size)[:rows] << 32 | slots[:rows]).sort().values

@@ -10,7 +10,8 @@ from ..helpers import DEVICE, LAYOUTS, ON_GPU, assert_same, randint, randn, slow
 from .test_experts import EXPERTS, Experts, check
 
 TOLERANCE = {torch.float32: 1e-5, torch.float16: 2e-3, torch.bfloat16: 1.5e-2}
-BY_SLOTS, BY_ROWS = ["_product"] * 2, ["_plan_alone", "_product", "_product", "_combine"]
+BY_SLOTS = ["_product", "_product", "_sum_slots"]
+BY_ROWS = ["_plan_alone", "_product", "_product", "_combine"]
 
 
 class SwiGLU(Experts):

@@ -17,6 +17,13 @@ _MOST_GROUPS = 1023
 _HEAD, _TAIL = slice(_MOST_GROUPS), slice(_MOST_GROUPS - 1, None)
 
 
+def is_native(x: Tensor, dtype: torch.dtype) -> bool:
+    """Whether torch has a kernel for it. Elsewhere it waits for the offsets, and loops."""
+    if dtype is not torch.bfloat16 or not x.is_cuda or torch.version.hip:
+        return False
+    return torch.cuda.get_device_capability(x.device)[0] in (9, 10)
+
+
 def _row_major(x: Tensor) -> Tensor:
     """With every row on 16 bytes, so that a group may start at any of them."""
     strides, columns, step = x.stride(), x.shape[-1], 16 // x.itemsize

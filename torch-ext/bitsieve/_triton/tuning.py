@@ -291,17 +291,29 @@ class Product:
 
     # Up to this many slots, a program finds its block among the ids, with no plan.
     FEW_SLOTS = 128
-    # The experts that a program tests at once, in search of its block's. Two rounds must do.
+    # The experts that a program tests at once, in search of its block's.
     PROBES = 128
     # Up to so many rows for the mean expert.
     TILES: Final = {
         2: (
             (12, ProductTile(16, 64, 128, 3)),
-            (48, ProductTile(64, 128, 64, 3)),
+            (24, ProductTile(32, 128, 128, 3)),
+            (48, ProductTile(64, 128, 64, 4)),
+            (80, ProductTile(128, 128, 64, 3, warps=8)),
             (math.inf, ProductTile(128, 256, 64, 4, group=8, warps=8)),
         ),
-        4: ((12, ProductTile(16, 64, 64, 3)), (math.inf, ProductTile(64, 64, 32, 3, group=8))),
+        4: (
+            (12, ProductTile(16, 64, 64, 3)),
+            (96, ProductTile(64, 64, 32, 3)),
+            (math.inf, ProductTile(128, 128, 32, 3, warps=8)),
+        ),
     }
+    # A deeper product of few rows has fewer programs for its bytes, which must each load more.
+    DEEP, DEEP_STAGES = 2048, 5
+    SUM_TILE = 512
+    # From so many rows an expert, and so wide a token, torch's native `grouped_mm` gains more on
+    # the products than it loses on a dispatch and an activation.
+    NATIVE_ROWS, NATIVE_WIDTH = 1024, 4096
 
 
 # From where the switch takes a call: `python -m benchmarks.switch.sweep --always`. Sizes count

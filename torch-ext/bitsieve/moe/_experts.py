@@ -10,7 +10,7 @@ from .._experts.parts import Parts, is_swiglu, parts_of
 from .._runtime import is_transformed, may_be_differentiated
 from .._runtime.devices import runs_kernels
 from ..reference import moe as reference
-from ._inference import infer
+from ._inference import infer, is_faster
 from ._move import combine_by_links, to_rows
 from ._plan import sort_slots
 from ._swiglu import swiglu
@@ -33,7 +33,8 @@ def experts_forward(
     if not runs_kernels(hidden_states):
         return reference.experts_forward(module, *inputs)
     parts, fuses = parts_of(module, *inputs), is_swiglu(module)
-    if _only_infers(parts, fuses, hidden_states, top_k_weights):
+    only_infers = _only_infers(parts, fuses, hidden_states, top_k_weights)
+    if only_infers and is_faster(parts, hidden_states, top_k_index):
         return infer(parts, fuses, *inputs)
     if fuses and not torch.compiler.is_compiling():  # a compiler fuses the module's own
         parts = parts._replace(activation=swiglu)

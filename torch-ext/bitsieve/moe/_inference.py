@@ -8,14 +8,23 @@ from torch import Tensor
 
 from .._checks import experts as checks
 from .._checks.sizes import known
+from .._experts.grouped_mm import is_native
 from .._experts.layer import normalize
 from .._experts.parts import Parts, cast
 from .._ops import add_op_namespace_prefix
-from .._runtime import Operator, Run, refused
+from .._runtime import Operator, Route, Run, entry, refused
 from .._triton import moe as kernels
 from .._triton.tuning import Product
 from ._move import combine_by_links
 from ._plan import sort_slots
+
+
+def is_faster(parts: Parts, x: Tensor, ids: Tensor) -> bool:
+    """Than the layer on `grouped_mm`, which is the slower on all but the largest products."""
+    is_large = known(ids.numel() >= Product.NATIVE_ROWS * parts.up.matrices.shape[0])
+    if not (is_large and known(x.shape[1] >= Product.NATIVE_WIDTH)) or parts.up.bias is not None:
+        return True
+    return not is_native(x, parts.dtype)
 
 
 def infer(parts: Parts, fuses: bool, x: Tensor, ids: Tensor, weights: Tensor) -> Tensor:
@@ -26,14 +35,22 @@ def infer(parts: Parts, fuses: bool, x: Tensor, ids: Tensor, weights: Tensor) ->
 
 
 def _by_slots(parts: Parts, fuses: bool, x: Tensor, ids: Tensor, weights: Tensor) -> Tensor:
-    up, activation, down, _, dtype = parts
-    rows = _project_slots.call((x, up.matrices, up.bias, ids, None), (up.transpose, fuses))
-    if not fuses:
-        rows = cast(activation(rows), dtype)
-    rows = _project_slots.call(
-        (rows, down.matrices, down.bias, ids, weights), (down.transpose, False)
+    (up, up_bias, transpose), activation, (down, down_bias, _), _, dtype = parts
+    if fuses:
+        return _both_products((x, ids, weights, up, up_bias, down, down_bias), (transpose,))
+    rows = cast(activation(_project_slots(x, up, up_bias, ids, None, transpose, False)), dtype)
+    return _project_slots(rows, down, down_bias, ids, weights, transpose, False)
+
+
+def _prepare_both_products(route: Route, *arguments: Any) -> Run:
+    """Decoding is bound by the host, so it looks up one call and not two."""
+    x, ids, weights, up, up_bias, down, down_bias, transpose = arguments
+    rows = _project_slots.fake(x, up, up_bias, ids, None, transpose, True)
+    first = _project_slots.bind(route, x, up, up_bias, ids, None, transpose, True)
+    second = _project_slots.bind(route, rows, down, down_bias, ids, weights, transpose, False)
+    return lambda x, ids, weights, up, up_bias, down, down_bias: second(
+        first(x, up, up_bias, ids, None), down, down_bias, ids, weights
     )
-    return rows.view(*ids.shape, rows.shape[1]).sum(1, dtype=dtype)
 
 
 def _by_rows(parts: Parts, fuses: bool, x: Tensor, ids: Tensor, weights: Tensor) -> Tensor:
@@ -70,12 +87,15 @@ def _product(
     )
 
 
-# `x` has a row for each token or for each slot, and the result one for each slot.
+_both_products = entry(_prepare_both_products)
+
+# `x` has a row for each token or for each slot. The result has one for each slot, or with `scales`
+# for each token: the weighted sum of its slots.
 _project_slots = _product(
     "moe_project_slots",
     "Tensor ids, Tensor? scales",
     kernels.prepare_project_slots,
-    lambda x, ids, scales: ids.numel(),
+    lambda x, ids, scales: ids.numel() if scales is None else ids.shape[0],
 )
 
 # `x` has a row for each token if `row_to_slot` is given, and else the plan's rows, as the result.

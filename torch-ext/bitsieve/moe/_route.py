@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, NoReturn
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -10,7 +10,7 @@ from torch import Tensor
 from .. import reference
 from .._checks import moe as checks
 from .._ops import add_op_namespace_prefix
-from .._runtime import Derivative, Operator, Route, Run, by_rows, entry
+from .._runtime import Derivative, Operator, Route, Run, by_rows, entry, refused
 from .._triton import moe as kernels
 from ..reference import _scores
 
@@ -92,10 +92,6 @@ def _route_tangent(operator: Operator, tensors: Any, tangents: Any, options: Any
     return (weights * slopes).float()
 
 
-def _refuse(*_: Any) -> NoReturn:
-    raise NotImplementedError("moe.route has no second derivative; reference.moe.route has")
-
-
 _choose = entry(_prepare_route, reference.moe.route)
 
 # In both schemas, `score` counts only where `softmax` is false.
@@ -117,6 +113,6 @@ _route_gradient: Operator = Operator(
     ' str score="sigmoid") -> Tensor',
     prepare=kernels.prepare_route_gradient,
     fake=lambda grad, logits, *_: logits.new_empty(logits.shape),
-    derivative=Derivative(lambda *_: (), _refuse, _refuse),
+    derivative=refused("moe.route has no second derivative; reference.moe.route has"),
     batch=by_rows("grad", "logits", "ids"),
 )

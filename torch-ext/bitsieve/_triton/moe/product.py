@@ -9,7 +9,6 @@ from __future__ import annotations
 from typing import NamedTuple
 
 import torch
-import triton
 import triton.language as tl
 from torch import Tensor
 
@@ -19,12 +18,12 @@ from ..._runtime.launch import kernel
 from ..primitives.flags import as_mask
 from ..primitives.layout import layout_of
 from ..primitives.payload import rounded
-from ..primitives.rows import power_of_two, tiles
+from ..primitives.rows import power_of_two, tile_origin, tiles
 from ..tuning import Product, ProductTile
-from .plan import load_ids, to_expert
+from .schedule import block_and_tile, block_of_rows, block_of_slots
 from .swiglu import swiglu
 
-_SLOTS, _PROBES = tl.constexpr(Product.FEW_SLOTS), tl.constexpr(Product.PROBES)
+_SUM_TILE = tl.constexpr(Product.SUM_TILE)
 _MULTIPLIES_16_BITS = tl.constexpr(not INTERPRETED)
 
 
@@ -45,10 +44,18 @@ def prepare_project_slots(
     transpose: bool,
     is_gated: bool,
 ) -> Run:
-    """The result has a row for each slot, times its scale. A dropped slot's is zero."""
-    run = _bind(x, matrices, bias, ids, ids.numel(), transpose, is_gated)
-    return lambda x, matrices, bias, ids, scales: run(
-        x, matrices, bias, ids, None if scales is None else scales.contiguous(), None, None
+    """The result has a row for each slot or, with `scales`, each token's weighted sum of these."""
+    project = _bind(x, matrices, bias, ids, ids.numel(), transpose, is_gated)
+    if scales is None:
+        return lambda *tensors: project(*tensors, None, None)
+
+    (tokens, k), width = ids.shape, _shape(matrices, transpose, is_gated).width
+    new_sums = allocator(x, (tokens, width), x.dtype)
+    if not (tokens and k and width):
+        return lambda *_: new_sums().zero_()
+    add_up = _sum_slots.bind(tokens * tiles(width, Product.SUM_TILE), (), (k, width)).into(new_sums)
+    return lambda x, matrices, bias, ids, scales: add_up(
+        project(x, matrices, bias, ids, scales.contiguous(), None, None)
     )
 
 
@@ -67,6 +74,11 @@ def prepare_project_rows(
     return lambda x, matrices, bias, *plan: run(x, matrices, bias, None, None, *plan)
 
 
+def _shape(matrices: Tensor, transpose: bool, is_gated: bool) -> _Shape:
+    _, columns, depth = (matrices if transpose else matrices.mT).shape
+    return _Shape(depth, columns // 2 if is_gated else columns, is_gated)
+
+
 def _bind(
     x: Tensor,
     matrices: Tensor,
@@ -76,35 +88,35 @@ def _bind(
     transpose: bool,
     is_gated: bool,
 ) -> Run:
-    view = matrices if transpose else matrices.mT
-    experts, columns, depth = view.shape
-    shape = _Shape(depth, columns // (1 + is_gated), is_gated)
-    new_out = allocator(x, (rows, shape.width), x.dtype)
-    if not (rows and columns):
+    view, shape = matrices if transpose else matrices.mT, _shape(matrices, transpose, is_gated)
+    experts, new_out = len(matrices), allocator(x, (rows, shape.width), x.dtype)
+    if not (rows and shape.width):
         return lambda *_: new_out()
 
-    tile = _tile(rows / experts, depth, x, matrices)
+    tile = _tile(rows / experts, shape.depth, x, matrices)
     blocks = rows // tile.rows + experts if ids is None else rows
     scalars = (
         *(x.stride(), view.stride(), None if bias is None else bias.stride()),
         *(None if ids is None else layout_of(ids), rows, rows // len(x), blocks),
     )
-    programs = blocks * tiles(columns, tile.columns)
+    programs = blocks * tiles(view.shape[1], tile.columns)
 
     def bind(precision: str) -> Run:
         constants = experts, *shape, *tile[:-1], precision
         return _product.bind(programs, scalars, constants, tile.warps).into(new_out)
 
-    exact = bind("ieee")
     if x.dtype is not torch.float32 or torch.version.hip:
-        return exact
-    rough, matmul = bind("tf32"), torch.backends.cuda.matmul
+        return bind("ieee")
+    # Three TF32 products are as exact as one in float32, and four times as fast.
+    exact, rough, matmul = bind("tf32x3"), bind("tf32"), torch.backends.cuda.matmul
     return lambda *tensors: (rough if matmul.fp32_precision == "tf32" else exact)(*tensors)
 
 
 def _tile(rows_per_expert: float, depth: int, x: Tensor, matrices: Tensor) -> ProductTile:
     """The measured tile for so many rows, shrunk until its stages fit in shared memory."""
     tile = next(tile for most, tile in Product.TILES[x.itemsize] if rows_per_expert <= most)
+    if tile.rows == 16 and depth > Product.DEEP:
+        tile = tile._replace(stages=Product.DEEP_STAGES)
     tile = tile._replace(step=min(tile.step, max(power_of_two(depth), 16)))
     while True:
         stage = (tile.rows * x.itemsize + tile.columns * matrices.itemsize) * tile.step
@@ -116,66 +128,6 @@ def _tile(rows_per_expert: float, depth: int, x: Tensor, matrices: Tensor) -> Pr
             tile = tile._replace(step=tile.step // 2)
         else:
             tile = tile._replace(columns=tile.columns // 2)
-
-
-@triton.jit
-def _block_and_tile(blocks: tl.tensor, TILES: tl.constexpr, GROUP: tl.constexpr) -> tl.tuple:
-    """A group of blocks goes through the tiles together, so that both operands stay in L2."""
-    first, place = tl.program_id(0) // (GROUP * TILES) * GROUP, tl.program_id(0) % (GROUP * TILES)
-    size = tl.minimum(blocks - first, GROUP)
-    return first + place % size, place // size
-
-
-@triton.jit
-def _block_of_slots(
-    ids_ptr: tl.tensor,
-    ids_layout: tl.tuple,
-    n: tl.tensor,
-    this: tl.tensor,
-    EXPERTS: tl.constexpr,
-    ROWS: tl.constexpr,
-) -> tl.tuple:
-    """Every `ROWS`-th slot of an expert leads a block. Return the expert, slots and their count."""
-    slot = tl.arange(0, _SLOTS)
-    expert = to_expert(load_ids(ids_ptr, ids_layout, this, n), EXPERTS)
-    is_same = (to_expert(load_ids(ids_ptr, ids_layout, slot, n), EXPERTS) == expert) & (slot < n)
-    rank, so_far = tl.sum((is_same & (slot < this)).to(tl.int32)), tl.cumsum(is_same.to(tl.int32))
-    # The slot of a rank is the number of places at which the running count has not passed it.
-    slots = tl.sum((so_far[None, :] <= rank + tl.arange(0, ROWS)[:, None]).to(tl.int32), 1)
-    return expert, slots, tl.where(rank % ROWS == 0, tl.max(so_far) - rank, 0)
-
-
-@triton.jit
-def _block_of_rows(
-    ends_ptr: tl.tensor, block: tl.tensor, EXPERTS: tl.constexpr, ROWS: tl.constexpr
-) -> tl.tuple:
-    """Return the block's expert, its rows, and how many of the expert's rows start there.
-
-    Expert e's blocks begin at `start // ROWS + e`. That leaves a few idle, but needs no scan.
-    """
-    expert = 0
-    if EXPERTS > _PROBES:
-        expert = _last_to_begin(ends_ptr, block, 0, tl.cdiv(EXPERTS, _PROBES), EXPERTS, ROWS)
-    expert = _last_to_begin(ends_ptr, block, expert, 1, EXPERTS, ROWS)
-    start, end = tl.load(ends_ptr + expert - 1, expert > 0, 0), tl.load(ends_ptr + expert)
-    first = start + (block - expert - start // ROWS) * ROWS
-    return expert, first + tl.arange(0, ROWS), end - first
-
-
-@triton.jit
-def _last_to_begin(
-    ends_ptr: tl.tensor,
-    block: tl.tensor,
-    first: tl.tensor,
-    step: tl.tensor,
-    EXPERTS: tl.constexpr,
-    ROWS: tl.constexpr,
-) -> tl.tensor:
-    """Of the experts `first`, `first + step`, ..., the last that begins at or before the block."""
-    expert = first + (tl.arange(0, _PROBES) + 1) * step
-    start = tl.load(ends_ptr + expert - 1, expert < EXPERTS, 0)
-    has_begun = (expert < EXPERTS) & (start // ROWS + expert <= block)
-    return first + tl.sum(has_begun.to(tl.int32)) * step
 
 
 @kernel(unspecialized="rows rows_per_source blocks")
@@ -208,11 +160,11 @@ def _product(
 ) -> None:
     """One tile of the result. A gated one takes half of its columns from each half of a matrix."""
     RESULTS: tl.constexpr = COLUMNS // 2 if IS_GATED else COLUMNS
-    block, tile = _block_and_tile(blocks, (WIDTH + RESULTS - 1) // RESULTS, GROUP)
+    block, tile = block_and_tile(blocks, (WIDTH + RESULTS - 1) // RESULTS, GROUP)
     if ids_ptr is None:
-        expert, row, count = _block_of_rows(ends_ptr, block, EXPERTS, ROWS)
+        expert, row, count = block_of_rows(ends_ptr, block, EXPERTS, ROWS)
     else:
-        expert, row, count = _block_of_slots(ids_ptr, ids_layout, rows, block, EXPERTS, ROWS)
+        expert, row, count = block_of_slots(ids_ptr, ids_layout, rows, block, EXPERTS, ROWS)
     if count <= 0:
         return
 
@@ -254,3 +206,16 @@ def _product(
     if scales_ptr is not None:
         total *= tl.load(scales_ptr + row, is_row, 0).to(tl.float32)[:, None]
     tl.store(out_ptr, rounded(total, out_ptr), is_stored)
+
+
+@kernel()
+def _sum_slots(
+    rows_ptr: tl.tensor, out_ptr: tl.tensor, K: tl.constexpr, WIDTH: tl.constexpr
+) -> None:
+    """Add up a stretch of one token's rows, which lie together."""
+    token, first = tile_origin(WIDTH, _SUM_TILE, _SUM_TILE)
+    column, total = first + tl.arange(0, _SUM_TILE), tl.zeros((_SUM_TILE,), tl.float32)
+    for choice in tl.range(K, loop_unroll_factor=min(K, 16)):
+        row = tl.load(rows_ptr + (token * K + choice) * WIDTH + column, column < WIDTH, 0)
+        total += row.to(tl.float32)
+    tl.store(out_ptr + token * WIDTH + column, rounded(total, out_ptr), column < WIDTH)

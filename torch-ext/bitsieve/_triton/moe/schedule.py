@@ -1,0 +1,73 @@
+"""Which block of an expert's rows, and which tile of its columns, a program of a product takes."""
+
+from __future__ import annotations
+
+import triton
+import triton.language as tl
+
+from ..._checks.moe import MAX_EXPERTS
+from ..tuning import Product
+from .plan import load_ids, to_expert
+
+_SLOTS, _PROBES = tl.constexpr(Product.FEW_SLOTS), tl.constexpr(Product.PROBES)
+assert Product.PROBES**2 >= MAX_EXPERTS, "two rounds must find any expert"
+
+
+@triton.jit
+def block_and_tile(blocks: tl.tensor, TILES: tl.constexpr, GROUP: tl.constexpr) -> tl.tuple:
+    """A group of blocks goes through the tiles together, so that both operands stay in L2."""
+    first, place = tl.program_id(0) // (GROUP * TILES) * GROUP, tl.program_id(0) % (GROUP * TILES)
+    size = tl.minimum(blocks - first, GROUP)
+    return first + place % size, place // size
+
+
+@triton.jit
+def block_of_slots(
+    ids_ptr: tl.tensor,
+    ids_layout: tl.tuple,
+    n: tl.tensor,
+    this: tl.tensor,
+    EXPERTS: tl.constexpr,
+    ROWS: tl.constexpr,
+) -> tl.tuple:
+    """Every `ROWS`-th slot of an expert leads a block. Return the expert, slots and their count."""
+    slot = tl.arange(0, _SLOTS)
+    expert = to_expert(load_ids(ids_ptr, ids_layout, this, n), EXPERTS)
+    is_same = (to_expert(load_ids(ids_ptr, ids_layout, slot, n), EXPERTS) == expert) & (slot < n)
+    rank, so_far = tl.sum((is_same & (slot < this)).to(tl.int32)), tl.cumsum(is_same.to(tl.int32))
+    # The slot of a rank is the number of places at which the running count has not passed it.
+    slots = tl.sum((so_far[None, :] <= rank + tl.arange(0, ROWS)[:, None]).to(tl.int32), 1)
+    return expert, slots, tl.where(rank % ROWS == 0, tl.max(so_far) - rank, 0)
+
+
+@triton.jit
+def block_of_rows(
+    ends_ptr: tl.tensor, block: tl.tensor, EXPERTS: tl.constexpr, ROWS: tl.constexpr
+) -> tl.tuple:
+    """Return the block's expert, its rows, and how many of the expert's rows start there.
+
+    Expert e's blocks begin at `start // ROWS + e`. That leaves a few idle, but needs no scan.
+    """
+    expert = 0
+    if EXPERTS > _PROBES:
+        expert = _last_to_begin(ends_ptr, block, 0, tl.cdiv(EXPERTS, _PROBES), EXPERTS, ROWS)
+    expert = _last_to_begin(ends_ptr, block, expert, 1, EXPERTS, ROWS)
+    start, end = tl.load(ends_ptr + expert - 1, expert > 0, 0), tl.load(ends_ptr + expert)
+    first = start + (block - expert - start // ROWS) * ROWS
+    return expert, first + tl.arange(0, ROWS), end - first
+
+
+@triton.jit
+def _last_to_begin(
+    ends_ptr: tl.tensor,
+    block: tl.tensor,
+    first: tl.tensor,
+    step: tl.tensor,
+    EXPERTS: tl.constexpr,
+    ROWS: tl.constexpr,
+) -> tl.tensor:
+    """Of the experts `first`, `first + step`, ..., the last that begins at or before the block."""
+    expert = first + (tl.arange(0, _PROBES) + 1) * step
+    start = tl.load(ends_ptr + expert - 1, expert < EXPERTS, 0)
+    has_begun = (expert < EXPERTS) & (start // ROWS + expert <= block)
+    return first + tl.sum(has_begun.to(tl.int32)) * step
