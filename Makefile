@@ -17,7 +17,7 @@ newest-tests := -m "loader or compiler"
 transformers := --no-warn-conflicts transformers kernels 'numpy<2.4'
 transformers-tests := -m models tests/moe
 
-.PHONY: demo test versions lint fuzz sanitize bench sweep switch figures variants
+.PHONY: demo test versions lint fuzz sanitize bench sweep switch generate figures variants
 
 demo: variants
 	$(PYTHON) examples/demo.py $(ARGS)
@@ -27,10 +27,12 @@ test: variants
 
 versions: versions-oldest versions-newest versions-transformers
 
-versions-%: variants
+overlay-%: $(SETUP)
 	rm -rf build/$*
 	$(PIP) --target build/$* $($*)
 	@ls -d build/$*/*.dist-info
+
+versions-%: variants overlay-%
 	PYTHONPATH=$(CURDIR)/build/$* $(PYTEST) $($*-tests) $(ARGS)
 
 lint: $(SETUP)
@@ -60,6 +62,10 @@ sweep: variants
 switch: variants
 	$(PYTHON) -m benchmarks.switch.sweep
 	$(PYTHON) -m benchmarks.switch.programs
+
+# Beside the newest transformers.
+generate: variants overlay-transformers
+	PYTHONPATH=$(CURDIR)/build/transformers $(PYTHON) -m benchmarks.generate $(ARGS)
 
 figures: $(SETUP)
 	$(PYTHON) -m benchmarks.figures $(ARGS)

@@ -71,6 +71,13 @@ def sweeps(b):
         plan = b.moe.Plan(None, None, ids(n).view(-1), ids(n))
         b.moe.combine(b.moe.dispatch(empty(n, 64), plan), plan, empty(n, 8))
 
+    def infer(n):
+        layer = SimpleNamespace(has_gate=False, has_bias=False, is_transposed=False)
+        layer.up_proj = layer.down_proj = empty(128, 16, 16, dtype=torch.half)
+        layer.act_fn = lambda rows: rows
+        with torch.no_grad():
+            b.moe.experts_forward(layer, empty(n, 16, dtype=torch.half), ids(n), empty(n, 8))
+
     return {
         "masked_select": lambda n: b.masked_select(empty(n), flags(n)),
         "masked_select_static": lambda n: b.masked_select_static(empty(n), flags(n)),
@@ -87,6 +94,7 @@ def sweeps(b):
         "moe.plan": lambda n: b.moe.plan(ids(n), 128),
         "moe.align_block_size": lambda n: b.moe.align_block_size(ids(n), 64, 128),
         "moe.dispatch, moe.combine": move,
+        "moe.experts_forward": infer,
     }
 
 

@@ -7,6 +7,7 @@ than a case, so a long run checks many sizes and densities of each problem. `mak
 import math
 import os
 from functools import partial
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -377,10 +378,35 @@ def moving_both_ways(bitsieve, draw):
     return check
 
 
+def inference(bitsieve, draw):
+    """Small integers and a bounded activation keep every step exact, even in bf16."""
+    tokens, choices, matrices = (draw(layouts(ndim)) for ndim in (2, 2, 3))
+    width, inner = one_of(draw, 33, 1, 64, 257), one_of(draw, 16, 1, 7, 33)
+    k, experts, dtype = one_of(draw, 3, 1), one_of(draw, 3, 1, 8), one_of(draw, *FLOATS[:3])
+    flags = {"has_bias": draw(st.booleans()), "is_transposed": draw(st.booleans())}
+
+    def check(case):
+        module = SimpleNamespace(has_gate=False, act_fn=torch.sign, **flags)
+        for name, shape in (("up_proj", (inner, width)), ("down_proj", (width, inner))):
+            stored = shape[::-1] if module.is_transposed else shape
+            setattr(module, name, matrices.integers((experts, *stored), -1, 2, dtype))
+            setattr(module, f"{name}_bias", choices.integers((experts, shape[0]), -1, 2, dtype))
+        count = case.elements // 256
+        x = tokens.integers((count, width), -1, 2, dtype)
+        ids = choices.integers((count, k), -1, int(experts * case.density) + 2, torch.int64)
+        weights = choices.integers((count, k), 0, 3, torch.float32)
+        with torch.no_grad():
+            got = bitsieve.moe.experts_forward(module, x, ids, weights)
+            want = bitsieve.reference.moe.experts_forward(module, x, ids, weights)
+        torch.testing.assert_close(got, want, rtol=0, atol=0)
+
+    return check
+
+
 PROPERTIES = [
     *(masked_select, masked_scatter, nonzero, selection_both_ways, compact),
     *(gather, gather_gradient, index_select, index_add, scatter_add, sorted_index),
-    *(compaction, bits, route, plan, moving_both_ways),
+    *(compaction, bits, route, plan, moving_both_ways, inference),
 ]
 CASES = int(os.environ.get("CASES", 0))
 SHARDS, ROUNDS = (6, 64) if CASES else (1, 1)

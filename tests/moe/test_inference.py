@@ -213,6 +213,12 @@ def test_weights_that_do_not_fit_each_other(bitsieve, either_path):
             bitsieve.moe.experts_forward(module, *inputs)
 
 
+def test_an_activation_that_loses_rows(bitsieve, either_path):
+    module = Experts(act_fn=lambda rows: rows[1:], has_gate=False)
+    with torch.no_grad(), pytest.raises(ValueError, match="must keep each of its 2 rows"):
+        bitsieve.moe.experts_forward(module, randn(1, 16), tensor([[0, 3]]), randn(1, 2))
+
+
 @pytest.mark.gpu
 @pytest.mark.parametrize("dtype", TOLERANCE)
 @pytest.mark.parametrize("tokens", [1, 40, 3000])

@@ -71,19 +71,31 @@ def alike(up: Tensor, down: Tensor) -> None:
         )
 
 
+def activated(result: Tensor, rows: Tensor) -> None:
+    if result.ndim != 2 or not holds(result.shape[0] == rows.shape[0]):
+        raise ValueError(
+            f"the experts' activation must keep each of its {rows.shape[0]} rows, "
+            f"got {list(result.shape)}"
+        )
+
+
 def product(
     x: Tensor, matrices: Tensor, bias: Tensor | None, transpose: bool, is_gated: bool
 ) -> int:
     """Return the width of `x` times an expert's matrix."""
     values.tensor("the experts' weights", matrices, x)
     experts, width, depth = (matrices if transpose else matrices.mT).shape
-    if x.ndim != 2 or not holds(x.shape[1] == depth) or (is_gated and not holds(width % 2 == 0)):
+    if not holds(x.shape[1] == depth) or (is_gated and not holds(width % 2 == 0)):
         raise ValueError(
             f"the experts' weights of shape {list(matrices.shape)} do not fit rows of "
             f"shape {list(x.shape)}"
         )
     if bias is not None:
         values.tensor("the experts' bias", bias, x)
+        if not bias.is_floating_point() or bias.itemsize == 1:
+            raise TypeError(
+                f"the experts' bias must be a float of 16 bits or more, got {bias.dtype}"
+            )
         if not match(bias.shape, (experts, width)):
             raise ValueError(
                 f"the experts' bias must be {[experts, width]}, got {list(bias.shape)}"

@@ -262,9 +262,8 @@ class Planning:
 class Moving:
     """Cases `moe dispatch` and `moe combine`."""
 
-    DISPATCH_TILE: Final = {1: 2048, 2: 1024, 4: 512, 8: 256}
-    COMBINE_TILE = 1024
-    DOTS, DOTS_COLUMNS = Tiling(1024), 1024
+    DISPATCH_BYTES, DISPATCH_WARPS = 2048, 4
+    COMBINE, DOTS = Tiling(1024), Tiling(512, warps=1)
     # What a batch of choices may hold in registers: links in dispatch, a column's bytes in combine.
     BATCH_LINKS, BATCH_BYTES = 8, 32
 

@@ -35,10 +35,10 @@ def infer(parts: Parts, fuses: bool, x: Tensor, ids: Tensor, weights: Tensor) ->
 
 
 def _by_slots(parts: Parts, fuses: bool, x: Tensor, ids: Tensor, weights: Tensor) -> Tensor:
-    (up, up_bias, transpose), activation, (down, down_bias, _), _, dtype = parts
+    (up, up_bias, transpose), activation, (down, down_bias, _), *_ = parts
     if fuses:
         return _both_products((x, ids, weights, up, up_bias, down, down_bias), (transpose,))
-    rows = cast(activation(_project_slots(x, up, up_bias, ids, None, transpose, False)), dtype)
+    rows = _activate(activation, _project_slots(x, up, up_bias, ids, None, transpose, False))
     return _project_slots(rows, down, down_bias, ids, weights, transpose, False)
 
 
@@ -54,16 +54,22 @@ def _prepare_both_products(route: Route, *arguments: Any) -> Run:
 
 
 def _by_rows(parts: Parts, fuses: bool, x: Tensor, ids: Tensor, weights: Tensor) -> Tensor:
-    up, activation, down, norm, dtype = parts
+    up, activation, down, norm, _ = parts
     experts, slots = up.matrices.shape[0], ids.numel()
     _, offsets, row_to_slot, slot_to_row = sort_slots(ids, None, experts, 1, slots, slots)
     rows = _project_rows(x, up.matrices, up.bias, offsets, row_to_slot, up.transpose, fuses)
     if not fuses:
-        rows = cast(activation(rows), dtype)
+        rows = _activate(activation, rows)
     rows = _project_rows(rows, down.matrices, down.bias, offsets, None, down.transpose, False)
     if norm is not None:
         rows = normalize(norm, rows, offsets)
     return combine_by_links((rows, weights, slot_to_row, row_to_slot), ())
+
+
+def _activate(activation: Callable[[Tensor], Tensor], rows: Tensor) -> Tensor:
+    activated = activation(rows)
+    checks.activated(activated, rows)
+    return cast(activated, rows.dtype)
 
 
 def _product(

@@ -36,11 +36,12 @@ def prepare_dispatch(
     if 0 in (tokens, k, rows, width):
         return _zeros(x, (rows, width), dtype)
 
-    tile = Moving.DISPATCH_TILE[dtype.itemsize]
+    tile, warps = Moving.DISPATCH_BYTES // dtype.itemsize, Moving.DISPATCH_WARPS
     programs, columns = row_tiling(max(tokens, tiles(rows, k)) * width, width, tile)
     scalars = x.stride(), tokens, rows, width
     constants = k, _batch(k, columns, Moving.BATCH_LINKS), _factor(x), columns, tile
-    run = _dispatch.bind(programs, scalars, constants).into(allocator(x, (rows, width), dtype))
+    launch = _dispatch.bind(programs, scalars, constants, warps)
+    run = launch.into(allocator(x, (rows, width), dtype))
     return lambda x, weights, slot_to_row, row_to_slot: run(
         x, _flat(weights), slot_to_row.contiguous(), row_to_slot.contiguous()
     )
@@ -57,7 +58,7 @@ def prepare_combine(
     if 0 in (tokens, k, rows, width):
         return _zeros(y, (tokens, width), dtype)
 
-    tile = Moving.COMBINE_TILE
+    tile, warps = Moving.COMBINE
     programs, columns = row_tiling(tokens * width, width, tile)
     scalars = y.stride(), tokens, rows, width
     constants = (
@@ -67,7 +68,8 @@ def prepare_combine(
         columns,
         tile,
     )
-    run = _combine.bind(programs, scalars, constants).into(allocator(y, (tokens, width), dtype))
+    launch = _combine.bind(programs, scalars, constants, warps)
+    run = launch.into(allocator(y, (tokens, width), dtype))
     return lambda y, weights, slot_to_row, row_to_slot: run(
         y, _flat(weights), slot_to_row.contiguous(), row_to_slot.contiguous()
     )
@@ -116,7 +118,7 @@ def prepare_dispatch_and_dots(
 
 def _bind_dots(x: Tensor, y: Tensor, slot_to_row: Tensor, places: int) -> Launch:
     (tile, warps), (rows, width) = Moving.DOTS, y.shape
-    columns = min(power_of_two(width), Moving.DOTS_COLUMNS)
+    columns = min(power_of_two(width), tile)
     scalars = x.stride(), y.stride(), slot_to_row.numel(), rows, width
     constants = slot_to_row.shape[1], min(_factor(x), _factor(y)), columns, tile
     return _dots.bind(tiles(places, tile // columns), scalars, constants, warps)
