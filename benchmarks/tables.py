@@ -37,9 +37,11 @@ _HEADLINES = [
     ("index_add 4000000x128 into 200000 bf16", "device", "`index_add`, the same into 200,000"),
     ("moe routing T=8192 E=256 k=8", "graph", "`moe.route` and `plan`, 8192 tokens, in a graph"),
     ("moe blocks T=8192 E=256 k=8", "graph", "`moe.align_block_size`, the same"),
-    ("moe layer T=8192", "device", "a Qwen3-30B-A3B experts layer, against transformers"),
+    ("moe inference Qwen3 bf16 T=1", "graph", "a Qwen3-30B-A3B experts layer, 1 token, in a graph"),
+    ("moe inference Qwen3 bf16 T=8192", "device", "the same, 8192 tokens"),
     ("moe layer training T=8192", "device", "the same, with its backward"),
 ]
+_NO_PEERS = {"ours", "ours compiled", "on grouped_mm", "torch", "products", "take"}
 _PEERS = {
     "compiled": "`torch.compile`",
     "x[mask]": "`x[mask]`",
@@ -53,7 +55,7 @@ def filled(page: str, run: Run) -> str:
 
 def _rows(request: str, run: Run) -> Rows:
     if " | " not in request:
-        tables = headline, setup, scale, sweep, first_call, programs, calls
+        tables = headline, setup, scale, sweep, first_call, programs, calls, generate
         return {table.__name__: table for table in tables}[request](run)
     pattern, listed = request.split(" | ")
     columns = [column.partition("@")[::2] for column in listed.split(", ")]
@@ -99,7 +101,7 @@ def headline(run: Run) -> Rows:
     rows = [["Case", "Floor", "bitsieve", "torch", "Best other peer"]]
     for title, clock, label in _HEADLINES:
         case = run["cases"][title]
-        others = case[clock].keys() - {"ours", "ours compiled", "torch", "products", "take"}
+        others = case[clock].keys() - _NO_PEERS
         best = min(sorted(others), key=case[clock].get)
         cells = [_cell(case, name, clock) for name in ("floor", "ours", "torch", best)]
         peer = _PEERS.get(best, best)
@@ -165,3 +167,10 @@ def calls(run: Run) -> Rows:
         cost = _number(statistics.median(costs)) if costs else ""
         rows.append([kind, str(len(speedups)), *_spread(speedups), str(len(costs)), cost])
     return rows
+
+
+def generate(run: Run) -> Rows:
+    rates = {batch: row["tokens_per_second"] for batch, row in run["generate"]["batches"].items()}
+    names = sorted(set().union(*rates.values()), key=lambda name: (name != "bitsieve", name))
+    rows = ([batch, *(_number(row[name]) for name in names)] for batch, row in rates.items())
+    return [["batch", *names], *rows]

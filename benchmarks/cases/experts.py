@@ -62,13 +62,10 @@ def layer(
         "torch": partial(transformers.grouped_mm_experts_forward, *arguments),
     }
     calls: dict[str, Call | None] = {**forwards}
-    if tokens == 1:
-        calls["batched_mm"] = partial(transformers.batched_mm_experts_forward, *arguments)
-    else:
-        torch.compiler.reset()
-        for name, eager in zip(("ours compiled", "compiled"), forwards.values()):
-            calls[name] = partial(torch.compile(eager.func, fullgraph=True), *arguments)
-        calls |= {"Liger": peers.liger(*arguments), "ScatterMoE": peers.scatter_moe(*arguments)}
+    torch.compiler.reset()
+    for name, eager in zip(("ours compiled", "compiled"), forwards.values()):
+        calls[name] = partial(torch.compile(eager.func, fullgraph=True), *arguments)
+    calls |= {"Liger": peers.liger(*arguments), "ScatterMoE": peers.scatter_moe(*arguments)}
 
     def step(forward: Call, leaves: list[Tensor], grad: Tensor) -> Call:
         if trains:
@@ -89,8 +86,7 @@ def layer(
     return Contest(
         0,
         {name: call and step(call, leaves, grad) for name, call in calls.items()},
-        tuple(calls) if tokens == 1 else (),
-        BF16_TOLERANCE,
+        tolerance=BF16_TOLERANCE,
         bounds={"products": products},
     )
 
@@ -138,7 +134,6 @@ def cases() -> Iterator[tuple[str, Case]]:
     ):
         yield f"moe layer {tag}", case
         yield f"moe layer training {tag}", partial(case, trains=True)
-    yield "moe layer T=1", partial(qwen, make_logits=random_logits(1, 128))
 
     for model, dtype, sizes in (
         ("Qwen3", BF16, (1, 4, 16, 512, 8192)),

@@ -262,10 +262,10 @@ class Planning:
 class Moving:
     """Cases `moe dispatch` and `moe combine`."""
 
-    DISPATCH_BYTES, DISPATCH_WARPS = 2048, 4
-    COMBINE, DOTS = Tiling(1024), Tiling(512, warps=1)
+    DISPATCH_BYTES, DISPATCH_WARPS = 2048, 1
+    COMBINE, DOTS = Tiling(1024, warps=2), Tiling(512, warps=1)
     # What a batch of choices may hold in registers: links in dispatch, a column's bytes in combine.
-    BATCH_LINKS, BATCH_BYTES = 8, 32
+    BATCH_LINKS, BATCH_BYTES = 2, 32
 
 
 class Gating:
@@ -290,6 +290,7 @@ class Product:
 
     # Up to this many slots, a program finds its block among the ids, with no plan.
     FEW_SLOTS = 128
+    SLOTS_GROUP = 128
     # The experts that a program tests at once, in search of its block's.
     PROBES = 128
     # Up to so many rows for the mean expert.
@@ -297,7 +298,7 @@ class Product:
         2: (
             (12, ProductTile(16, 64, 128, 3)),
             (24, ProductTile(32, 128, 128, 3)),
-            (48, ProductTile(64, 128, 64, 4)),
+            (44, ProductTile(64, 64, 128, 3)),
             (80, ProductTile(128, 128, 64, 3, warps=8)),
             (math.inf, ProductTile(128, 256, 64, 4, group=8, warps=8)),
         ),

@@ -20,7 +20,7 @@ from ..primitives.layout import layout_of
 from ..primitives.payload import rounded
 from ..primitives.rows import power_of_two, tile_origin, tiles
 from ..tuning import Product, ProductTile
-from .schedule import block_and_tile, block_of_rows, block_of_slots
+from .schedule import block_and_tile, block_of_rows, rank_of_slot, slots_from_rank
 from .swiglu import swiglu
 
 _SUM_TILE = tl.constexpr(Product.SUM_TILE)
@@ -94,7 +94,10 @@ def _bind(
         return lambda *_: new_out()
 
     tile = _tile(rows / experts, shape.depth, x, matrices)
-    blocks = rows // tile.rows + experts if ids is None else rows
+    blocks = rows // tile.rows + experts
+    if ids is not None:
+        # Later slots mostly lead no block. Mixed with the others, they leave no gap in the loads.
+        blocks, tile = rows, tile._replace(group=Product.SLOTS_GROUP)
     scalars = (
         *(x.stride(), view.stride(), None if bias is None else bias.stride()),
         *(None if ids is None else layout_of(ids), rows, rows // len(x), blocks),
@@ -163,12 +166,16 @@ def _product(
     block, tile = block_and_tile(blocks, (WIDTH + RESULTS - 1) // RESULTS, GROUP)
     if ids_ptr is None:
         expert, row, count = block_of_rows(ends_ptr, block, EXPERTS, ROWS)
+        if count <= 0:
+            return
+        is_row = as_mask(tl.arange(0, ROWS) < count)
     else:
-        expert, row, count = block_of_slots(ids_ptr, ids_layout, rows, block, EXPERTS, ROWS)
-    if count <= 0:
-        return
+        expert, is_same, rank = rank_of_slot(ids_ptr, ids_layout, rows, block, EXPERTS)
+        if rank % ROWS != 0:  # an earlier slot leads its block
+            return
+        row = slots_from_rank(is_same, rank, ROWS)
+        is_row = row < rows
 
-    is_row = as_mask(tl.arange(0, ROWS) < count)
     result = tile * RESULTS + tl.arange(0, RESULTS)[None, :]
     out_ptr += row.to(tl.int64)[:, None] * WIDTH + result
     is_stored = is_row[:, None] & (result < WIDTH)

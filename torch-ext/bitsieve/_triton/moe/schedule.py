@@ -22,22 +22,21 @@ def block_and_tile(blocks: tl.tensor, TILES: tl.constexpr, GROUP: tl.constexpr) 
 
 
 @triton.jit
-def block_of_slots(
-    ids_ptr: tl.tensor,
-    ids_layout: tl.tuple,
-    n: tl.tensor,
-    this: tl.tensor,
-    EXPERTS: tl.constexpr,
-    ROWS: tl.constexpr,
+def rank_of_slot(
+    ids_ptr: tl.tensor, ids_layout: tl.tuple, n: tl.tensor, this: tl.tensor, EXPERTS: tl.constexpr
 ) -> tl.tuple:
-    """Every `ROWS`-th slot of an expert leads a block. Return the expert, slots and their count."""
+    """Return its expert, which slots share that, and how many of these come before it."""
     slot = tl.arange(0, _SLOTS)
     expert = to_expert(load_ids(ids_ptr, ids_layout, this, n), EXPERTS)
     is_same = (to_expert(load_ids(ids_ptr, ids_layout, slot, n), EXPERTS) == expert) & (slot < n)
-    rank, so_far = tl.sum((is_same & (slot < this)).to(tl.int32)), tl.cumsum(is_same.to(tl.int32))
-    # The slot of a rank is the number of places at which the running count has not passed it.
-    slots = tl.sum((so_far[None, :] <= rank + tl.arange(0, ROWS)[:, None]).to(tl.int32), 1)
-    return expert, slots, tl.where(rank % ROWS == 0, tl.max(so_far) - rank, 0)
+    return expert, is_same, tl.sum((is_same & (slot < this)).to(tl.int32))
+
+
+@triton.jit
+def slots_from_rank(is_same: tl.tensor, rank: tl.tensor, ROWS: tl.constexpr) -> tl.tensor:
+    """The slot of a rank is the number of places at which the running count has not passed it."""
+    so_far = tl.cumsum(is_same.to(tl.int32))
+    return tl.sum((so_far[None, :] <= rank + tl.arange(0, ROWS)[:, None]).to(tl.int32), 1)
 
 
 @triton.jit
