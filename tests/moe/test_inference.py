@@ -238,6 +238,19 @@ def test_replays_in_a_graph_with_the_same_bits(bitsieve, tokens, dtype):
     assert_same(result, step())
 
 
+@pytest.mark.gpu
+@pytest.mark.parametrize("compiles", [False, True])
+def test_the_largest_layers_take_a_native_grouped_mm(bitsieve, launches, compiles):
+    torch.compiler.reset()
+    forward, ids = bitsieve.moe.experts_forward, randint(-1, 2, 1024, 2)
+    forward = torch.compile(forward, fullgraph=True) if compiles else forward
+    is_native = torch.cuda.get_device_capability()[0] in (9, 10)
+    for dtype in (torch.bfloat16, torch.float16):
+        launches.clear()
+        check_inference(forward, SwiGLU(4096, 8, num_experts=2).to(dtype), ids)
+        assert ("_dispatch" in launches) == (is_native and dtype is torch.bfloat16)
+
+
 @pytest.mark.skipif(not ON_GPU, reason="the interpreter has no TF32")
 def test_float32_follows_torchs_precision(bitsieve, monkeypatch):
     module, inputs = SwiGLU(256, 64), (randn(9, 256), randint(0, EXPERTS, 9, 2), randn(9, 2))
