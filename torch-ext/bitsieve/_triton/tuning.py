@@ -290,7 +290,6 @@ class Product:
 
     # Up to this many slots, a program finds its block among the ids, with no plan.
     FEW_SLOTS = 128
-    SLOTS_GROUP = 128
     # The experts that a program tests at once, in search of its block's.
     PROBES = 128
     # Up to so many rows for the mean expert.

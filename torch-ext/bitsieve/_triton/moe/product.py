@@ -97,7 +97,7 @@ def _bind(
     blocks = rows // tile.rows + experts
     if ids is not None:
         # Later slots mostly lead no block. Mixed with the others, they leave no gap in the loads.
-        blocks, tile = rows, tile._replace(group=Product.SLOTS_GROUP)
+        blocks, tile = rows, tile._replace(group=Product.FEW_SLOTS)
     scalars = (
         *(x.stride(), view.stride(), None if bias is None else bias.stride()),
         *(None if ids is None else layout_of(ids), rows, rows // len(x), blocks),
