@@ -162,7 +162,7 @@ def test_use_in_lasts_through_copies_and_not_into_checkpoints(bitsieve, launches
     assert is_run_by_bitsieve(copy.deepcopy(model), launches)
     model.save_pretrained(tmp_path)
     assert "bitsieve" not in (tmp_path / "config.json").read_text()
-    assert not is_run_by_bitsieve(MODELS.from_pretrained(tmp_path), launches)
+    assert not is_run_by_bitsieve(MODELS.from_pretrained(tmp_path).to(DEVICE), launches)
     model.set_experts_implementation("eager")
     assert not is_run_by_bitsieve(model, launches)
 
