@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from typing import Any
+from typing import Any, Callable, NamedTuple, Optional
 
 import torch
 from torch import Tensor, nn
@@ -23,21 +23,33 @@ _QUANTIZERS = ("torchao.quantization", "torchao.dtypes", "optimum.quanto")
 _harmless_names: set[str] = set()
 
 
-def runnable(module: Any) -> tuple[Tensor, Tensor, bool]:
-    """The up and down weights, and whether a norm follows them.
+class Linear(NamedTuple):
+    """Each expert's matrix and bias. With `transpose`, a matrix is `[out, in]`."""
 
-    They are returned because reading one is slow, and computes it if it is parametrized.
+    matrices: Tensor
+    bias: Tensor | None
+    transpose: bool
+
+
+Steps = tuple[Linear, Callable[[Tensor], Tensor], Linear, Optional[Callable[..., Tensor]]]
+
+
+def runnable(module: Any) -> Steps:
+    """The module's up product, activation, down product, and norm if it has one.
+
+    They are returned because reading a weight is slow, and computes it if it is parametrized.
     """
-    parts = up, down, _ = understood(module)
+    steps = understood(module)
+    up, down = steps[0].matrices, steps[2].matrices
     if type(up) is not nn.Parameter and (hasattr(up, "placements") or hasattr(down, "placements")):
         raise TypeError(
             f"{type(module).__name__}'s weights are DTensors. `kernelize` drops the forward that "
             "unwraps them and sums over the ranks: call `moe.use_in(model)` instead"
         )
-    return parts
+    return steps
 
 
-def understood(module: Any) -> tuple[Tensor, Tensor, bool]:
+def understood(module: Any) -> Steps:
     """The same outside a forward, where a sharded module's weights are still DTensors."""
     if is_dynamo_compiling():  # which cannot list a module's attributes
         _refuse_flags(module, _unknown_flags_of_transformers())
@@ -51,16 +63,17 @@ def understood(module: Any) -> tuple[Tensor, Tensor, bool]:
         if not (type(up) is type(down) is nn.Parameter and up.dtype is down.dtype in _DTYPES):
             _refuse_quantized(module, up)
             _refuse_quantized(module, down)
-        _ = module.is_transposed, module._apply_gate if has_gate else module.act_fn
+        transpose, up_bias, down_bias = not module.is_transposed, None, None
+        activation = module._apply_gate if has_gate else module.act_fn
         if module.has_bias:
-            _ = module.gate_up_proj_bias if has_gate else module.up_proj_bias, module.down_proj_bias
-        if has_norm:
-            _ = module._apply_post_expert_norm
+            up_bias = module.gate_up_proj_bias if has_gate else module.up_proj_bias
+            down_bias = module.down_proj_bias
+        norm = module._apply_post_expert_norm if has_norm else None
     except AttributeError as error:
         raise TypeError(
             f"the module must follow transformers' experts interface: {error}"
         ) from None
-    return up, down, has_norm
+    return Linear(up, up_bias, transpose), activation, Linear(down, down_bias, transpose), norm
 
 
 def alike(up: Tensor, down: Tensor) -> None:

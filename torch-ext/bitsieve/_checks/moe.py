@@ -149,8 +149,6 @@ def experts(x: Tensor, ids: Tensor, weights: Tensor, up: Tensor, is_transposed: 
     _matrix("hidden_states", x, "[T, H]")
     _floats("hidden_states", x)
     values.tensor("the experts' weights", up, x)
-    if up.dtype not in _FLOATS[:3]:
-        raise TypeError(f"the experts' weights must be 16- or 32-bit floats, got {up.dtype}")
     _ids("top_k_index", ids, x)
     _between("the number of experts", up.shape[0], 1, MAX_EXPERTS)
     if not match(x.shape, shape := (ids.shape[0], up.shape[1 if is_transposed else 2])):

@@ -7,8 +7,9 @@ from typing import Any, Callable
 import torch
 from torch import Tensor
 
+from .._checks.experts import Linear
 from .grouped_mm import project
-from .parts import Linear, Parts, cast
+from .parts import Parts, cast
 
 
 def forward(

@@ -9,15 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from .._checks import moe as checks
-from .._checks.experts import INTERFACE, alike, runnable
-
-
-class Linear(NamedTuple):
-    """Each expert's matrix and bias. With `transpose`, a matrix is `[out, in]`."""
-
-    matrices: Tensor
-    bias: Tensor | None
-    transpose: bool
+from .._checks.experts import INTERFACE, Linear, alike, runnable
 
 
 class Parts(NamedTuple):
@@ -32,21 +24,13 @@ class Parts(NamedTuple):
 
 def parts_of(module: Any, x: Tensor, ids: Tensor, weights: Tensor) -> Parts:
     """Also checks the module, and the arguments of its forward."""
-    up, down, has_norm = runnable(module)
-    alike(up, down)
-    checks.experts(x, ids, weights, up, module.is_transposed)
-    up_bias = down_bias = None
-    if module.has_bias:
-        up_bias = module.gate_up_proj_bias if module.has_gate else module.up_proj_bias
-        down_bias = module.down_proj_bias
-    device, transpose = "cuda" if x.is_cuda else "cpu", not module.is_transposed
-    return Parts(
-        Linear(up, up_bias, transpose),
-        module._apply_gate if module.has_gate else module.act_fn,
-        Linear(down, down_bias, transpose),
-        module._apply_post_expert_norm if has_norm else None,
-        torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else up.dtype,
-    )
+    up, activation, down, norm = runnable(module)
+    alike(up.matrices, down.matrices)
+    checks.experts(x, ids, weights, up.matrices, not up.transpose)
+    device, dtype = "cuda" if x.is_cuda else "cpu", up.matrices.dtype
+    if torch.is_autocast_enabled(device):
+        dtype = torch.get_autocast_dtype(device)
+    return Parts(up, activation, down, norm, dtype)
 
 
 def is_swiglu(module: Any) -> bool:

@@ -12,7 +12,7 @@ from .._runtime.devices import runs_kernels
 from ..reference import moe as reference
 from ._inference import infer, is_faster
 from ._move import combine_by_links, to_rows
-from ._plan import sort_slots
+from ._plan import plan
 from ._swiglu import swiglu
 
 
@@ -50,8 +50,7 @@ def _only_infers(parts: Parts, fuses: bool, x: Tensor, weights: Tensor) -> bool:
 
 
 def _sort_tokens(x: Tensor, ids: Tensor, experts: int) -> tuple[Tensor, ...]:
-    slots = ids.numel()
-    _, offsets, row_to_slot, slot_to_row = sort_slots(ids, None, experts, 1, slots, slots)
+    _, offsets, row_to_slot, slot_to_row = plan(ids, experts)
     return to_rows(x, None, slot_to_row, row_to_slot), offsets, slot_to_row, row_to_slot
 
 

@@ -16,7 +16,7 @@ from .._runtime import Operator, Route, Run, entry, refused
 from .._triton import moe as kernels
 from .._triton.tuning import Product
 from ._move import combine_by_links
-from ._plan import sort_slots
+from ._plan import plan
 
 
 def is_faster(parts: Parts, x: Tensor, ids: Tensor) -> bool:
@@ -55,8 +55,7 @@ def _prepare_both_products(route: Route, *arguments: Any) -> Run:
 
 def _by_rows(parts: Parts, fuses: bool, x: Tensor, ids: Tensor, weights: Tensor) -> Tensor:
     up, activation, down, norm, _ = parts
-    experts, slots = up.matrices.shape[0], ids.numel()
-    _, offsets, row_to_slot, slot_to_row = sort_slots(ids, None, experts, 1, slots, slots)
+    _, offsets, row_to_slot, slot_to_row = plan(ids, up.matrices.shape[0])
     rows = _project_rows(x, up.matrices, up.bias, offsets, row_to_slot, up.transpose, fuses)
     if not fuses:
         rows = _activate(activation, rows)

@@ -67,7 +67,7 @@ def _prepare_plan(
     capacity: int | None,
 ) -> Run:
     sizes = checks.plan(ids, num_experts, align, capacity, expert_map)
-    run = sort_slots.bind(route, ids, expert_map, *sizes)
+    run = _sort_slots.bind(route, ids, expert_map, *sizes)
     return lambda ids, expert_map: Plan._make(run(ids, expert_map))
 
 
@@ -98,7 +98,7 @@ def _int32s(beside: Tensor, *shapes: Any) -> tuple[Tensor, ...]:
 _plan = entry(_prepare_plan, reference.moe.plan)
 _align_block_size = entry(_prepare_align_block_size, reference.moe.align_block_size)
 
-sort_slots = Operator(
+_sort_slots = Operator(
     add_op_namespace_prefix("moe_plan"),
     "(Tensor ids, SymInt experts, SymInt align, SymInt capacity, SymInt rows,"
     " Tensor? expert_map=None) -> (Tensor, Tensor, Tensor, Tensor)",
