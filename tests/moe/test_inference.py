@@ -213,6 +213,13 @@ def test_weights_that_do_not_fit_each_other(bitsieve, either_path):
             bitsieve.moe.experts_forward(module, *inputs)
 
 
+def test_training_refuses_a_gate_without_a_value_too(bitsieve):
+    module = SwiGLU()
+    module.gate_up_proj = nn.Parameter(randn(EXPERTS, 17, 16))
+    with pytest.raises(ValueError, match="a value for each gate, got 17"):
+        bitsieve.moe.experts_forward(module, randn(1, 16), tensor([[0, 3]]), randn(1, 2))
+
+
 def test_an_activation_that_loses_rows(bitsieve, either_path):
     module = Experts(act_fn=lambda rows: rows[1:], has_gate=False)
     with torch.no_grad(), pytest.raises(ValueError, match="must keep each of its 2 rows"):

@@ -98,7 +98,7 @@ def product(
     """Return the width of `x` times an expert's matrix."""
     values.tensor("the experts' weights", matrices, x)
     experts, width, depth = (matrices if transpose else matrices.mT).shape
-    if not holds(x.shape[1] == depth) or (is_gated and not holds(width % 2 == 0)):
+    if not holds(x.shape[1] == depth):
         raise ValueError(
             f"the experts' weights of shape {list(matrices.shape)} do not fit rows of "
             f"shape {list(x.shape)}"
@@ -113,7 +113,14 @@ def product(
             raise ValueError(
                 f"the experts' bias must be {[experts, width]}, got {list(bias.shape)}"
             )
-    return width // 2 if is_gated else width
+    return gates(width) if is_gated else width
+
+
+def gates(width: int) -> int:
+    """Return how many a gated product of this width has."""
+    if not holds(width % 2 == 0):
+        raise ValueError(f"the experts' gate_up_proj must have a value for each gate, got {width}")
+    return width // 2
 
 
 def _unknown_flags_of_transformers() -> dict[str, Any]:

@@ -7,9 +7,15 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from .._checks import experts as checks
 from .._ops import add_op_namespace_prefix
-from .._runtime import Derivative, Operator, by_rows, may_be_differentiated
+from .._runtime import Derivative, Operator, Run, by_rows, may_be_differentiated
 from .._triton import moe as kernels
+
+
+def _prepare(x: Tensor) -> Run:
+    checks.gates(x.shape[1])
+    return kernels.prepare_swiglu(x)
 
 
 def _slopes(x: Tensor) -> Tensor:
@@ -34,8 +40,8 @@ def _tangent(operator: Operator, tensors: Any, tangents: Any, options: Any) -> T
 swiglu = Operator(
     add_op_namespace_prefix("moe_swiglu"),
     "(Tensor x) -> Tensor",
-    prepare=kernels.prepare_swiglu,
-    fake=lambda x: x.new_empty(x.shape[0], x.shape[1] // 2),
+    prepare=_prepare,
+    fake=lambda x: x.new_empty(x.shape[0], checks.gates(x.shape[1])),
     derivative=Derivative(lambda ctx, result, x: (x,), _backward, _tangent),
     batch=by_rows("x"),
 )
