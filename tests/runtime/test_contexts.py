@@ -40,13 +40,14 @@ def test_autocast_changes_nothing(impl, name, dtype):
 
 
 @pytest.mark.parametrize("name", EVERY)
-def test_inference_mode_and_its_tensors(impl, name):
+def test_inference_mode_and_its_tensors(bitsieve, impl, name):
     with torch.inference_mode():
         inputs = operands(9)
         got = EVERY[name](impl, *inputs)
     ordinary = [x.clone() for x in inputs]
     assert_same(EVERY[name](impl, *inputs), EVERY[name](impl, *ordinary))
-    with torch.set_grad_enabled(name != "experts_forward"):  # whose products depend on it
+    has_own_inference = name == "experts_forward" and impl is bitsieve  # which rounds otherwise
+    with torch.set_grad_enabled(not has_own_inference):
         assert_same(got, EVERY[name](impl, *ordinary))
 
 
