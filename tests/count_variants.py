@@ -112,7 +112,7 @@ def try_what_triton_tells_apart(bitsieve):
         workload.run(bitsieve, columns=columns)
 
 
-if __name__ == "__main__":
+def stand_in_for_the_gpu():
     driver = SimpleNamespace(
         get_current_device=lambda: 0,
         get_current_stream=lambda _: 7,
@@ -120,6 +120,10 @@ if __name__ == "__main__":
     )
     triton.runtime.driver.set_active(driver)
     triton.compiler.compile, torch._C._cuda_getCurrentRawStream = compile_nothing, lambda _: 7
+
+
+if __name__ == "__main__":
+    stand_in_for_the_gpu()
     bitsieve = get_kernel("bitsieve/bitsieve", version=1)
     workload.pretend_the_cpu_is_a_gpu(bitsieve, count=1)
 

@@ -39,7 +39,7 @@ BUGS = {
     ),
     "a launcher cache that ignores sizes": (
         "../_runtime/launch.py",
-        "self.constants, verdicts",
+        "self.constants, verdicts_on(self.scalars)",
         "self.constants",
         "runtime/test_targets.py::test_the_launcher_agrees_with_triton_on_few_variants",
     ),

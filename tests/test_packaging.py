@@ -39,7 +39,7 @@ def test_source_keeps_the_hubs_rules():
 def test_only_kernels_and_launch_code_import_triton():
     files = {file for file, name in imports() if name.split(".")[0] == "triton"}
     others = {file for file in files if not file.startswith("_triton/")}
-    assert others == {"_runtime/devices.py", "_runtime/launch.py"}
+    assert others == {"_internals.py", "_runtime/devices.py", "_runtime/launch.py"}
 
 
 @pytest.mark.parametrize(
@@ -52,7 +52,9 @@ def test_only_kernels_and_launch_code_import_triton():
 )
 def test_references_import_no_kernels(folder, allowed):
     for file, name in imports(folder):
-        assert not name.startswith(".") or name.split(".")[1] in {folder, *allowed}, (file, name)
+        assert not name.startswith(".") or name.split(".")[1] in {folder, "_internals", *allowed}, (
+            file
+        )
 
 
 def test_each_function_has_a_twin_with_its_signature(bitsieve):

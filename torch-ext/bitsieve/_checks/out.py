@@ -6,9 +6,8 @@ import warnings
 
 import torch
 from torch import Tensor
-from torch._C import _is_alias_of  # type: ignore[attr-defined]
-from torch._C._functorch import is_functorch_wrapped_tensor as _is_transformed
 
+from .._internals import in_func_transform, is_alias, is_func_wrapper
 from . import values
 from .sizes import surely
 
@@ -25,7 +24,7 @@ def check(out: Tensor, input: Tensor, *others: Tensor) -> None:
     _refuse_expanded("out", out)
     if not _has_addresses(out):
         return
-    if any(isinstance(x, Tensor) and _is_transformed(x) for x in (out, input, *others)):
+    if any(isinstance(x, Tensor) and is_func_wrapper(x) for x in (out, input, *others)):
         raise RuntimeError("out= does not work under torch.func's transforms: leave it out")
     if any(_overlap(out, x) for x in (input, *others)):
         raise RuntimeError("out must not share memory with an input: clone it first")
@@ -35,9 +34,9 @@ def check_in_place(input: Tensor, *others: Tensor, name: str = "input") -> bool:
     """`input` lies over none of the `others`. Return whether it might, in the gaps of a view."""
     values.tensor(name, input)
     _refuse_expanded(name, input)
-    if not _has_addresses(input) or torch._C._are_functorch_transforms_active():
+    if not _has_addresses(input) or in_func_transform():
         return False
-    neighbours = [x for x in others if isinstance(x, Tensor) and _is_alias_of(input, x)]
+    neighbours = [x for x in others if isinstance(x, Tensor) and is_alias(input, x)]
     if any(_overlap(input, x) for x in neighbours):
         raise RuntimeError(f"{name} must not share memory with another argument: clone it first")
     return bool(neighbours)
@@ -68,7 +67,7 @@ def deliver(result: Tensor, out: Tensor) -> Tensor:
 def overwrite(out: Tensor, result: Tensor) -> Tensor:
     """`out.copy_(result)`, but that would rewrite true bytes to 1, and lacks some dtypes."""
     is_byte = out.itemsize == 1 and not out.is_floating_point()
-    if is_byte and _has_addresses(out) and not torch._C._are_functorch_transforms_active():
+    if is_byte and _has_addresses(out) and not in_func_transform():
         out.view(torch.uint8).copy_(result.view(torch.uint8))
         return out
     return out.copy_(result)

@@ -7,6 +7,8 @@ from typing import Any
 
 import torch
 
+from .._internals import assert_in_graph
+
 
 def holds(condition: Any) -> bool:
     """Whether a requirement is met. One that depends on data is asserted when the graph runs."""
@@ -16,7 +18,7 @@ def holds(condition: Any) -> bool:
 
     if not guard_or_true(condition):
         return False
-    torch._check(condition)
+    assert_in_graph(condition)
     return True
 
 

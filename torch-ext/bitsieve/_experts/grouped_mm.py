@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from .._internals import release_saved
 from .._ops import add_op_namespace_prefix
 from .._runtime import Derivative, Operator, linear_in
 
@@ -78,7 +79,7 @@ def _project_backward(ctx: Any, grad: Tensor, transpose: bool) -> tuple[Tensor |
         weight_grad = _outer(grad, rows, offsets) if transpose else _outer(rows, grad, offsets)
     # The rows go before their gradient comes: this is a layer's peak of memory.
     del rows
-    ctx.maybe_clear_saved_tensors()
+    release_saved(ctx)
     return project(grad, weight, offsets, not transpose) if needed[0] else None, weight_grad
 
 

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from .._checks import moe as checks
 from .._checks.experts import INTERFACE, Linear, alike, runnable
+from .._internals import has_hooks
 
 
 class Parts(NamedTuple):
@@ -44,8 +45,7 @@ def is_swiglu(module: Any) -> bool:
     return (
         type(silu) in (nn.SiLU, getattr(activations, "SiLUActivation", None))
         and "forward" not in silu.__dict__
-        and not (silu._forward_hooks or silu._forward_pre_hooks)
-        and not (silu._backward_hooks or silu._backward_pre_hooks)
+        and not has_hooks(silu)
     )
 
 

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from .._checks.sizes import surely
+from .._internals import sparse_gather_gradient
 from .._ops import add_op_namespace_prefix
 from .._runtime import Batch, Derivative, Operator, linear_in
 from .._triton import indexing as kernels
@@ -30,7 +31,7 @@ def _sparse_gradient(grad: Tensor, index: Tensor, dim: int, shape: torch.Size) -
         return grad.new_zeros(shape).to_sparse()
     valid = (index >= 0) & (index.long() < (shape or (1,))[dim])
     like_input = grad.new_empty(()).expand(shape)
-    return torch.ops.aten._gather_sparse_backward(
+    return sparse_gather_gradient(
         like_input, dim, index.long().where(valid, 0), grad.where(valid, 0)
     )
 

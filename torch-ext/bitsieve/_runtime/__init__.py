@@ -1,4 +1,4 @@
-"""How a call reaches a kernel: all that knows the insides of torch and Triton."""
+"""How a call reaches a kernel."""
 
 from .batching import Batch, by_rows
 from .calls import Run, entry, resizable

@@ -14,12 +14,10 @@ from collections.abc import Hashable
 from numbers import Integral
 from typing import Any, Callable
 
-from torch import _C
-from torch._C import _get_deterministic_algorithms as is_deterministic
-from torch._C import is_grad_enabled
-from torch.autograd import forward_ad
+from torch import Size, is_grad_enabled
 from torch.compiler import is_dynamo_compiling
 
+from .._internals import current_gpu, in_forward_mode, is_deterministic
 from .cache import recall, remember
 from .devices import on_device, runs_kernels
 from .guards import free_rows, free_sizes, guard
@@ -28,7 +26,7 @@ from .routes import DIRECT, DISPATCHED, ORDINARY_TYPES, RECORDED, Route, eager_r
 Run = Callable[..., Any]
 Values = tuple[Any, ...]
 
-_EXACT_TYPES = frozenset({type(None), bool, int, str, tuple, _C.Size})
+_EXACT_TYPES = frozenset({type(None), bool, int, str, tuple, Size})
 
 
 def entry(
@@ -49,7 +47,7 @@ def entry(
     keywords = tuple(inspect.signature(prepare).parameters)[1:]
 
     def call(tensors: Values, options: Values, *late: Any) -> Any:
-        if is_dynamo_compiling() or forward_ad._current_level >= 0:
+        if is_dynamo_compiling() or in_forward_mode():
             return call_uncached(tensors, options, late)
         try:
             # The key narrows the search, and `accepts` tests all else.
@@ -63,7 +61,7 @@ def entry(
 
         for accepts, spelling, device, run in known or ():
             if accepts(*tensors) and (not spelling or spelling == repr(options)):
-                if device < 0 or device == _C._cuda_getDevice():  # spares `on_device`'s frame
+                if device < 0 or device == current_gpu():  # spares `on_device`'s frame
                     return run(*tensors, *late)
                 return on_device(device, run, *tensors, *late)
 

@@ -5,12 +5,11 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any, Callable, NamedTuple, NoReturn
 
 import torch
-from torch import _C, Tensor
-from torch._functorch.utils import enable_single_level_autograd_function
-from torch.autograd import forward_ad
-from torch.autograd.forward_ad import _set_fwd_grad_enabled
-from torch.autograd.function import Function, _SingleLevelFunction
+from torch import Tensor
+from torch.autograd import Function
+from torch.autograd.forward_ad import unpack_dual
 
+from .. import _internals as internals
 from .calls import Run, Values
 
 if TYPE_CHECKING:
@@ -75,9 +74,8 @@ def refused(why: str) -> Derivative:
 
 def is_transformed() -> bool:
     """Whether forward mode or `torch.func` is on, or a program is traced that may train later."""
-    # To `torch.compile`, the public `is_exporting()` is always true.
-    is_traced = torch.compiler._is_exporting_flag or torch.jit.is_tracing()
-    return is_traced or forward_ad._current_level >= 0 or _C._are_functorch_transforms_active()
+    is_traced = internals.is_exporting() or torch.jit.is_tracing()
+    return is_traced or internals.in_forward_mode() or internals.in_func_transform()
 
 
 def may_be_differentiated(*tensors: Tensor | None) -> bool:
@@ -87,9 +85,9 @@ def may_be_differentiated(*tensors: Tensor | None) -> bool:
     return is_transformed()
 
 
-def recorder(operator: Operator, name: str) -> Callable[[Run, Values], Run]:
+def recorder(operator: Operator) -> Callable[[Run, Values], Run]:
     """Return what wraps a bound `run` in a node of autograd's graph."""
-    apply = _apply(Function, name, **_reverse_mode(operator))
+    apply = _apply(Function, operator.name, **_reverse_mode(operator))
     return lambda run, options: lambda *operands: apply(*operands, run, options)
 
 
@@ -107,34 +105,33 @@ def autograd_kernel(operator: Operator) -> Run:
 
     def jvp(ctx: Any, *tangents: Any) -> Any:
         # Left off, forward mode would give an outer `jvp` zeros.
-        with _set_fwd_grad_enabled(True):
+        with internals.enabling_tangents(True):
             tensors = tuple(map(_without_tangent, ctx.saved_tensors))
             first = tangent(operator, tensors, tangents, ctx.options)
         return (first, *[None] * ctx.more_results)
 
     # A `Function` would pass through torch.func's transforms again, as the dispatcher just has.
     apply, apply_at_this_level = (
-        _apply(base, operator.registered._opname, forward=forward, jvp=jvp, **methods)
-        for base in (Function, _SingleLevelFunction)
+        _apply(base, operator.name, forward=forward, jvp=jvp, **methods)
+        for base in (Function, internals.SingleLevelFunction)
     )
 
-    def kernel(keys: _C.DispatchKeySet, *arguments: Any) -> Any:
-        has_grad, has_tangents = torch.is_grad_enabled(), _C._is_fwd_grad_enabled()
+    def kernel(keys: Any, *arguments: Any) -> Any:
+        has_grad, has_tangents = torch.is_grad_enabled(), internals.tangents_are_enabled()
 
         def run(*_: Any) -> Any:
-            with _C._AutoDispatchBelowAutograd():
-                return operator.registered.redispatch(keys & _C._after_autograd_keyset, *arguments)
+            return internals.call_below_autograd(operator.registered, keys, *arguments)
 
         def run_for_outer_transforms(*_: Any) -> Any:  # `apply` switches both modes off
-            with torch.set_grad_enabled(has_grad), _set_fwd_grad_enabled(has_tangents):
+            with torch.set_grad_enabled(has_grad), internals.enabling_tangents(has_tangents):
                 return run()
 
         if not (has_grad or has_tangents):
             return run()
         tensors, options = operator.split(arguments)
-        if not _C._are_functorch_transforms_active():
+        if not internals.in_func_transform():
             return apply(*tensors, run, options)
-        with enable_single_level_autograd_function():
+        with internals.allowing_single_level():
             return apply_at_this_level(*tensors, run_for_outer_transforms, options)
 
     return kernel
@@ -169,12 +166,10 @@ def _reverse_mode(operator: Operator) -> dict[str, Run]:
 
 def _apply(base: type, name: str, **methods: Run) -> Run:
     members = {key: staticmethod(method) for key, method in methods.items()}
-    function: Any = type(name, (base,), members)
-    # The C method, without the slow Python wrapper that only routes torch.func.
-    return super(_SingleLevelFunction, function).apply
+    return internals.bare_apply(type(name, (base,), members))
 
 
 def _without_tangent(x: Tensor | None) -> Tensor | None:
     if x is None or not (x.is_floating_point() or x.is_complex()):
         return x
-    return torch._VF._unpack_dual(x, level=0)[0]  # a compiled graph sets no level in Python
+    return unpack_dual(x, level=0).primal  # a compiled graph sets no level in Python

@@ -9,18 +9,14 @@ from typing import Any, Callable
 import torch
 from torch import Tensor
 
-try:
+from .._internals import TRITON, current_gpu, empty_on_cpu, empty_on_gpu, shared_memory_limit
+
+if HAS_TRITON := bool(TRITON):
     from triton import knobs
 
-    HAS_TRITON, INTERPRETED = True, bool(knobs.runtime.interpret)
-except ImportError:
-    HAS_TRITON = INTERPRETED = False
-
+INTERPRETED = HAS_TRITON and bool(knobs.runtime.interpret)
 NO_TRITON = "GPU tensors need Triton, which is not installed: pip install triton"
 LEAST_SHARED_MEMORY = 64 << 10
-
-# What Inductor's generated code allocates with, in half the time of `new_empty`.
-_guards: Any = torch._C._dynamo.guards
 
 
 def runs_kernels(value: Any) -> bool:
@@ -45,14 +41,12 @@ def shared_memory(beside: Tensor) -> int:
 
 @cache
 def _shared_memory(device: int) -> int:
-    from triton.runtime import driver
-
-    return driver.active.utils.get_device_properties(device)["max_shared_mem"]
+    return shared_memory_limit(device)
 
 
 def empty_beside(x: Tensor) -> Callable[[tuple[int, ...], tuple[int, ...], torch.dtype], Tensor]:
     """Return `empty(shape, strides, dtype)`. It uses the current GPU, which `entry` sets."""
-    return _guards._empty_strided_cuda if x.is_cuda else _guards._empty_strided_cpu
+    return empty_on_gpu if x.is_cuda else empty_on_cpu
 
 
 def allocator(beside: Tensor, shape: Sequence[int], dtype: torch.dtype) -> Callable[[], Tensor]:
@@ -70,7 +64,7 @@ def contiguous_strides(shape: Sequence[int]) -> tuple[int, ...]:
 
 def on_device(device: int, run: Callable[..., Any], *operands: Any) -> Any:
     """Call `run` with this GPU as the current one. The CPU is -1."""
-    if device < 0 or device == torch._C._cuda_getDevice():
+    if device < 0 or device == current_gpu():
         return run(*operands)
     with torch.cuda.device(device):
         return run(*operands)

@@ -9,7 +9,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, Callable
 
-from torch import _C, Tensor
+from torch import Tensor
+
+from .._internals import tensor_guard
 
 # A tensor's sizes and strides, with None for each that may differ.
 Pattern = Callable[[Tensor], tuple[list[Any], list[Any]]]
@@ -34,9 +36,7 @@ def guard(tensors: Sequence[Any], pattern: Pattern | None = None) -> Callable[..
     if not present:
         return lambda *_: True
     sizes, strides = map(list, zip(*map(pattern, present))) if pattern else (None, None)
-    check = _C._dynamo.guards.TensorGuards(
-        *present, dynamic_dims_sizes=sizes, dynamic_dims_strides=strides
-    ).check
+    check = tensor_guard(present, sizes, strides)
     if len(present) == len(tensors):
         return check
     if len(present) == 1 and present[0] is tensors[0]:

@@ -8,20 +8,21 @@ from typing import Any, Callable, NamedTuple
 
 import torch
 import triton
-from torch import _C, Tensor
-from triton._C.libtriton import native_specialize_impl
-from triton.backends.compiler import BaseBackend
+from torch import Tensor
 
+from .._internals import TESTED_TRITONS, TRITON, current_stream, starter_of, verdicts_on
 from .devices import INTERPRETED
 
 Values = tuple[Any, ...]
 
 # ROCm also specialises on the size of a tensor's storage, which no key here holds.
-_KEEPS_VARIANTS = not INTERPRETED and torch.version.hip is None
-_KNOWS_C_LAUNCHER = triton.__version__.startswith("3.6.")
+_KEEPS_VARIANTS = TRITON in TESTED_TRITONS and not INTERPRETED and torch.version.hip is None
 
+# Whether a product is rounded before it is added must not follow Triton's default, which is due to
+# change: sums would get other last bits.
+_OPTIONS = {"enable_fp_fusion": True}
 # Keeps tl.device_assert, without the overflow checks that debug mode adds to all arithmetic.
-_ASSERTING = {"debug": True, "sanitize_overflow": False}
+_ASSERTING = {**_OPTIONS, "debug": True, "sanitize_overflow": False}
 
 _INTEGER_OF_SIZE = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 _FLOATS = torch.float16, torch.bfloat16, torch.float32, torch.float64
@@ -36,9 +37,9 @@ class Kernel:
     flat tuple of them, or None.
     """
 
-    def __init__(self, function: Any, asserts: bool) -> None:
-        self.function, self.name = function, function.fn.__name__
-        self.options = _ASSERTING if asserts else {}
+    def __init__(self, name: str, function: Any, asserts: bool) -> None:
+        self.name, self.function = name, function
+        self.options = _ASSERTING if asserts else _OPTIONS
         self.variants: dict[Values, _Variant] = {}
 
     def bind(
@@ -50,11 +51,11 @@ class Kernel:
 def kernel(*, unspecialized: str = "", asserts: bool = False) -> Callable[[Any], Kernel]:
     """Decorate a kernel. It is not recompiled for the values of its `unspecialized` scalars."""
     jit = triton.jit(do_not_specialize=unspecialized.split())
-    return lambda function: Kernel(jit(function), asserts)
+    return lambda function: Kernel(function.__name__, jit(function), asserts)
 
 
 class _Variant(NamedTuple):
-    """One compiled form of a kernel: `start(*grid, stream, *header, *arguments)` launches it."""
+    """One compiled form of a kernel."""
 
     start: Callable[..., None]
     header: Values
@@ -80,7 +81,7 @@ class Launch:
             addresses.append(None if x is None else x.data_ptr())
         if variant := self.variant or self._find_variant(tensors, addresses):
             start, header, device, _ = variant
-            stream = _C._cuda_getCurrentRawStream(device)
+            stream = current_stream(device)
             start(self.programs, 1, 1, stream, *header, *addresses, *self.scalars, *self.constants)
 
     def into(self, new_result: Callable[[], Tensor]) -> Callable[..., Tensor]:
@@ -98,29 +99,23 @@ class Launch:
 
     def _find_variant(self, tensors: Values, addresses: list[Any]) -> _Variant | None:
         """Return None after launching through Triton, which compiles what it must."""
-        # The key must tell apart all that Triton does, or a wrong variant runs silently. Its
-        # verdict on an integer is the width, whether it is 1, and whether 16 divides it.
-        verdicts = native_specialize_impl(BaseBackend, self.scalars, False, True, True)
-        device, kernel = tensors[0].get_device(), self.kernel
-        key: Values = device, self.warps, self.constants, verdicts
+        if not _KEEPS_VARIANTS:
+            self._through_triton(tensors)
+            return None
+        # The key must tell apart all that Triton does, or a wrong variant runs silently.
+        device, variants = tensors[0].get_device(), self.kernel.variants
+        key: Values = device, self.warps, self.constants, verdicts_on(self.scalars)
         for x, address in zip(tensors, addresses):
             key += (None,) if x is None else (x.dtype, not address & 15)
-        self.variant = variant = kernel.variants.get(key)
+        self.variant = variant = variants.get(key)
         if variant is None:
-            launch = kernel.function[(self.programs,)]
-            compiled = launch(*self.arguments(tensors), num_warps=self.warps, **kernel.options)
-            if _KEEPS_VARIANTS:
-                self.variant = kernel.variants[key] = _variant(compiled, device)
+            compiled = self._through_triton(tensors)
+            self.variant = variants[key] = _Variant(*starter_of(compiled), device, compiled)
         return variant
 
-
-def _variant(compiled: Any, device: int) -> _Variant:
-    launcher, metadata = compiled.run, (compiled.packed_metadata, None, None, None)  # no hooks
-    if not _KNOWS_C_LAUNCHER or launcher.global_scratch_size or launcher.profile_scratch_size:
-        return _Variant(launcher, (compiled.function, *metadata), device, compiled)
-    modes, scratch = (launcher.launch_cooperative_grid, launcher.launch_pdl), (None, None)
-    header = compiled.function, *modes, *scratch, *metadata
-    return _Variant(launcher.launch, header, device, compiled)
+    def _through_triton(self, tensors: Values) -> Any:
+        launch = self.kernel.function[(self.programs,)]
+        return launch(*self.arguments(tensors), num_warps=self.warps, **self.kernel.options)
 
 
 def _in_native_dtype(x: Tensor | None) -> Tensor | None:

@@ -7,7 +7,9 @@ from collections import defaultdict, deque
 from typing import Any
 
 import torch
-from torch import _C, Tensor
+from torch import Tensor
+
+from .._internals import assert_in_graph
 
 _EMPTY = -1
 # About 20 µs while holding the GIL, and then a millisecond without. After that the stream's own
@@ -36,7 +38,7 @@ class Mailbox:
         """Wait for the count, which arrives before its kernel ends."""
         cell = self._cell
         # Whoever hunts for waits must find this one.
-        if self._device < 0 or not _C._cuda_get_sync_debug_mode():
+        if self._device < 0 or not torch.cuda.get_sync_debug_mode():
             for _ in _QUICK_POLLS:
                 if (count := cell.value) != _EMPTY:
                     return count
@@ -76,7 +78,7 @@ def borrow(device: int) -> Mailbox:
 
 
 def borrow_for_ticket(device: int) -> Mailbox | None:
-    if device >= 0 and _C._cuda_isCurrentStreamCapturing():  # each replay would write to it
+    if device >= 0 and torch.cuda.is_current_stream_capturing():  # each replay would write to it
         return None
     return _reuse(device) or (Mailbox(device) if len(_all) < _MOST_FOR_TICKETS else None)
 
@@ -99,5 +101,5 @@ def fetch(count: Tensor, ticket: Ticket | None = None) -> int:
     if not torch.compiler.is_compiling() and ticket is not None:
         return ticket.mailbox.read()
     fetched: Any = count.item()
-    torch._check(fetched >= 0)  # lets torch.compile use it as a size
+    assert_in_graph(fetched >= 0)  # lets torch.compile use it as a size
     return fetched

@@ -4,10 +4,9 @@ from __future__ import annotations
 
 from typing import Any, Callable
 
-import torch
-from torch import _C
 from torch.library import custom_op, fallthrough_kernel
 
+from .._internals import parse_schema, parts_of_custom_op
 from . import batching
 from .calls import Run, Values, entry
 from .derivatives import Derivative, autograd_kernel, recorder
@@ -40,8 +39,9 @@ class Operator:
         batch: batching.Rule | None = None,
         late: str | None = None,
     ) -> None:
+        self.name = name.partition("::")[2]
         self.fake, self.derivative, self._prepare = fake, derivative, prepare
-        parameters = _C.parse_schema(name + schema).arguments
+        parameters = parse_schema(name + schema).arguments
         tensors = [p.name for p in parameters if "Tensor" in str(p.type)]
         options = [p.name for p in parameters if p.name not in tensors]
         names = [p.name for p in parameters]
@@ -53,7 +53,7 @@ class Operator:
 
         self.call = entry(self.bind)
         self._launch = entry(self._prepare_dispatched)
-        self._record = recorder(self, name.partition("::")[2]) if derivative else None
+        self._record = recorder(self) if derivative else None
         self._register(name, schema, batch)
 
     def __call__(self, *arguments: Any) -> Any:
@@ -111,8 +111,8 @@ class Operator:
         definition = custom_op(name, launch, mutates_args=(), schema=schema)
         definition.register_fake(fake)
         definition.register_vmap(batching.vmap_kernel(self, batch))
-        self.registered: torch._ops.OpOverload = definition._opoverload
+        self.registered, library = parts_of_custom_op(definition)
         # These outrank custom_op's own kernel, which drops tangents and refuses torch.func.
         kernel = autograd_kernel(self) if self.derivative else fallthrough_kernel
         for key in ("AutogradCPU", "AutogradCUDA", "AutogradMeta"):
-            definition._lib.impl(self.registered, kernel, key, with_keyset=bool(self.derivative))
+            library.impl(self.registered, kernel, key, with_keyset=bool(self.derivative))

@@ -9,9 +9,9 @@ from functools import partial
 from typing import Any, Callable, NamedTuple
 
 import torch
-from torch import _C, Tensor
+from torch import Tensor
 
-_frames: Any = _C._dynamo.eval_frame
+from .._internals import OpOverload, hide_from_dynamo, key_set, unregister
 
 
 class Attempt(NamedTuple):
@@ -32,7 +32,7 @@ class Override:
     All loaded copies of the package share it, whatever their versions, so its public names stay.
     """
 
-    def __init__(self, operator: torch._ops.OpOverload, backend: str) -> None:
+    def __init__(self, operator: OpOverload, backend: str) -> None:
         self.taken = self.handed_back = 0
         self._operator, self._backend = operator, backend
         self._attempts: list[Attempt] = []
@@ -41,7 +41,7 @@ class Override:
         self._recent_kernels: deque[Any] = deque(maxlen=256)
 
     @staticmethod
-    def of(operator: torch._ops.OpOverload, backend: str) -> Override:
+    def of(operator: OpOverload, backend: str) -> Override:
         return vars(operator).setdefault(f"bitsieve_{backend}", Override(operator, backend))
 
     def add(self, attempt: Attempt) -> None:
@@ -57,12 +57,11 @@ class Override:
             if self._attempts:
                 self._newest = self._attempts[-1]
             else:
-                self._library._destroy()
+                unregister(self._library)
 
     def _register(self) -> torch.library.Library:
         torchs = torch.library.get_kernel(self._operator, self._backend)
-        keys = _C.DispatchKeySet(getattr(_C.DispatchKey, self._backend))  # cheaper than being told
-        hand_back = partial(torchs.call_boxed, keys)
+        hand_back = partial(torchs.call_boxed, key_set(self._backend))  # cheaper than being told
 
         def kernel(*arguments: Any, **keywords: Any) -> Any:
             wanted, run = self._newest
@@ -76,9 +75,7 @@ class Override:
             self.handed_back += 1
             return hand_back(*arguments, **keywords)
 
-        # After a graph break, Dynamo would compile this frame and all that it calls.
-        skip = _frames._FrameAction.SKIP
-        _frames.set_code_exec_strategy(kernel.__code__, _frames._FrameExecStrategy(skip, skip))
+        hide_from_dynamo(kernel.__code__)  # which would find it after a graph break
         library = torch.library.Library("aten", "IMPL")
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "(?s).*Overriding a previously registered kernel")

@@ -9,7 +9,9 @@ from operator import or_
 from typing import Any, Callable
 
 import torch
-from torch import _C, Tensor
+from torch import Tensor
+
+from .._internals import dispatch_modes, in_func_transform, key_bits
 
 
 class Route(enum.Enum):
@@ -25,17 +27,15 @@ DIRECT, RECORDED, DISPATCHED = Route
 ORDINARY_TYPES = frozenset({Tensor, torch.nn.Parameter})
 # With any other key a tensor is more than its memory: conjugated, batched, all zero, meta...
 _ORDINARY_NAMES = ("CPU", "CUDA", "ADInplaceOrView", "AutogradCPU", "AutocastCPU", "AutocastCUDA")
-_ORDINARY_KEYS = reduce(
-    or_, (_C.DispatchKeySet(getattr(_C.DispatchKey, name)).raw_repr() for name in _ORDINARY_NAMES)
-)
+_ORDINARY_KEYS = reduce(or_, map(key_bits, _ORDINARY_NAMES))
 
 
 def eager_route(tensors: Sequence[Any]) -> Route:
     """The shortest route with gradients on, outside Dynamo and forward mode."""
-    if _C._len_torch_dispatch_stack() or _C._are_functorch_transforms_active() or _C._is_tracing():
+    if dispatch_modes() or in_func_transform() or torch.jit.is_tracing():
         return DISPATCHED
     for x in tensors:
-        if type(x) not in ORDINARY_TYPES or _C._dispatch_keys(x).raw_repr() & ~_ORDINARY_KEYS:
+        if type(x) not in ORDINARY_TYPES or key_bits(x) & ~_ORDINARY_KEYS:
             return DISPATCHED
     return RECORDED if any(x.requires_grad for x in tensors) else DIRECT
 

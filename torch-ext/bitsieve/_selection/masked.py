@@ -12,6 +12,7 @@ from .._checks import out as outs
 from .._checks import selection as checks
 from .._checks import values
 from .._checks.values import Scalar
+from .._internals import view_as_new
 from .._runtime import Route, Run, entry, shortcut
 from .._triton import selection as kernels
 from .._triton.tuning import SmallSelection
@@ -143,7 +144,7 @@ def _bind_select(route: Route, input: Tensor, mask: Tensor) -> Run:
 
 def _flattened(result: Tensor) -> Tensor:
     """Not as a view, which autograd would hold to stricter rules than a new tensor."""
-    return torch.ops.aten._unsafe_view.default(result, [result.numel()])
+    return view_as_new(result, [result.numel()])
 
 
 def _take_ranked(rank: Run, take: Any, fit_take: Any = None) -> Run:

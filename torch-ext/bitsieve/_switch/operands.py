@@ -6,8 +6,8 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch._C import _is_alias_of  # type: ignore[attr-defined]
 
+from .._internals import is_alias
 from .._runtime.routes import ORDINARY_TYPES
 
 # torch has every covered operator in these. In others, the switch must raise where torch does.
@@ -36,7 +36,7 @@ def bare(arguments: tuple[Any, ...], is_written: bool) -> list[Any] | None:
         if isinstance(item, Tensor):
             if type(item) not in ORDINARY_TYPES or not item.numel():
                 return None
-            if is_written and stripped and _is_alias_of(x, item):
+            if is_written and stripped and is_alias(x, item):
                 return None
             if item is argument and (item.requires_grad or is_written):
                 argument = item.data

@@ -11,6 +11,7 @@ from .. import _indexing as indexing
 from .. import _selection as selection
 from .._checks import indexing as index_checks
 from .._checks import selection as mask_checks
+from .._internals import OpOverload, index_put, is_in_place
 from .._runtime import INTERPRETED
 from .._runtime.override import Attempt
 from . import subscripts, wins
@@ -33,16 +34,16 @@ class Row(NamedTuple):
         run: gives the result, or None if it turns out that torch must.
     """
 
-    operator: torch._ops.OpOverload
+    operator: OpOverload
     wins: Callable[..., bool]
     check: Callable[..., Any]
     run: Callable[..., Tensor | None]
 
     def attempt(self, always: bool) -> Attempt:
-        check, run, is_in_place = self.check, self.run, self.operator._schema.is_mutable
+        check, run, writes = self.check, self.run, is_in_place(self.operator)
 
         def check_and_run(*arguments: Any, **keywords: Any) -> Tensor | None:
-            if not (operands := bare(arguments, is_in_place)):
+            if not (operands := bare(arguments, writes)):
                 return None
             try:
                 check(*operands, **keywords)
@@ -52,7 +53,7 @@ class Row(NamedTuple):
                 result = run(*operands, **keywords)
             except _SETBACKS:
                 return None
-            return arguments[0] if is_in_place and result is not None else result
+            return arguments[0] if writes and result is not None else result
 
         return Attempt(wins.always if always else self.wins, check_and_run)
 
@@ -125,7 +126,5 @@ TABLE = {
         ),
     ],
     "index": [Row(aten.index.Tensor, wins.index, subscripts.check_take, subscripts.take)],
-    "index_put": [
-        Row(aten._index_put_impl_.default, wins.index_put, subscripts.check_put, subscripts.put_)
-    ],
+    "index_put": [Row(index_put, wins.index_put, subscripts.check_put, subscripts.put_)],
 }

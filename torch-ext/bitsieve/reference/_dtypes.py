@@ -6,9 +6,9 @@ from typing import Callable
 
 import torch
 from torch import Tensor
-from torch.autograd import forward_ad
 
 from .._checks.values import Scalar, scalar_tensor
+from .._internals import in_forward_mode, in_func_transform
 
 _NATIVE = (
     *(torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64),
@@ -40,7 +40,7 @@ def move_exactly(
         _INTEGER_OF_SIZE[dtype.itemsize],
         dtype.is_floating_point or dtype.is_complex,
     )
-    if is_transformed():  # vmap cannot view bits, so only the numbers are exact
+    if in_func_transform():  # vmap cannot view bits, so only the numbers are exact
         return move(*(widen(x) if is_float else x.to(integer) for x in data)).to(dtype)
     bits = move(*(x.resolve_conj().resolve_neg().view(integer) for x in data))
     if not (is_float and _may_be_differentiated(data)):
@@ -51,13 +51,8 @@ def move_exactly(
     return result
 
 
-def is_transformed() -> bool:
-    """Whether this runs inside a transform of `torch.func`."""
-    return torch._C._are_functorch_transforms_active()
-
-
 def _may_be_differentiated(data: tuple[Tensor, ...]) -> bool:
-    if any(x.requires_grad for x in data) or forward_ad._current_level >= 0:
+    if any(x.requires_grad for x in data) or in_forward_mode():
         return True
     # An exported program may get a gradient later, but torch cannot compute with float4.
     return torch.compiler.is_exporting() and data[0].dtype != torch.float4_e2m1fn_x2

@@ -12,7 +12,8 @@ from .._checks import values
 from .._checks.selection import Shape
 from .._checks.sizes import surely
 from .._checks.values import Scalar
-from ._dtypes import computable, is_transformed, move_exactly, scalar_like
+from .._internals import assert_on_device, in_func_transform
+from ._dtypes import computable, move_exactly, scalar_like
 
 
 def masked_select(input: Tensor, mask: Tensor, *, out: Tensor | None = None) -> Tensor:
@@ -113,9 +114,10 @@ class Selection:
         plane_shape, row_shape = checks.covered(x, self._shape, self._beside(x), dim)
         checks.source_rows(source, x, plane_shape, row_shape)
         dim, is_empty = len(plane_shape), surely(x.numel() == 0)
-        if not (is_empty or is_transformed()):  # vmap cannot assert, so there the indexing raises
+        # vmap cannot assert, so there the indexing raises.
+        if not (is_empty or in_func_transform()):
             message = "source must have an entry for each true flag in mask, but is shorter"
-            torch._assert_async(self._count <= source.shape[dim], message)
+            assert_on_device(self._count <= source.shape[dim], message)
         n = math.prod(self._shape)
         # Rows 0 to n - 1 are those of x, and the source's follow.
         from_source = n + self._flags.cumsum(0) - 1

@@ -11,13 +11,12 @@ import triton
 import triton.language as tl
 
 from ..._checks.moe import MAX_EXPERTS
-from ..primitives.rows import power_of_two
+from ..primitives.layout import integers_of
+from ..primitives.rows import lanes_for
 
 # As a float32, a 16-bit float has 13 low bits of zero, which leaves room for an id.
 _ID_MASK = tl.constexpr((1 << 13) - 1)
 assert _ID_MASK.value >= MAX_EXPERTS - 1, "every id must fit beside its cost"
-
-_padded = triton.constexpr_function(power_of_two)
 
 
 @triton.jit
@@ -31,7 +30,7 @@ def _mirror(bits: tl.tensor) -> tl.tensor:
 def _cost(merit: tl.tensor) -> tl.tensor:
     BITS: tl.constexpr = merit.dtype.primitive_bitwidth
     NAN_COST: tl.constexpr = 0xFFFF << BITS - 16
-    bits = merit.to(tl.core.get_int_dtype(BITS, False), bitcast=True)
+    bits = merit.to(integers_of(BITS, False), bitcast=True)
     return tl.where(merit == merit, _mirror(bits), NAN_COST)
 
 
@@ -58,8 +57,8 @@ def _keep_best_groups(
     GROUPS: tl.constexpr,
     TOP_GROUPS: tl.constexpr,
 ) -> tl.tensor:
-    MEMBERS: tl.constexpr = costs.shape[1] // _padded(GROUPS)
-    grouped = costs.reshape(costs.shape[0], _padded(GROUPS), MEMBERS)
+    MEMBERS: tl.constexpr = costs.shape[1] // lanes_for(GROUPS)
+    grouped = costs.reshape(costs.shape[0], lanes_for(GROUPS), MEMBERS)
     best, _, others = _take_lowest(grouped, tl.arange(0, MEMBERS)[None, None, :])
     if BY_TWO:
         second = _mirror(tl.min(others, 2, keep_dims=True)).to(FLOAT, bitcast=True)
@@ -88,8 +87,8 @@ def best_experts(
     costs = _unless(exists, _cost(merit))
     if TOP_GROUPS < GROUPS:
         costs = _keep_best_groups(costs, merit.dtype, BY_TWO, GROUPS, TOP_GROUPS)
-    choice = tl.arange(0, _padded(K))[None, :]
-    ids = tl.zeros((costs.shape[0], _padded(K)), tl.int32)
+    choice = tl.arange(0, lanes_for(K))[None, :]
+    ids = tl.zeros((costs.shape[0], lanes_for(K)), tl.int32)
     if IS_SHORT:
         # With their ids in them costs are distinct, and each choice is the lowest above the last.
         # Those under that floor wrap around, to above all others.

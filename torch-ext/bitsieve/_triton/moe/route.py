@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import torch
-import triton
 import triton.language as tl
 from torch import Tensor
 
@@ -12,12 +11,10 @@ from ..._runtime import Run, allocator
 from ..._runtime.launch import kernel
 from ..primitives.layout import first_position
 from ..primitives.payload import fill_bits, from_bits, rounded, widened
-from ..primitives.rows import power_of_two, tiles
+from ..primitives.rows import lanes_for, power_of_two, tiles
 from ..tuning import Routing
 from .choice import best_experts
 from .scores import log_slopes, own_scores, shares, softmax_terms
-
-_padded = triton.constexpr_function(power_of_two)
 
 
 def prepare_route(
@@ -100,8 +97,8 @@ def _route(
     """Choose the experts of several tokens, with a lane for each token and expert."""
     # Each group is padded to a power of two, so that a reshape can split the lanes by group.
     token = first_position(ROWS) + tl.arange(0, ROWS)[:, None]
-    lane = tl.arange(0, _padded(GROUPS) * _padded(MEMBERS))[None, :]
-    group, member = lane // _padded(MEMBERS), lane % _padded(MEMBERS)
+    lane = tl.arange(0, lanes_for(GROUPS) * lanes_for(MEMBERS))[None, :]
+    group, member = lane // lanes_for(MEMBERS), lane % lanes_for(MEMBERS)
     expert, exists = group * MEMBERS + member, (group < GROUPS) & (member < MEMBERS)
     logits_ptr += tl.minimum(token, tokens - 1) * token_stride
     FLOAT: tl.constexpr = tl.float64 if IS_WIDE else tl.float32
@@ -121,7 +118,7 @@ def _route(
     ids = best_experts(merit, expert, exists, K, BY_TWO, GROUPS, TOP_GROUPS, IS_SHORT)
 
     # Weights come from the chosen logits, without the bias.
-    choice = tl.arange(0, _padded(K))[None, :]
+    choice = tl.arange(0, lanes_for(K))[None, :]
     chosen = tl.load(logits_ptr + ids.to(tl.int64) * expert_stride).to(FLOAT)
     if RENORMALIZE:
         weights = shares(chosen, choice < K, SCORE)
@@ -152,7 +149,7 @@ def _route_gradient(
 ) -> None:
     """The gradient of the logits, from that of the weights."""
     token = first_position(ROWS) + tl.arange(0, ROWS)[:, None]
-    expert = tl.arange(0, _padded(EXPERTS))[None, :]
+    expert = tl.arange(0, lanes_for(EXPERTS))[None, :]
     inside = (token < tokens) & (expert < EXPERTS)
     logits_ptr += token * token_stride + expert.to(tl.int64) * expert_stride
     logits = widened(tl.load(logits_ptr, inside, 0))

@@ -44,10 +44,9 @@ def _swiglu(
 ) -> None:
     """One tile of the result, or of both halves of the gradient."""
     stretches = tl.cdiv(width, _COLUMNS)
-    row = (tl.program_id(0) // stretches).to(tl.int64) * _ROWS + tl.arange(0, _ROWS)[:, None]
-    column = (tl.program_id(0) % stretches).to(tl.int64) * _COLUMNS + tl.arange(0, _COLUMNS)[
-        None, :
-    ]
+    band, stretch = tl.program_id(0) // stretches, tl.program_id(0) % stretches
+    row = band.to(tl.int64) * _ROWS + tl.arange(0, _ROWS)[:, None]
+    column = stretch.to(tl.int64) * _COLUMNS + tl.arange(0, _COLUMNS)[None, :]
     inside = (row < rows) & (column < width)
     x_ptr += row * x_strides[0]
     gate = tl.load(x_ptr + column * x_strides[1], inside, 0).to(tl.float32)

@@ -10,7 +10,7 @@ import triton.language as tl
 from torch import Tensor
 
 from ..._runtime import INTERPRETED
-from .layout import Layout, fold, layout_of, offsets
+from .layout import Layout, fold, integers_of, layout_of, offsets
 
 _INTERPRETED = tl.constexpr(INTERPRETED)
 
@@ -61,7 +61,7 @@ def load_flags(
     if MAGNITUDE is None:
         flags = inside
     else:
-        BITS: tl.constexpr = tl.core.get_int_dtype(x_ptr.dtype.element_ty.primitive_bitwidth, True)
+        BITS: tl.constexpr = integers_of(x_ptr.dtype.element_ty.primitive_bitwidth, True)
         bits_ptr = x_ptr.to(tl.pointer_type(BITS)) + offsets(position, layout) * PARTS
         bits = tl.load(bits_ptr, inside, 0)
         if PARTS == 2:

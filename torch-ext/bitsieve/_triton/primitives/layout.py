@@ -70,6 +70,11 @@ def common_factor(most: int, width: int, columns: Layout, *row_strides: int) -> 
     return math.gcd(most, width, *row_strides, *columns[1:3], *columns[4::2])
 
 
+@triton.constexpr_function
+def integers_of(bits: int, signed: bool) -> tl.dtype:
+    return tl.dtype(f"int{bits}" if signed else f"uint{bits}")
+
+
 @triton.jit
 def offsets(position: tl.tensor, layout: tl.tuple) -> tl.tensor:
     """Where the elements at these positions lie, counted in elements from the first."""
@@ -97,7 +102,7 @@ def _offsets(position: tl.tensor, layout: tl.tuple, sizes_from: tl.tuple) -> tl.
 def divide(a: tl.tensor, b: tl.tensor) -> tl.tensor:
     """Neither is negative, and an unsigned division takes fewer instructions."""
     signed: tl.constexpr = (a + b).dtype
-    unsigned: tl.constexpr = tl.core.get_int_dtype(signed.primitive_bitwidth, False)
+    unsigned: tl.constexpr = integers_of(signed.primitive_bitwidth, False)
     return (a.to(unsigned) // tl.cast(b, unsigned)).to(signed)
 
 

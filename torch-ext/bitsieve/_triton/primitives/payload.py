@@ -11,6 +11,7 @@ from torch import Tensor
 
 from ..._checks.values import Scalar, scalar_tensor
 from ..._runtime import INTERPRETED, Run, cache
+from .layout import integers_of
 
 Fills = tuple[Optional[int], Optional[int]]
 
@@ -93,7 +94,7 @@ def fill_parts(value: Scalar | None, dtype: torch.dtype) -> Fills:
 def from_bits(bits: tl.tensor, like: tl.tensor) -> tl.tensor:
     """The inverse of `fill_bits`, in the dtype of a value or of what a pointer points to."""
     dtype: tl.constexpr = like.dtype.element_ty if like.dtype.is_ptr() else like.dtype
-    return bits.to(tl.core.get_int_dtype(dtype.primitive_bitwidth, True)).to(dtype, bitcast=True)
+    return bits.to(integers_of(dtype.primitive_bitwidth, True)).to(dtype, bitcast=True)
 
 
 @triton.jit

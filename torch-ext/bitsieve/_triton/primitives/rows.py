@@ -19,6 +19,9 @@ def power_of_two(n: int) -> int:
     return 1 << (n - 1).bit_length()
 
 
+lanes_for = triton.constexpr_function(power_of_two)  # the same, in a kernel
+
+
 def row_tiling(n: int, width: int, tile: int) -> tuple[int, int]:
     """Return the number of tiles, and the columns in each."""
     columns = min(power_of_two(width), tile)

@@ -1,0 +1,152 @@
+"""Every private name of torch and Triton that the package uses. No other module may have one.
+
+`tests/runtime/test_internals.py` tests what is assumed of each, so run it first on a new version.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from types import CodeType
+from typing import Any, Callable
+
+import torch
+from torch import Tensor
+from torch._functorch.utils import enable_single_level_autograd_function
+from torch.autograd import forward_ad
+from torch.autograd.function import _SingleLevelFunction
+
+_C: Any = torch._C
+
+# Modes of the calling thread. A public wrapper, where there is one, costs a frame on every call.
+
+is_deterministic = _C._get_deterministic_algorithms
+in_func_transform = _C._are_functorch_transforms_active
+dispatch_modes = _C._len_torch_dispatch_stack
+tangents_are_enabled = _C._is_fwd_grad_enabled
+enabling_tangents = forward_ad._set_fwd_grad_enabled
+
+
+def in_forward_mode() -> bool:
+    return forward_ad._current_level >= 0
+
+
+def is_exporting() -> bool:
+    """To `torch.compile`, the public `is_exporting()` is always true."""
+    return torch.compiler._is_exporting_flag
+
+
+# Tensors and devices. A build of torch for the CPU has no current GPU.
+
+current_gpu: Any = getattr(_C, "_cuda_getDevice", None)
+current_stream: Any = getattr(_C, "_cuda_getCurrentRawStream", None)
+# What Inductor's generated code allocates with, in half the time of `new_empty`.
+empty_on_gpu = _C._dynamo.guards._empty_strided_cuda
+empty_on_cpu = _C._dynamo.guards._empty_strided_cpu
+is_alias = _C._is_alias_of
+is_func_wrapper = _C._functorch.is_functorch_wrapped_tensor
+assert_in_graph = torch._check
+assert_on_device = torch._assert_async
+
+
+def tensor_guard(tensors: Sequence[Tensor], sizes: Any, strides: Any) -> Callable[..., bool]:
+    """Dynamo's test that tensors are like these. A size or a stride of None may differ."""
+    guards = _C._dynamo.guards.TensorGuards
+    return guards(*tensors, dynamic_dims_sizes=sizes, dynamic_dims_strides=strides).check
+
+
+# The dispatcher.
+
+OpOverload = torch._ops.OpOverload
+parse_schema = _C.parse_schema
+view_as_new = torch.ops.aten._unsafe_view.default
+sparse_gather_gradient = torch.ops.aten._gather_sparse_backward.default
+index_put = torch.ops.aten._index_put_impl_.default
+
+
+def key_set(name: str) -> Any:
+    return _C.DispatchKeySet(getattr(_C.DispatchKey, name))
+
+
+def key_bits(of: str | Tensor) -> int:
+    """Those of one dispatch key, or of all that a tensor has."""
+    return (key_set(of) if isinstance(of, str) else _C._dispatch_keys(of)).raw_repr()
+
+
+def is_in_place(operator: OpOverload) -> bool:
+    return operator._schema.is_mutable
+
+
+def parts_of_custom_op(definition: Any) -> tuple[OpOverload, torch.library.Library]:
+    return definition._opoverload, definition._lib
+
+
+def unregister(library: torch.library.Library) -> None:
+    library._destroy()
+
+
+def call_below_autograd(operator: OpOverload, keys: Any, *arguments: Any) -> Any:
+    with _C._AutoDispatchBelowAutograd():
+        return operator.redispatch(keys & _C._after_autograd_keyset, *arguments)
+
+
+def hide_from_dynamo(code: CodeType) -> None:
+    """Dynamo will compile neither a frame of this code nor any that it calls."""
+    frames = _C._dynamo.eval_frame
+    skip = frames._FrameAction.SKIP
+    frames.set_code_exec_strategy(code, frames._FrameExecStrategy(skip, skip))
+
+
+# Autograd.
+
+SingleLevelFunction = _SingleLevelFunction
+allowing_single_level = enable_single_level_autograd_function
+
+
+def bare_apply(function: Any) -> Callable[..., Any]:
+    """A Function's C method, without the slow Python wrapper that only routes `torch.func`."""
+    return super(_SingleLevelFunction, function).apply
+
+
+def release_saved(ctx: Any) -> None:
+    """Free a backward's saved tensors early, unless its graph is retained."""
+    ctx.maybe_clear_saved_tensors()
+
+
+def has_hooks(module: torch.nn.Module) -> bool:
+    forward = module._forward_hooks or module._forward_pre_hooks
+    return bool(forward or module._backward_hooks or module._backward_pre_hooks)
+
+
+# Triton. The GPU tests have passed on these releases, and any other takes its public launch.
+
+TESTED_TRITONS = "3.6", "3.7", "3.8", "3.9"
+
+try:
+    import triton
+
+    TRITON = ".".join(triton.__version__.split(".")[:2])
+except ImportError:
+    TRITON = ""
+
+if TRITON in TESTED_TRITONS:
+    from triton._C.libtriton import native_specialize_impl
+    from triton.backends.compiler import BaseBackend
+
+
+def verdicts_on(scalars: tuple[Any, ...]) -> Any:
+    """All that picks a variant in each integer: its width, whether it is 1, whether 16 divides."""
+    return native_specialize_impl(BaseBackend, scalars, False, True, True)
+
+
+def starter_of(compiled: Any) -> tuple[Callable[..., None], tuple[Any, ...]]:
+    """`start(*grid, stream, *header, *arguments)` launches it, and takes pointers as integers."""
+    launcher, metadata = compiled.run, (compiled.packed_metadata, None, None, None)  # no hooks
+    if TRITON != "3.6" or launcher.global_scratch_size or launcher.profile_scratch_size:
+        return launcher, (compiled.function, *metadata)
+    modes, scratch = (launcher.launch_cooperative_grid, launcher.launch_pdl), (None, None)
+    return launcher.launch, (compiled.function, *modes, *scratch, *metadata)
+
+
+def shared_memory_limit(device: int) -> int:
+    """The bytes that one program may use. torch reports them only for NVIDIA's GPUs."""
+    return triton.runtime.driver.active.utils.get_device_properties(device)["max_shared_mem"]
