@@ -6,6 +6,7 @@ The last word is `all` for every variant in the workload, or `one` for each kern
 import re
 import sys
 
+import torch
 import triton
 from kernels import get_kernel
 from triton.backends.compiler import GPUTarget
@@ -18,6 +19,9 @@ VECTORISED = {
     *("_take_elements", "_take_tiles", "_put", "_put_in_place", "_gather_staged", "_gather_rows"),
     *("_route", "_dispatch", "_combine", "_dots", "_swiglu", "_reduce_runs"),
 }
+
+# The KiB of shared memory that one program may use.
+SHARED = {"75": 64, "80": 163, "89": 99, "90": 227, "100": 227, "120": 99, "gfx942": 64}
 
 
 def compiling_instead_of_launching(bitsieve, target, compiled, every_variant):
@@ -42,14 +46,20 @@ if __name__ == "__main__":
     vendor, arch, extent = sys.argv[1:]
     target = GPUTarget(vendor, int(arch), 32) if vendor == "cuda" else GPUTarget(vendor, arch, 64)
     bitsieve = get_kernel("bitsieve/bitsieve", version=1)
-    compiled = {}
+    compiled, devices = {}, bitsieve._runtime.devices
+    caches = devices.caches(torch.empty(0))._replace(shared=SHARED[arch] << 10)
+    devices._caches_of = lambda _: caches
     with compiling_instead_of_launching(bitsieve, target, compiled, every_variant=extent == "all"):
         workload.run(bitsieve)
-    # A product shrinks its tiles to what the GPU has, and with no GPU to the least that any has.
+    for kernel, binaries in compiled.items():
+        needed = max(binary.metadata.shared for binary in binaries)
+        assert needed <= caches.shared, f"{kernel.name} needs {needed} bytes of shared memory"
+        assert all(binary.metadata.enable_fp_fusion for binary in binaries), "follows the default"
     (products,) = (forms for kernel, forms in compiled.items() if kernel.name == "_product")
-    assert max(form.metadata.shared for form in products) <= 64 << 10
     if vendor == "cuda":
-        assert re.search(r"cp\.async\.cg.*0x10", products[0].asm["ptx"]), "no pipeline"
+        assert arch == "75" or re.search(r"cp\.async\.cg.*0x10", products[0].asm["ptx"]), (
+            "no pipeline"
+        )
         # A misplaced compiler hint costs these a factor of three, with every result still right.
         for kernel, binaries in compiled.items():
             name = kernel.name

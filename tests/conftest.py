@@ -1,6 +1,7 @@
 """Loads the package through get_kernel: on the GPU if there is one, else in the interpreter."""
 
 import gc
+import math
 import os
 import subprocess
 import sys
@@ -8,7 +9,7 @@ import sys
 import pytest
 import torch
 
-from .helpers import ON_GPU, ROOT, deterministic
+from .helpers import DEVICE, ON_GPU, ROOT, deterministic
 
 if not ON_GPU:
     os.environ["TRITON_INTERPRET"] = "1"  # before anything imports Triton
@@ -87,15 +88,16 @@ def either_mode(request):
 @pytest.fixture
 def small_gpu(bitsieve, monkeypatch):
     """Lets inputs that the interpreter can afford take every path of gather and take."""
-    tuning = bitsieve._triton.tuning
-    monkeypatch.setattr(tuning.Panels, "L2_BYTES", 30_000)
-    monkeypatch.setattr(tuning.Panels, "BYTES", 30_000)
-    monkeypatch.setattr(tuning.RowGather, "WINDOW_BYTES", 5000)
+    tuning, devices = bitsieve._triton.tuning, bitsieve._runtime.devices
+    small = devices.caches(torch.empty(0, device=DEVICE))._replace(l2=75_000)
+    monkeypatch.setattr(devices, "_caches_of", lambda _: small)
+    monkeypatch.setattr(tuning.Panels, "PANEL_L2", 0.4)
     monkeypatch.setattr(tuning.StagedGather, "MIN_LINES", 1)
     monkeypatch.setattr(tuning.Atomics, "OWNED_MIN_LINES", 1)
     monkeypatch.setattr(tuning.Sparse, "MIN_ELEMENTS", 1)
-    monkeypatch.setattr(tuning.Prefetch, "BYTES", 10_000)
-    monkeypatch.setattr(tuning.Prefetch, "INPUT_BYTES", range(30_000, 2**40))
+    monkeypatch.setattr(tuning.Prefetch, "READ_L2", 0.13)
+    monkeypatch.setattr(tuning.Prefetch, "LEAST_INPUT_L2", 0.4)
+    monkeypatch.setattr(tuning.Prefetch, "MOST_INPUT_L2", math.inf)
     bitsieve._runtime.cache.clear()
     yield
     bitsieve._runtime.cache.clear()

@@ -55,6 +55,8 @@ def select(bitsieve, x, index):
 
 def gather(bitsieve, x, index):
     scatter_add = operators(bitsieve).scatter_add
+    longest = x[:1].float().repeat(1, 8).expand(128, -1)  # of the lines that are staged
+    bitsieve.gather(longest, 1, index[:1].repeat(128, 2))
     bitsieve.gather(x.float().repeat(4, 1), 1, index.repeat(4, 1))
     bitsieve.gather(x, 0, index - 1, fill_value=0)
     bitsieve.gather(x[:1].expand(9000, -1), 0, index.repeat(20, 1))

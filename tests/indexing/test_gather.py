@@ -63,7 +63,7 @@ def test_paths(bitsieve, launches):
     assert launches == ["_gather_direct", "_gather_staged", "_gather_direct"]
     x, dim, index = problem(*PANELS)
     sizes = x.shape, x.stride(), x.itemsize, dim, index.shape, index.stride()
-    geometry = bitsieve._triton.indexing.walk.Geometry(*sizes)
+    geometry = bitsieve._triton.indexing.walk.Geometry(bitsieve._runtime.devices.caches(x), *sizes)
     assert geometry.tiling(index.numel(), 256)[2] == 16
 
 

@@ -1,22 +1,26 @@
 import json
 
 import pytest
+import torch
 
-from ..helpers import ROOT, run_python, slow
+from ..helpers import DEVICE, ROOT, randint, randn, run_python, slow
+
+TARGETS = [*(f"cuda {arch}" for arch in (75, 80, 89, 90, 100, 120)), "hip gfx942"]
 
 
 @pytest.mark.parametrize(
     "target",
     [
-        "cuda 80 one",
-        pytest.param("cuda 90 one", marks=pytest.mark.compiler),
-        "cuda 100 one",
-        "hip gfx942 one",
-        *(slow(f"{target} all") for target in ("cuda 80", "cuda 90", "cuda 100", "hip gfx942")),
+        *(
+            pytest.param(f"{target} one", marks=[pytest.mark.compiler] * (target == "cuda 90"))
+            for target in TARGETS
+        ),
+        *(slow(f"{target} all") for target in TARGETS),
     ],
 )
-def test_every_kernel_compiles(target):
-    done = run_python("-m", "tests.compile_kernels", *target.split(), interpret=False)
+def test_every_kernel_compiles_and_fits(target):
+    options = {"interpret": False, "env": {"TRITON_DEFAULT_FP_FUSION": "0"}}
+    done = run_python("-m", "tests.compile_kernels", *target.split(), **options)
     assert done.returncode == 0, done.stderr
     assert done.stdout.startswith("compiled")
 
@@ -28,3 +32,25 @@ def test_the_launcher_agrees_with_triton_on_few_variants():
     for name, count in json.loads(done.stdout).items():
         functions = ", ".join(f"`{function}`" for function in name.split(", "))
         assert f"| {functions} | {count} |" in (ROOT / "docs" / "testing.md").read_text()
+
+
+@pytest.mark.gpu
+def test_caches_are_those_that_the_gpu_reports(bitsieve):
+    gpu, caches = torch.cuda.get_device_properties(0), bitsieve._runtime.devices.caches(randn(1))
+    assert (caches.l2, caches.shared) == (gpu.L2_cache_size, gpu.shared_memory_per_block_optin)
+    assert gpu.major != 9 or caches.l1 == 256 << 10
+
+
+def test_paths_follow_the_caches(bitsieve, monkeypatch):
+    devices, x, launches = bitsieve._runtime.devices, randn(64, 300), []
+    usual = devices.caches(torch.empty(0, device=DEVICE))
+    for caches in (usual, usual._replace(l1=1000, l2=1000)):
+        monkeypatch.setattr(devices, "_caches_of", lambda _, caches=caches: caches)
+        bitsieve._runtime.cache.clear()
+        with bitsieve._runtime.launch.watching(lambda launch, *_: launches.append(launch)):
+            bitsieve.index_select(x, 1, randint(0, 300, 300))
+            bitsieve.gather(x, 0, randint(0, 64, 64, 300))
+    bitsieve._runtime.cache.clear()
+    planes, _, singly, _ = (launch.kernel.name for launch in launches)
+    assert (planes, singly) == ("_gather_planes", "_gather_direct")
+    assert [launch.constants[0] for launch in launches[1::2]] == [0, 16]  # the panel's lines

@@ -1,10 +1,10 @@
-"""Which tensors the kernels take, and the cheapest way to allocate beside them."""
+"""Which tensors the kernels take, their GPU's caches, and the cheapest way to allocate there."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 from functools import cache, partial
-from typing import Any, Callable
+from typing import Any, Callable, NamedTuple
 
 import torch
 from torch import Tensor
@@ -16,7 +16,6 @@ if HAS_TRITON := bool(TRITON):
 
 INTERPRETED = HAS_TRITON and bool(knobs.runtime.interpret)
 NO_TRITON = "GPU tensors need Triton, which is not installed: pip install triton"
-LEAST_SHARED_MEMORY = 64 << 10
 
 
 def runs_kernels(value: Any) -> bool:
@@ -32,16 +31,30 @@ def runs_kernels(value: Any) -> bool:
     return INTERPRETED
 
 
-def shared_memory(beside: Tensor) -> int:
-    """The bytes that one program may use on this tensor's GPU."""
-    if not beside.is_cuda:
-        return LEAST_SHARED_MEMORY
-    return _shared_memory(beside.get_device())
+class Caches(NamedTuple):
+    """In bytes: a GPU's L2, one SM's L1, and the shared memory that one program may use."""
+
+    l2: int
+    l1: int
+    shared: int
+
+    def of_l2(self, share: float) -> int:
+        return round(share * self.l2)
+
+
+def caches(beside: Tensor) -> Caches:
+    return _caches_of(beside.get_device())
 
 
 @cache
-def _shared_memory(device: int) -> int:
-    return shared_memory_limit(device)
+def _caches_of(device: int) -> Caches:
+    if device < 0:  # the interpreter takes an H100's paths, in the least shared memory of any GPU
+        return Caches(l2=50 << 20, l1=256 << 10, shared=64 << 10)
+    # No GPU reports its L1. NVIDIA's can give a program all but about 29 KiB as shared memory.
+    shared = shared_memory_limit(device)
+    return Caches(
+        torch.cuda.get_device_properties(device).L2_cache_size, shared + (29 << 10), shared
+    )
 
 
 def empty_beside(x: Tensor) -> Callable[[tuple[int, ...], tuple[int, ...], torch.dtype], Tensor]:

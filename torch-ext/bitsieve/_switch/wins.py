@@ -11,6 +11,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from .._runtime.devices import caches
 from .._triton.tuning import MaskWins, Panels, PickWins, RowSums, SortedRuns, StagedGather, SumWins
 
 
@@ -112,7 +113,7 @@ def _panels_pay(x: Tensor, dim: int, index: Tensor) -> bool:
         index.numel() >= PickWins.ELEMENTS
         and index.shape[dim] >= size * PickWins.MIN_USE
         and inner >= Panels.MOST_LINES
-        and size * inner * x.itemsize > PickWins.PANELS_BYTES
+        and size * inner * x.itemsize > caches(x).of_l2(PickWins.PANELS_L2)
     )
 
 
@@ -128,7 +129,7 @@ def _rows_are_picked_sooner(x: Tensor, dim: int, count: int, factor: int = 1) ->
         return x.itemsize <= 4 and elements >= factor * PickWins.SINGLY and count >= size
     if row_bytes <= PickWins.SHORT_ROW_BYTES:
         return count >= factor * PickWins.ROWS
-    is_reused = count >= size * PickWins.REUSE and x.nbytes > Panels.L2_BYTES
+    is_reused = count >= size * PickWins.REUSE and x.nbytes > caches(x).of_l2(Panels.RESIDENT_L2)
     return is_reused and count * row_bytes >= factor * PickWins.REUSED_BYTES
 
 

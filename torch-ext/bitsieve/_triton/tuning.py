@@ -1,7 +1,8 @@
 """Tile sizes and thresholds, as one policy for each kernel or choice of path.
 
 All were measured on an H100 80GB HBM3 with Triton 3.6. Each policy names the cases of `make bench`
-that show a change to it. Keys of 1 to 8 are bytes an element.
+that show a change to it. Keys of 1 to 8 are bytes an element. A name that ends in `_L2` is a share
+of the L2 that the GPU reports, which there is 50 MiB.
 """
 
 import math
@@ -73,9 +74,9 @@ class Prefetch:
     """Cases `take`, `rows select` and `size select`."""
 
     # About what the GPU can read while the host learns a count and launches the copy.
-    BYTES = 20 << 20
+    READ_L2 = 0.4
     # Smaller calls are bound by the host. In larger ones it would push the ranked bits out of L2.
-    INPUT_BYTES = range(32 << 20, 320 << 20)
+    LEAST_INPUT_L2, MOST_INPUT_L2 = 0.64, 6.4
 
 
 class Transposed:
@@ -127,7 +128,7 @@ class DirectGather:
     # A larger tile shares the setup of divisions among more elements.
     PLAIN, DIVIDING = Tiling(256), Tiling(512)
     # A line too long to stage may still fit in L1, and a large tile then finds it there.
-    L1_BYTES, FROM_L1 = 256 << 10, Tiling(4096, warps=16)
+    FROM_L1 = Tiling(4096, warps=16)
 
 
 class PlaneGather:
@@ -136,17 +137,17 @@ class PlaneGather:
     # Where leading dims share an index, a program takes up to so many planes with one load of it.
     TILE, PLANES = 512, 4
     # It pays while the planes of the programs on one SM mostly stay in its L1.
-    SM_PROGRAMS, GPU_PROGRAMS, SM_BYTES = 16, 2048, 256 << 10
+    SM_PROGRAMS, GPU_PROGRAMS = 16, 2048
 
 
 class Panels:
     """Cases `gather` along dim 0."""
 
-    # What stays in L2 when every SM reads it, and the share of that which a panel aims for.
-    L2_BYTES, BYTES = 20 << 20, 4 << 20
+    # What stays in L2 when every SM reads it, and what a panel aims for.
+    RESIDENT_L2, PANEL_L2 = 0.4, 0.08
     FEWEST_LINES, MOST_LINES = 16, 64
     # A panel of rows is this wide if that fits, and may narrow to a cache line until it does.
-    ROW_BYTES, MIN_ROW_BYTES, NARROWED_BYTES, NARROWED_USES = 1024, 128, 28 << 20, 4
+    ROW_BYTES, MIN_ROW_BYTES, NARROWED_L2, NARROWED_USES = 1024, 128, 0.56, 4
     # A panel needs an index for every so many elements of a line.
     MIN_USE = 16
 
@@ -161,14 +162,15 @@ class RowGather:
     # Cases `index_select`. In the order of their sources, rows are each fetched once. That pays
     # from so many bytes a row and uses a row: if the order is at hand, and if it must be sorted.
     IN_ORDER, SORTED = (128, 2), (512, 4)
-    # Within so many bytes of the table any order will do, since L2 holds them.
-    WINDOW_BYTES = 2 << 20
+    # Within so much of the table any order will do.
+    WINDOW_L2 = 0.04
 
 
 class StagedGather:
     """Cases `gather` along dim 1."""
 
     # A line is staged in shared memory if it is too long for L1 to serve, fits, and is used enough.
+    # The bytes are all that a program has on sm_75 and gfx942.
     ABOVE, MAX_BYTES = 1024, 65536
     MIN_USE, MIN_LINES = 1 / 8, 128
     # A program serves this many line lengths of indices, so that a few long lines fill the GPU.
@@ -336,8 +338,8 @@ class PickWins:
     # `x[ids]` needs so many times more, since it first wraps negative ids.
     SUBSCRIPT_FACTOR = 2
     # Single elements, with so many indices for each element of a line. Lines that lie side by
-    # side must also fill so many bytes.
-    ELEMENTS, MIN_USE, PANELS_BYTES = 1 << 24, 1 / 4, 32 << 20
+    # side must also be so large.
+    ELEMENTS, MIN_USE, PANELS_L2 = 1 << 24, 1 / 4, 0.64
 
 
 class RowSums(NamedTuple):

@@ -18,7 +18,7 @@ import triton.language as tl
 from torch import Tensor
 
 from ..._runtime import Run, allocator
-from ..._runtime.devices import contiguous_strides
+from ..._runtime.devices import caches, contiguous_strides
 from ..._runtime.launch import Launch, kernel
 from ..primitives.layout import CONTIGUOUS, first_position, fold, layout_of, narrow, offsets
 from ..primitives.payload import from_bits, rounded, sum_dtype, widened
@@ -95,7 +95,9 @@ def _bind_send(
 ) -> Launch:
     """`launch(values, index, into)`, where None stands for a contiguous tensor."""
     strides = contiguous_strides(job.shape) if into is None else into.stride()
-    geometry = Geometry(job.shape, strides, itemsize, job.dim, values.shape, job.index_strides)
+    geometry = Geometry(
+        caches(values), job.shape, strides, itemsize, job.dim, values.shape, job.index_strides
+    )
     (tile, warps), walk = Atomics.SEND, geometry.walk()
     programs, inner, panel = geometry.tiling(walk.n, tile)
     ways = 1 if panel else _ways(geometry)
@@ -108,8 +110,8 @@ def _ways(geometry: Geometry) -> int:
     shape, dim = geometry.index_shape, geometry.dim
     if math.prod(shape[dim:]) < Atomics.LONG_SLICE:  # the GPU holds many at once anyway
         return 1
-    row_bytes = geometry.inner * geometry.itemsize
-    fitting = Panels.L2_BYTES // min(geometry.size * row_bytes, shape[dim] * max(row_bytes, 32))
+    row_bytes, room = geometry.inner * geometry.itemsize, geometry.caches.of_l2(Panels.RESIDENT_L2)
+    fitting = room // min(geometry.size * row_bytes, shape[dim] * max(row_bytes, 32))
     return max(min(math.prod(shape[:dim]), fitting, Atomics.MOST_WAYS), 1)
 
 

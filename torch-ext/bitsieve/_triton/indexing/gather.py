@@ -11,7 +11,7 @@ from torch import Tensor
 
 from ..._checks.values import Scalar
 from ..._runtime import INTERPRETED, Run, resizable
-from ..._runtime.devices import contiguous_strides, empty_beside
+from ..._runtime.devices import caches, contiguous_strides, empty_beside
 from ..._runtime.launch import Launch, kernel
 from ..primitives.layout import (
     fold,
@@ -35,15 +35,15 @@ def prepare_gather(x: Tensor, index: Tensor, dim: int, fill: Scalar | None, *_: 
     if 0 in index.shape:
         return lambda x, index, *_: empty(tuple(index.shape), out_strides, dtype)
     strides, itemsize, bits = x.stride(), dtype.itemsize, fill_bits(fill, dtype)
-    index_strides = index.stride()
-    geometry = Geometry(x.shape, strides, itemsize, dim, index.shape, index_strides)
+    index_strides, gpu = index.stride(), caches(x)
+    geometry = Geometry(gpu, x.shape, strides, itemsize, dim, index.shape, index_strides)
     walk, width, column_layout, factor = _rows_or_elements(geometry)
     plane_dims = geometry.planes() if 0 in index_strides else 0
     lines = walk.index_layout, walk.line_layout, walk.stride
 
     def fit(x: Tensor, index: Tensor) -> Run:
         shape = tuple(index.shape)
-        sized = Geometry(x.shape, strides, itemsize, dim, shape, index_strides)
+        sized = Geometry(gpu, x.shape, strides, itemsize, dim, shape, index_strides)
         walk = Walk(index.numel() // width, *lines, sized.size)
         if width > 1:
             launch = bind_rows(index, sized, Rows(walk, width, column_layout, factor), bits)
@@ -90,7 +90,7 @@ def _bind_elements(geometry: Geometry, walk: Walk, fill: int | None) -> Launch:
     if reuses_long_lines:
         if size * itemsize <= StagedGather.MAX_BYTES:
             return _bind_staged(geometry, walk, fill)
-        if size * itemsize <= DirectGather.L1_BYTES:
+        if size * itemsize <= geometry.caches.l1:
             tiling = DirectGather.FROM_L1
     tile, warps = tiling
     programs, inner, panel = geometry.tiling(n, tile)
@@ -107,7 +107,7 @@ def _bind_planes(geometry: Geometry, dims: int, fill: int | None) -> Launch | No
     if (
         planes == 1
         or 2 * walk.n < tile
-        or min(on_one_sm, planes) * plane_bytes > PlaneGather.SM_BYTES
+        or min(on_one_sm, planes) * plane_bytes > geometry.caches.l1
     ):
         return None
     programs = across * tiles(planes, together)

@@ -7,6 +7,7 @@ from torch import Tensor
 
 from ..._checks.values import Scalar
 from ..._runtime import Run
+from ..._runtime.devices import caches
 from ..._runtime.launch import Launch, kernel
 from ..primitives.layout import column_offsets, known_multiple, narrow
 from ..primitives.payload import fill_bits
@@ -18,12 +19,10 @@ from .walk import Geometry, Rows, store_picked, targets
 
 def bind_rows(like: Tensor, geometry: Geometry, rows: Rows, fill: int | None) -> Run:
     walk, itemsize = rows.walk, geometry.itemsize
-    fits_narrowed = walk.size * Panels.MIN_ROW_BYTES <= Panels.L2_BYTES
+    fits_narrowed = geometry.stays_in_l2(walk.size * Panels.MIN_ROW_BYTES)
     if not fits_narrowed and _pays_in_order(geometry, rows, *RowGather.SORTED):
-        lines, window = (
-            Lines(1, walk.n, walk.size),
-            RowGather.WINDOW_BYTES // itemsize // rows.width,
-        )
+        lines = Lines(1, walk.n, walk.size)
+        window = geometry.caches.of_l2(RowGather.WINDOW_L2) // itemsize // rows.width
         ignored = min(max(window, 1), walk.size).bit_length() - 1
         sort = prepare_sort(like, walk.index_layout, lines, starts=None, ignored_bits=ignored)
         in_order = _bind_row_tiles(itemsize, rows, fill, in_order=True)
@@ -33,7 +32,7 @@ def bind_rows(like: Tensor, geometry: Geometry, rows: Rows, fill: int | None) ->
 
 def bind_rows_in_order(x: Tensor, index: Tensor, fill: Scalar) -> Launch | None:
     """Along dim 0, `launch(x, pairs, out)` with the index's sorted pairs, if that is faster."""
-    geometry = Geometry(x.shape, x.stride(), x.itemsize, 0, index.shape, index.stride())
+    geometry = Geometry(caches(x), x.shape, x.stride(), x.itemsize, 0, index.shape, index.stride())
     rows = geometry.rows()
     if not _pays_in_order(geometry, rows, *RowGather.IN_ORDER):
         return None
@@ -46,7 +45,7 @@ def _pays_in_order(geometry: Geometry, rows: Rows, row_bytes: int, uses: int) ->
     return (
         walk.n == geometry.index_shape[geometry.dim] >= walk.size * uses
         and rows.width * itemsize >= row_bytes
-        and rows.width * itemsize * walk.size > Panels.L2_BYTES
+        and not geometry.stays_in_l2(rows.width * itemsize * walk.size)
     )
 
 
@@ -54,12 +53,13 @@ def _row_panel(geometry: Geometry, rows: Rows) -> int:
     itemsize, size, narrowest = geometry.itemsize, geometry.size, Panels.ROW_BYTES
     if rows.factor * itemsize < 16:  # such rows lose more at a panel's edges than they gain
         return 0
+    room = geometry.caches.of_l2(Panels.NARROWED_L2)
     if (
         rows.width * itemsize % Panels.MIN_ROW_BYTES == 0
         and geometry.index_shape[geometry.dim] >= size * Panels.NARROWED_USES
-        and 0 < size * Panels.MIN_ROW_BYTES <= Panels.NARROWED_BYTES
+        and 0 < size * Panels.MIN_ROW_BYTES <= room
     ):
-        narrowest = min(power_of_two(Panels.NARROWED_BYTES // size + 1) // 2, narrowest)
+        narrowest = min(power_of_two(room // size + 1) // 2, narrowest)
     return geometry.panel(narrowest // itemsize, RowGather.TILE[itemsize])
 
 

@@ -12,6 +12,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
+from ..._runtime.devices import Caches
 from ..primitives.layout import (
     CONTIGUOUS,
     Dims,
@@ -52,14 +53,19 @@ class Rows(NamedTuple):
 class Geometry:
     """The sizes and strides of the indexed tensor and of the index. Neither is 0-dim."""
 
-    __slots__ = ("dim", "index_shape", "index_strides", "inner", "itemsize", "size", "strides")
-
     def __init__(
-        self, shape: Dims, strides: Dims, itemsize: int, dim: int, index: Dims, index_strides: Dims
+        self,
+        caches: Caches,
+        shape: Dims,
+        strides: Dims,
+        itemsize: int,
+        dim: int,
+        index: Dims,
+        index_strides: Dims,
     ) -> None:
         self.size, self.strides = shape[dim] if shape else 1, strides or (1,)
         self.index_shape, self.index_strides = tuple(index) or (1,), index_strides or (1,)
-        self.itemsize, self.dim = itemsize, dim
+        self.caches, self.itemsize, self.dim = caches, itemsize, dim
         # How many lines lie side by side.
         self.inner = math.prod(self.index_shape[dim + 1 :])
 
@@ -93,19 +99,19 @@ class Geometry:
         is_own = (size > 1 and stride for size, stride in zip(self.index_shape, self.index_strides))
         return next((dim for dim, own in zip(range(self.dim), is_own) if own), self.dim)
 
+    def stays_in_l2(self, nbytes: int) -> bool:
+        return nbytes <= self.caches.l2 * Panels.RESIDENT_L2
+
     def panel(self, narrowest: int, widest: int) -> int:
         """How many neighbouring lines to finish before starting the next, or 0 for all at once.
 
         Along any dim but the last, lines lie side by side. If together they overflow L2, taking
         a panel of them at a time fetches each sector once instead of once an index.
         """
-        line_bytes = self.size * self.itemsize
-        if (
-            line_bytes * self.inner <= Panels.L2_BYTES
-            or self.index_shape[self.dim] * Panels.MIN_USE < self.size
-        ):
+        line_bytes, taken = self.size * self.itemsize, self.index_shape[self.dim]
+        if self.stays_in_l2(line_bytes * self.inner) or taken * Panels.MIN_USE < self.size:
             return 0
-        fitting = power_of_two(Panels.BYTES // line_bytes + 1) // 2
+        fitting = power_of_two(self.caches.of_l2(Panels.PANEL_L2) // line_bytes + 1) // 2
         panel = min(max(fitting, narrowest), widest)
         return panel if panel < self.inner else 0
 

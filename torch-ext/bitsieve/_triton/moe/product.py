@@ -13,7 +13,7 @@ import triton.language as tl
 from torch import Tensor
 
 from ..._runtime import INTERPRETED, Run, allocator
-from ..._runtime.devices import shared_memory
+from ..._runtime.devices import caches
 from ..._runtime.launch import kernel
 from ..primitives.flags import as_mask
 from ..primitives.layout import layout_of
@@ -123,7 +123,7 @@ def _tile(rows_per_expert: float, depth: int, x: Tensor, matrices: Tensor) -> Pr
     tile = tile._replace(step=min(tile.step, max(power_of_two(depth), 16)))
     while True:
         stage = (tile.rows * x.itemsize + tile.columns * matrices.itemsize) * tile.step
-        if stage * tile.stages <= shared_memory(x):
+        if stage * tile.stages <= caches(x).shared:
             return tile
         if tile.stages > 3:
             tile = tile._replace(stages=3)

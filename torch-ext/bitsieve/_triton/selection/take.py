@@ -10,7 +10,7 @@ from torch import Tensor
 
 from ..._checks.values import Scalar
 from ..._runtime import Run, resizable
-from ..._runtime.devices import contiguous_strides, empty_beside
+from ..._runtime.devices import caches, contiguous_strides, empty_beside
 from ..._runtime.launch import Launch
 from ..primitives.layout import Dims, is_aligned, layout_of
 from ..primitives.matrix import transposed_cut
@@ -42,7 +42,8 @@ def prepare_take(
     planes, row = math.prod(plane_shape), math.prod(row_shape) * parts
     strides, flag_width = contiguous_strides((1, *row_shape)), width * row
     dense = _dense(data, flag_width, planes, side, fill_parts(fill, dtype))
-    bind, is_exact = dense.bind, fill is None and not side
+    bind, is_exact, l2 = dense.bind, fill is None and not side, caches(x).l2
+    least_prefetched, most_prefetched = l2 * Prefetch.LEAST_INPUT_L2, l2 * Prefetch.MOST_INPUT_L2
 
     def copy(launch: Launch | None, x: Tensor, bits: Tensor, size: int = size or 0) -> Tensor:
         if plane_shape:
@@ -57,7 +58,7 @@ def prepare_take(
         n = x.numel() * parts
         room = n // (planes or 1) if size is None else size * row
         launch = bind(n, room) if room and planes else None
-        is_large = n >= Sparse.MIN_ELEMENTS or x.nbytes >= Prefetch.INPUT_BYTES.start
+        is_large = n >= Sparse.MIN_ELEMENTS or x.nbytes >= least_prefetched
         if is_large and is_exact and launch:
             return fit_large(launch, n, room, x.nbytes)
         return partial(copy, launch)
@@ -73,9 +74,9 @@ def prepare_take(
                 sparse[most] = bind_sparse(as_parts(x)[0], flag_width, planes, most) or launch
             return copy(sparse[most], x, bits, size)
 
-        if size is None and dense.prefetches and nbytes in Prefetch.INPUT_BYTES:
+        if size is None and dense.prefetches and least_prefetched <= nbytes < most_prefetched:
             first_tiles = bind(n, room)
-            first_tiles.programs = launch.programs * Prefetch.BYTES // nbytes or 1
+            first_tiles.programs = int(launch.programs * l2 * Prefetch.READ_L2 / nbytes) or 1
             run.prefetch = lambda x, bits: first_tiles(x, bits, None)  # type: ignore[attr-defined]
         return run
 
