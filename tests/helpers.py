@@ -140,3 +140,11 @@ def run_python(*arguments, interpret=not ON_GPU, **options):
     options.setdefault("cwd", ROOT)
     command = [sys.executable, *map(str, arguments)]
     return subprocess.run(command, env=env, capture_output=True, text=True, timeout=540, **options)
+
+
+def torchrun(ranks, *arguments, **options):
+    launcher = "-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1"
+    env = {"GLOO_SOCKET_IFNAME": "lo", "NCCL_SOCKET_IFNAME": "lo", **options.pop("env", {})}
+    done = run_python(*launcher, f"--nproc-per-node={ranks}", *arguments, env=env, **options)
+    assert done.returncode == 0, done.stderr
+    return done.stdout

@@ -2,15 +2,7 @@ import re
 
 import pytest
 
-from ..helpers import ON_GPU, run_python
-
-
-def torchrun(ranks, *arguments, **options):
-    launcher = "-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1"
-    env = {"GLOO_SOCKET_IFNAME": "lo", "NCCL_SOCKET_IFNAME": "lo", **options.pop("env", {})}
-    done = run_python(*launcher, f"--nproc-per-node={ranks}", *arguments, env=env, **options)
-    assert done.returncode == 0, done.stderr
-    return done.stdout
+from ..helpers import ON_GPU, torchrun
 
 
 @pytest.mark.parametrize("ranks", [2, 4])

@@ -11,6 +11,7 @@ from torch.compiler import is_dynamo_compiling
 
 from . import values
 from .sizes import holds, match
+from .values import is_sharded
 
 INTERFACE = "transformers.integrations.moe"
 
@@ -41,7 +42,7 @@ def runnable(module: Any) -> Steps:
     """
     steps = understood(module)
     up, down = steps[0].matrices, steps[2].matrices
-    if type(up) is not nn.Parameter and (hasattr(up, "placements") or hasattr(down, "placements")):
+    if type(up) is not nn.Parameter and (is_sharded(up) or is_sharded(down)):
         raise TypeError(
             f"{type(module).__name__}'s weights are DTensors. `kernelize` drops the forward that "
             "unwraps them and sums over the ranks: call `moe.use_in(model)` instead"

@@ -42,7 +42,7 @@ def gather(
     """Return `dim` counted from the front, and the fill value."""
     values.tensor("input", input)
     values.tensor("index", index, input)
-    dim = _dim(dim, input)
+    dim = dim_of(input, dim)
     shape, index_shape = input.shape or (1,), index.shape or (1,)
     ndim = len(shape)
     if fill_value is not None:
@@ -125,7 +125,7 @@ def scatter_add(input: Tensor, dim: int, index: Tensor, src: Tensor) -> int:
 def ids(x: Tensor, dim: int, index: Tensor) -> None:
     """For `x[index]` along `dim`, where the index has any shape."""
     values.tensor("index", index, x)
-    _dim(dim, x)
+    dim_of(x, dim)
     _integers(index)
 
 
@@ -178,7 +178,8 @@ def cropped(src: Tensor, index: Tensor) -> Tensor:
     return src[tuple(slice(size) for size in index.shape)]
 
 
-def _dim(dim: int, input: Tensor) -> int:
+def dim_of(input: Tensor, dim: int) -> int:
+    """Return `dim` counted from the front."""
     dim, ndim = values.integer("dim", dim), input.ndim or 1
     if not -ndim <= dim < ndim:
         raise IndexError(f"dim must be in the range [{-ndim}, {ndim - 1}], got {dim}")
@@ -193,7 +194,7 @@ def _integers(index: Tensor) -> None:
 def _vector_along(input: Tensor, dim: int, index: Tensor) -> int:
     values.tensor("input", input)
     values.tensor("index", index, input)
-    dim = _dim(dim, input)
+    dim = dim_of(input, dim)
     if index.ndim > 1:
         raise IndexError(f"index must be a vector, got shape {list(index.shape)}")
     _integers(index)

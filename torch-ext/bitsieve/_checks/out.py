@@ -17,6 +17,8 @@ def check(out: Tensor, input: Tensor, *others: Tensor) -> None:
     values.tensor("input", input)
     values.tensor("out", out, input)
     values.same_dtype("out", out, input)
+    if values.is_sharded(out) or values.is_sharded(input):
+        raise NotImplementedError("out= does not work with DTensors: leave it out")
     if torch.is_grad_enabled() and (input.requires_grad or out.requires_grad):
         raise RuntimeError(
             "out= does not support automatic differentiation, but an argument requires grad"
@@ -95,7 +97,7 @@ def _refuse_expanded(name: str, x: Tensor) -> None:
 
 
 def _has_addresses(x: Tensor) -> bool:
-    return not (torch.compiler.is_compiling() or x.is_meta)
+    return not (torch.compiler.is_compiling() or x.is_meta or values.is_sharded(x))
 
 
 def _overlap(out: Tensor, x: Tensor) -> bool:

@@ -37,6 +37,11 @@ def tensor(name: str, value: Any, beside: Tensor | None = None) -> None:
         )
 
 
+def is_sharded(value: Any) -> bool:
+    """Whether it is a DTensor, a class that takes a second to import."""
+    return type(value) is not Tensor and isinstance(value, Tensor) and hasattr(value, "placements")
+
+
 def mask(value: Any, beside: Tensor | None = None) -> None:
     tensor("mask", value, beside)
     if value.dtype != torch.bool:

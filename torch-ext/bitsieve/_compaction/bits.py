@@ -8,7 +8,7 @@ from torch import Tensor
 from .. import reference
 from .._checks import compaction as checks
 from .._ops import add_op_namespace_prefix
-from .._runtime import Operator, Route, Run, entry
+from .._runtime import Carried, Operator, Route, Run, carrying, entry
 from .._triton import compaction as kernels
 
 
@@ -34,12 +34,16 @@ def _prepare_unpack_bits(route: Route, words: Tensor, n: int) -> Run:
     return _unpack.bind(route, words, checks.unpack_bits(words, n))
 
 
+def _rows(x: Tensor, *_: int) -> list[Carried]:
+    return [(dim, dim) for dim in range(x.ndim - 1)]
+
+
 def _fake_words(mask: Tensor) -> Tensor:
     return mask.new_empty((*mask.shape[:-1], (mask.shape[-1] + 31) // 32), dtype=torch.int32)
 
 
-_pack_bits = entry(_prepare_pack_bits, reference.pack_bits)
-_unpack_bits = entry(_prepare_unpack_bits, reference.unpack_bits)
+_pack_bits = entry(_prepare_pack_bits, reference.pack_bits, sharded=carrying(_rows))
+_unpack_bits = entry(_prepare_unpack_bits, reference.unpack_bits, sharded=carrying(_rows))
 
 _pack: Operator = Operator(
     add_op_namespace_prefix("pack_bits"),

@@ -10,7 +10,18 @@ from .. import reference
 from .._checks import compaction as checks
 from .._checks.values import Scalar
 from .._ops import add_op_namespace_prefix
-from .._runtime import Batch, Derivative, Operator, Route, Run, by_rows, entry, linear_in
+from .._runtime import (
+    Batch,
+    Carried,
+    Derivative,
+    Operator,
+    Route,
+    Run,
+    by_rows,
+    carrying,
+    entry,
+    linear_in,
+)
 from .._triton import compaction as kernels
 
 
@@ -48,6 +59,11 @@ def _prepare_compaction(
     return lambda yv, yi, bitmask: run(yv, yi, bitmask[:, None])
 
 
+def _rows(yv: Tensor, yi: Tensor, bitmask: Tensor, *fills: Any) -> list[Carried]:
+    is_shared = bitmask.ndim == 2 and bitmask.shape[0] == 1
+    return [(0, 0, None if is_shared else 0, 0)]
+
+
 def _keep_selector(ctx: Any, result: Any, data: Tensor, *selector: Tensor) -> tuple[Tensor, ...]:
     return selector
 
@@ -67,7 +83,7 @@ def _batch(batch: Batch, data: Tensor, yi: Tensor, bitmask: Tensor, *fills: Scal
     return by_rows(*batch.operator.tensor_names)(batch, data, yi, bitmask, *fills)
 
 
-_compaction = entry(_prepare_compaction, reference.compaction)
+_compaction = entry(_prepare_compaction, reference.compaction, sharded=carrying(_rows))
 
 _compact: Operator = Operator(
     add_op_namespace_prefix("compact"),

@@ -12,9 +12,10 @@ from .._checks import indexing as checks
 from .._checks import out as outs
 from .._checks.sizes import surely
 from .._checks.values import Scalar
-from .._runtime import Route, Run, bind_in_place, entry, shortcut
+from .._runtime import Route, Run, bind_in_place, carrying, entry, shortcut
 from .._triton import indexing as kernels
 from . import operators as ops
+from . import sharded
 
 _write_in_place = partial(kernels.prepare_scatter_add_onto, in_place=True)
 _bind_in_place = partial(bind_in_place, ops.scatter_add_onto, _write_in_place)
@@ -81,7 +82,9 @@ def _index_add_entry(bind: Callable[..., Run], twin: Run) -> Run:
         dim, alpha = checks.index_add(input, dim, index, source, alpha)
         return bind_vector(route, input, source, index, dim, alpha)
 
-    return entry(prepare, twin)
+    return entry(
+        prepare, twin, sharded=carrying(sharded.index_add, in_place=bind is _bind_in_place)
+    )
 
 
 def _scatter_add_entry(bind: Callable[..., Run], twin: Run) -> Run:
@@ -92,7 +95,9 @@ def _scatter_add_entry(bind: Callable[..., Run], twin: Run) -> Run:
         add = bind(route, input, checks.cropped(src, index), index, dim, 1)
         return lambda input, src, index: add(input, checks.cropped(src, index), index)
 
-    return entry(prepare, twin)
+    return entry(
+        prepare, twin, sharded=carrying(sharded.scatter_add, in_place=bind is _bind_in_place)
+    )
 
 
 _index_add = _index_add_entry(ops.scatter_add_onto.bind, reference.index_add)

@@ -10,6 +10,7 @@ from .._checks import indexing as checks
 from .._checks.values import Scalar
 from .._runtime import Route, Run, entry
 from . import sorted_operators as ops
+from .sharded import ShardedIndex
 
 
 class Index:
@@ -64,28 +65,18 @@ def _prepare_sort(route: Route, index: Tensor, size: int) -> Run:
 
 
 def _prepare_take(
-    route: Route,
-    x: Tensor,
-    index: Tensor,
-    pairs: Tensor,
-    starts: Tensor,
-    fill: Scalar,
+    route: Route, x: Tensor, index: Tensor, pairs: Tensor, starts: Tensor, fill: Scalar
 ) -> Run:
     fill = checks.take(x, index, starts.shape[0] - 2, fill)
     return ops.take_rows.bind(route, x, index, pairs, starts, fill)
 
 
 def _prepare_reduce(
-    route: Route,
-    source: Tensor,
-    index: Tensor,
-    pairs: Tensor,
-    starts: Tensor,
-    op: str,
+    route: Route, source: Tensor, index: Tensor, pairs: Tensor, starts: Tensor, op: str
 ) -> Run:
     checks.reduce(source, index, op)
     return ops.reduce_rows.bind(route, source, index, pairs, starts, op)
 
 
-_sort = entry(_prepare_sort, reference.Index)
+_sort = entry(_prepare_sort, reference.Index, sharded=ShardedIndex)
 _take, _reduce = entry(_prepare_take), entry(_prepare_reduce)

@@ -9,9 +9,10 @@ from .. import reference
 from .._checks import indexing as checks
 from .._checks import out as outs
 from .._checks.values import Scalar
-from .._runtime import Route, Run, entry, resizable, shortcut
+from .._runtime import Route, Run, carrying, entry, resizable, shortcut
 from .._triton import indexing as kernels
 from . import operators as ops
+from . import sharded
 
 
 def gather(
@@ -119,6 +120,13 @@ def _bind_vector(route: Route, input: Tensor, index: Tensor, dim: int, fill: Sca
     return lambda input, index: run(input, checks.spread(input, dim, index))
 
 
-_index_select = entry(_prepare_index_select, reference.index_select, checks.index_select_rows_class)
-_gather = entry(_prepare_gather, reference.gather, checks.gather_rows_pass)
+_index_select = entry(
+    _prepare_index_select,
+    reference.index_select,
+    checks.index_select_rows_class,
+    carrying(sharded.index_select),
+)
+_gather = entry(
+    _prepare_gather, reference.gather, checks.gather_rows_pass, carrying(sharded.gather)
+)
 _gather_for = entry(_prepare_gather_for, lambda out, **others: reference.gather(**others))

@@ -7,10 +7,12 @@ from .devices import INTERPRETED, allocator
 from .in_place import bind_in_place
 from .operator import Operator
 from .routes import Route, shortcut
+from .sharding import Carried, carrying
 
 __all__ = [
     "INTERPRETED",
     "Batch",
+    "Carried",
     "Derivative",
     "Operator",
     "Route",
@@ -18,6 +20,7 @@ __all__ = [
     "allocator",
     "bind_in_place",
     "by_rows",
+    "carrying",
     "entry",
     "is_transformed",
     "linear_in",

@@ -17,22 +17,26 @@ from typing import Any, Callable
 from torch import Size, is_grad_enabled
 from torch.compiler import is_dynamo_compiling
 
+from .._checks.values import is_sharded
 from .._internals import current_gpu, in_forward_mode, is_deterministic
 from .cache import recall, remember
 from .devices import on_device, runs_kernels
 from .guards import free_rows, free_sizes, guard
 from .routes import DIRECT, DISPATCHED, ORDINARY_TYPES, RECORDED, Route, eager_route
+from .sharding import Sharding, carrying
 
 Run = Callable[..., Any]
 Values = tuple[Any, ...]
 
 _EXACT_TYPES = frozenset({type(None), bool, int, str, tuple, Size})
+_REPLICATED = carrying()
 
 
 def entry(
     prepare: Callable[..., Run],
     reference: Run | None = None,
     row_class: Callable[..., Hashable] | None = None,
+    sharded: Sharding = _REPLICATED,
 ) -> Run:
     """Return `call(tensors, options, *late)`, which gives `run(*tensors, *late)`.
 
@@ -43,6 +47,7 @@ def entry(
         row_class: lets a `resizable` run serve other leading sizes, with no new `prepare`.
             `row_class(*tensors, *options)` must be false where those sizes could fail a check, and
             equal only where they lead to the same launchers.
+        sharded: takes DTensors, as `sharded(call, tensors, options)`.
     """
     keywords = tuple(inspect.signature(prepare).parameters)[1:]
 
@@ -97,6 +102,8 @@ def entry(
         return device, run
 
     def call_uncached(tensors: Values, options: Values, late: Values) -> Any:
+        if any(is_sharded(x) for x in tensors):
+            return sharded(call, tensors, options)
         if reference is None or runs_kernels(tensors[0]):
             return prepare(DISPATCHED, *tensors, *options)(*tensors, *late)
         return reference(**dict(zip(keywords, tensors + options)))

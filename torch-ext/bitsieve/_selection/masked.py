@@ -13,7 +13,7 @@ from .._checks import selection as checks
 from .._checks import values
 from .._checks.values import Scalar
 from .._internals import view_as_new
-from .._runtime import Route, Run, entry, shortcut
+from .._runtime import Route, Run, carrying, entry, shortcut
 from .._triton import selection as kernels
 from .._triton.tuning import SmallSelection
 from . import operators as ops
@@ -225,6 +225,8 @@ def _bind_nonzero_static(route: Route, input: Tensor, size: int, fill: int) -> R
 _select = entry(_prepare_select, reference.masked_select, _select_row_class)
 _select_static = entry(_prepare_select_static, reference.masked_select_static)
 _scatter = entry(_prepare_scatter, reference.masked_scatter)
-_scatter_in_place = entry(_prepare_scatter_in_place, reference.masked_scatter_)
+_scatter_in_place = entry(
+    _prepare_scatter_in_place, reference.masked_scatter_, sharded=carrying(in_place=True)
+)
 _nonzero = entry(_prepare_nonzero, reference.nonzero, _size_class)
 _nonzero_static = entry(_prepare_nonzero_static, reference.nonzero_static)

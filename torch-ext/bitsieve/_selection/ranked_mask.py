@@ -15,6 +15,7 @@ from .._checks import values
 from .._checks.values import Scalar
 from .._runtime import Route, Run, entry, mailbox
 from . import operators as ops
+from .sharded import ShardedMask
 
 
 class RankedMask:
@@ -121,6 +122,6 @@ def _prepare_indices(
     return lambda bits, _: indices(bits)
 
 
-rank = entry(_prepare_rank, reference.Selection)
+rank = entry(_prepare_rank, reference.Selection, sharded=ShardedMask)
 _take, _compact, _indices = entry(_prepare_take), entry(_prepare_compact), entry(_prepare_indices)
 _put, _put_in_place = _put_entry(ops.put.bind), _put_entry(ops.bind_put_in_place)

@@ -16,6 +16,7 @@ from .._runtime import (
     Operator,
     Route,
     Run,
+    carrying,
     entry,
     linear_in,
     may_be_differentiated,
@@ -89,8 +90,10 @@ def _fake_dots(x: Tensor, y: Tensor, slot_to_row: Tensor, row_to_slot: Tensor) -
     return y.new_empty(slot_to_row.shape, dtype=dtype)
 
 
-_dispatch = entry(_prepare_dispatch, reference._dispatch_by_links)
-combine_by_links = entry(_prepare_combine, reference._combine_by_links)
+# A row's columns are carried along.
+_by_columns = carrying(lambda data, *selector: [(1, *[None] * len(selector), 1)])
+_dispatch = entry(_prepare_dispatch, reference._dispatch_by_links, sharded=_by_columns)
+combine_by_links = entry(_prepare_combine, reference._combine_by_links, sharded=_by_columns)
 
 to_rows: Operator = Operator(
     add_op_namespace_prefix("moe_dispatch"),

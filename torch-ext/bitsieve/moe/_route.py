@@ -10,7 +10,7 @@ from torch import Tensor
 from .. import reference
 from .._checks import moe as checks
 from .._ops import add_op_namespace_prefix
-from .._runtime import Derivative, Operator, Route, Run, by_rows, entry, refused
+from .._runtime import Derivative, Operator, Route, Run, by_rows, carrying, entry, refused
 from .._triton import moe as kernels
 from ..reference import _scores
 
@@ -92,7 +92,7 @@ def _route_tangent(operator: Operator, tensors: Any, tangents: Any, options: Any
     return (weights * slopes).float()
 
 
-_choose = entry(_prepare_route, reference.moe.route)
+_choose = entry(_prepare_route, reference.moe.route, sharded=carrying(lambda *_: [(0, None, 0)]))
 
 # In both schemas, `score` counts only where `softmax` is false.
 _route: Operator = Operator(

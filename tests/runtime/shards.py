@@ -1,0 +1,181 @@
+"""What each rank runs under torchrun: every function on DTensors, checked against one process."""
+
+import datetime
+import itertools
+
+import pytest
+import torch
+import torch.distributed as dist
+from kernels import get_kernel
+from torch.distributed.device_mesh import init_device_mesh
+from torch.distributed.tensor import DTensor, Partial, Replicate, Shard, distribute_tensor
+from torch.distributed.tensor.debug import CommDebugMode
+
+from ..helpers import DEVICE, ON_GPU, assert_same, randint, random_mask
+
+WHOLE = None
+
+
+def data(*shape):
+    """Small integers, whose sums are exact in any order."""
+    return randint(-9, 9, *shape).float()
+
+
+def moved(b, x, ids, weights):
+    plan = b.moe.plan(ids, 3)
+    return b.moe.combine(2 * b.moe.dispatch(x, plan), plan, weights)
+
+
+def rows_of(b, x, mask):
+    rows = b.Selection(mask)
+    return rows.compact(x, size=2, side="right", fill_value=7), rows.counts
+
+
+def cases():
+    """A call, its operands, and each way to split them that needs no communication.
+
+    A way has a dim for each operand and then one for the first result. Odd sizes split unevenly.
+    """
+    x, other, mask, flags = data(5, 4, 3), data(5, 6, 3), random_mask(5, 4), random_mask(4)
+    index, ids, table = randint(0, 4, 5, 6, 3), randint(0, 4, 6), data(5, 4)
+    choices, words = randint(0, 3, 5, 4), randint(0, 2**31, 5, 3, dtype=torch.int32)
+    outer = [(0,) * 4, (2,) * 4]
+    by_vector = [(0, WHOLE, 0, 0), (2, WHOLE, 2, 2)]
+
+    yield lambda b, x, i: b.gather(x, -2, i), (x, index), [(0, 0, 0), (2, 2, 2), (WHOLE, 1, 1)]
+    yield lambda b, x, i: b.gather(x, 1, i, fill_value=2), (x, index[:3] - 1), [(2, 2, 2)]
+    yield lambda b, x, i: b.gather(x, 1, i), (x[:1], index[:1]), [(0, 0, 0)]  # an empty shard
+    yield lambda b, x, i: b.index_select(x, 1, i), (x, ids), [(2, WHOLE, 2), (WHOLE, 0, 1)]
+    yield lambda b, x, i, y: b.scatter_add(x, 1, i, y), (x, index, other), outer
+    yield lambda b, x, i, y: b.scatter_add_(x + 1, 1, i, y), (x, index, other), outer
+    yield lambda b, x, i, y: b.index_add(x, 1, i, y, alpha=2), (x, ids, other), by_vector
+    yield lambda b, x, i, y: b.index_add_(x + 1, 1, i, y), (x, ids, other), by_vector
+    yield lambda b, x, i: b.Index(i, 5).take(x), (x, choices), [(1, WHOLE, 2), (2, WHOLE, 3)]
+    yield lambda b, x, i: b.Index(i, 4).reduce(x), (x, choices), [(2, WHOLE, 1)]
+    yield lambda b, i: b.Index(i, 4).counts, (choices,), []
+
+    yield lambda b, x, m: b.masked_select(x, m), (table, mask), []
+    yield lambda b, x, m: b.masked_select_static(x, m, size=7), (table, mask), []
+    yield lambda b, x, m, y: b.masked_scatter(x, m, y), (table, mask, other), []
+    yield lambda b, x, m, y: b.masked_scatter_(x + 1, m, y), (table, mask, other), []
+    yield lambda b, m: (*b.nonzero(m, as_tuple=True), b.nonzero_static(m, size=3)), (mask,), []
+    yield lambda b, m: ((s := b.Selection(m)).count, s.offsets, s.indices()), (mask,), []
+    yield lambda b, x, m: b.Selection(m).take(x, size=9), (x, mask), [(2, WHOLE, 1)]
+    yield lambda b, x, m: b.Selection(m).take(x, dim=-2), (x, flags), [(0, WHOLE, 0), (2, WHOLE, 2)]
+    yield lambda b, x, m, y: b.Selection(m).put(x, y, dim=1), (x, flags, other), by_vector
+    yield (
+        lambda b, x, m, y: b.Selection(m).put_(x + 1, y),
+        (x, mask, data(20, 3)),
+        [(2, WHOLE, 1, 2)],
+    )
+    yield rows_of, (x, mask), [(0, 0, 0), (2, WHOLE, 2)]
+
+    yield lambda b, v, i, w: b.compaction(v, i, w), (table, choices, words), [(0, 0, 0, 0)]
+    yield lambda b, v, i, w: b.compaction(v, i, w), (table, choices, words[:1]), [(0, 0, WHOLE, 0)]
+    yield lambda b, m: b.unpack_bits(b.pack_bits(m), 3), (mask,), [(0, 0)]
+
+    yield lambda b, x, bias: b.moe.route(x, 2, bias=bias), (table, ids[:4] / 4), [(0, WHOLE, 0)]
+    yield (
+        lambda b, i: (*b.moe.plan(i, 3, align=2), *b.moe.align_block_size(i, 4, 3)),
+        (choices,),
+        [],
+    )
+    yield moved, (data(5, 7), choices, table), [(1, WHOLE, WHOLE, 1)]
+
+
+def placement(dim):
+    return Replicate() if dim is WHOLE else Shard(dim)
+
+
+def split(x, mesh, *dims):
+    return distribute_tensor(x, mesh, [*map(placement, dims)], src_data_rank=None)
+
+
+def outcome(call, package, operands):
+    """The results, the gradients of the first, and whether the call itself communicated."""
+    leaves = [x.detach().requires_grad_(x.is_floating_point()) for x in operands]
+    with CommDebugMode() as watch:
+        results = call(package, *leaves)
+    results = results if isinstance(results, tuple) else (results,)
+    grads = ()
+    if (first := results[0]).requires_grad:
+        wanted = [x for x in leaves if x.requires_grad]
+        grads = torch.autograd.grad(first, wanted, first.detach(), materialize_grads=True)
+    return [*results, *grads], watch.get_total_counts()
+
+
+def check(bitsieve, call, operands, sharded):
+    want, _ = outcome(call, bitsieve.reference, operands)
+    got, collectives = outcome(call, bitsieve, sharded)
+    assert [x.shape for x in got] == [x.shape for x in want]
+    torch.testing.assert_close([x.full_tensor() for x in got], want)
+    return got[0].placements, collectives
+
+
+def check_functions(bitsieve, mesh):
+    for call, operands, ways in cases():
+        for *dims, result_dim in [[WHOLE] * (len(operands) + 1), *ways]:
+            sharded = [split(x, mesh, dim) for x, dim in zip(operands, dims)]
+            assert check(bitsieve, call, operands, sharded) == ((placement(result_dim),), 0)
+        # Any other way is redistributed first.
+        for turn in range(2):
+            dims = [(turn + place) % x.ndim for place, x in enumerate(operands)]
+            check(bitsieve, call, operands, [split(x, mesh, d) for x, d in zip(operands, dims)])
+
+
+def check_other_placements(bitsieve, mesh):
+    call, (x, index), _ = next(cases())
+    share = DTensor.from_local(x / mesh.size(), mesh, [Partial()])
+    check(bitsieve, call, (x, index), (share, split(index, mesh, 0)))
+
+    grid = init_device_mesh(DEVICE, (1, mesh.size()))
+    for dims in itertools.product((WHOLE, 0, 1), repeat=2):
+        check(bitsieve, call, (x, index), (split(x, grid, *dims), split(index, grid, 2, 1)))
+
+
+def check_compiled(bitsieve, mesh):
+    everything = list(cases())
+    for call, operands, ways in (everything[0], everything[8], everything[21], everything[-1]):
+        sharded = [split(x, mesh, dim) for x, dim in zip(operands, ways[0])]
+        leaf = sharded[0].requires_grad_()
+        whole = torch.compile(call, fullgraph=True, backend="aot_eager")
+        results = [function(bitsieve, *sharded) for function in (whole, call)]
+        got, want = (y if isinstance(y, DTensor) else y[0] for y in results)
+        grads = (torch.autograd.grad(y, leaf, y.detach())[0] for y in (got, want))
+        assert_same(got.to_local(), want.to_local())
+        assert_same(*(grad.full_tensor() for grad in grads))
+
+
+def check_refusals(bitsieve, mesh):
+    whole, ids = data(4, 4), randint(0, 4, 4, 4)
+    x, index, mask = (split(t, mesh, 0) for t in (whole, ids, whole > 0))
+    for call in (
+        lambda: bitsieve.gather(x, 1, ids),
+        lambda: bitsieve.scatter_add_(whole, 1, index, x),
+        lambda: bitsieve.Selection(mask).take(whole),
+        lambda: bitsieve.Index(index, 4).take(whole),
+    ):
+        with pytest.raises(TypeError, match="cannot be mixed with a Tensor"):
+            call()
+    with pytest.raises(ValueError, match="share a mesh"):
+        bitsieve.gather(x, 1, split(ids, init_device_mesh(DEVICE, (1, mesh.size())), 0, 0))
+    with pytest.raises(NotImplementedError, match="out= does not work with DTensors"):
+        bitsieve.gather(x, 1, index, out=x.clone())
+    with pytest.raises(IndexError, match="dim must be"):
+        bitsieve.index_add_(x, 2, index, x)
+    with pytest.raises(RuntimeError, match="no larger than input"):
+        bitsieve.gather(split(whole[:3], mesh, 0), 1, index)
+    assert_same(x.full_tensor(), whole)
+
+
+if __name__ == "__main__":
+    dist.init_process_group("nccl" if ON_GPU else "gloo", timeout=datetime.timedelta(seconds=120))
+    package = get_kernel("bitsieve/bitsieve", version=1)
+    line = init_device_mesh(DEVICE, (dist.get_world_size(),))
+    torch.manual_seed(0)
+    for part in (check_functions, check_other_placements, check_compiled, check_refusals):
+        part(package, line)
+    dist.barrier()
+    if dist.get_rank() == 0:
+        print("all ranks agree")
+    dist.destroy_process_group()

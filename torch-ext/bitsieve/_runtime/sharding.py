@@ -1,0 +1,119 @@
+"""DTensor operands: each rank makes the same call on its own shards.
+
+A function carries a dim along if it treats each slice along that dim by itself. A rule,
+`rule(*tensors, *options)`, lists those dims, and operands stay sharded along them. Along any other,
+they are gathered first, as DTensor does for torch's operators.
+
+This happens above the operators, whose arguments hold sizes that differ from shard to shard.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, Callable, Optional
+
+import torch
+from torch import Tensor
+
+from .._checks.values import is_sharded
+
+Values = tuple[Any, ...]
+# One dim, as each operand and then the results number it. None in an operand that lacks it.
+Carried = tuple[Optional[int], ...]
+Rule = Callable[..., Sequence[Carried]]
+Sharding = Callable[[Callable[..., Any], Values, Values], Any]
+
+
+def carrying(rule: Rule = lambda *_: (), *, in_place: bool = False) -> Sharding:
+    """What an `entry` does with DTensors. `in_place`, it writes to its first."""
+
+    def sharded(call: Callable[..., Any], tensors: Values, options: Values) -> Any:
+        def on_one_rank(first: Tensor, *others: Any) -> Any:
+            return call((first.clone() if in_place else first, *others), options)
+
+        _check(tensors)  # before the rule reads them
+        result = on_shards(on_one_rank, tensors, rule(*tensors, *options))
+        return tensors[0].copy_(result) if in_place else result
+
+    return sharded
+
+
+def on_shards(function: Callable[..., Any], tensors: Values, carried: Sequence[Carried]) -> Any:
+    """Return `function(*shards)` as DTensors."""
+    from torch.distributed.tensor import DTensor, Shard  # takes a second, but the caller has it
+
+    _check(tensors)
+    mesh = tensors[0].device_mesh
+    possible = [dims for dims in carried if _size_along(dims, tensors) is not None]
+    by_axis = [_choose(possible, tensors, axis) for axis in range(mesh.ndim)]
+
+    def shard_of(x: Any, place: int) -> Tensor:
+        x = x.redistribute(placements=_placements(by_axis, place))
+        return x.to_local(grad_placements=_placements(by_axis, place, of_gradient=True))
+
+    def assemble(shard: Tensor) -> Tensor:
+        placements, shape = _placements(by_axis, len(tensors)), list(shard.shape)
+        if not any(by_axis):
+            return DTensor.from_local(shard, mesh, placements)
+        for dims, placement in zip(by_axis, placements):
+            if isinstance(placement, Shard):  # shards may be uneven
+                shape[placement.dim] = _size_along(dims, tensors)
+        whole = torch.empty(shape, device="meta")
+        return DTensor.from_local(
+            shard.contiguous(), mesh, placements, shape=whole.shape, stride=whole.stride()
+        )
+
+    results = function(*[x if x is None else shard_of(x, i) for i, x in enumerate(tensors)])
+    if isinstance(results, Tensor):
+        return assemble(results)
+    assembled = [assemble(result) for result in results]
+    return tuple(assembled) if type(results) is tuple else type(results)(*assembled)
+
+
+def _check(tensors: Values) -> None:
+    first = tensors[0]
+    for x in (first, *[x for x in tensors[1:] if x is not None]):
+        if not is_sharded(x):
+            raise TypeError(
+                f"DTensors cannot be mixed with a {type(x).__name__}: "
+                "wrap it with DTensor.from_local or distribute_tensor"
+            )
+        if x.device_mesh != first.device_mesh:
+            raise ValueError(
+                f"DTensors must share a mesh, got {first.device_mesh} and {x.device_mesh}"
+            )
+
+
+def _size_along(dims: Carried, tensors: Values) -> Any:
+    """None unless all that should have the dim agree, so that their shards line up."""
+    sizes = []
+    for x, dim in zip(tensors, dims):
+        if dim is not None:
+            if x is None or not 0 <= dim < x.ndim:
+                return None
+            sizes.append(x.shape[dim])
+    return sizes[0] if all(size == sizes[0] for size in sizes) else None
+
+
+def _choose(possible: list[Carried], tensors: Values, axis: int) -> Carried:
+    """The carried dim along which the earliest operand is split on this axis of the mesh, or ()."""
+    from torch.distributed.tensor import Shard
+
+    for place, x in enumerate(tensors):
+        for dims in possible:
+            if (dim := dims[place]) is not None and x.placements[axis] == Shard(dim):
+                return dims
+    return ()
+
+
+def _placements(by_axis: list[Carried], place: int, of_gradient: bool = False) -> list[Any]:
+    """An operand that all shards share gets a part of its gradient from each."""
+    from torch.distributed.tensor import Partial, Replicate, Shard
+
+    placements: list[Any] = []
+    for dims in by_axis:
+        if dims and (dim := dims[place]) is not None:
+            placements.append(Shard(dim))
+        else:
+            placements.append(Partial() if dims and of_gradient else Replicate())
+    return placements

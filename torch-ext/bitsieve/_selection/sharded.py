@@ -1,0 +1,71 @@
+"""What a `Selection` is when its mask is a DTensor."""
+
+from __future__ import annotations
+
+from typing import Any, Callable
+
+from torch import Tensor
+
+from .._checks import out as outs
+from .._checks import selection as checks
+from .._checks import values
+from .._runtime.sharding import Carried, on_shards
+
+
+class ShardedMask:
+    """`counts` and `compact` rank a rank's own rows. All else needs the whole mask, ranked once."""
+
+    def __init__(self, rank: Callable[..., Any], tensors: tuple[Any], _: tuple[()]) -> None:
+        values.mask(mask := tensors[0])
+        self._mask, self._whole = mask.clone(), None
+        self._rank = lambda mask: rank((mask,), ())
+
+    @property
+    def count(self) -> Tensor:
+        return self._replicated(self._ranked().count)
+
+    @property
+    def counts(self) -> Tensor:
+        rows = [(dim, dim) for dim in range(self._mask.ndim - 1)]
+        return on_shards(lambda mask: self._rank(mask).counts, (self._mask,), rows)
+
+    @property
+    def offsets(self) -> Tensor:
+        return self._replicated(self._ranked().offsets)
+
+    def indices(self, **options: Any) -> Tensor:
+        return self._replicated(self._ranked().indices(**options))
+
+    def take(self, x: Tensor, *, dim: int, **options: Any) -> Tensor:
+        carried = self._uncovered(x, dim)
+        return on_shards(lambda x: self._ranked().take(x, dim=dim, **options), (x,), carried)
+
+    def put(self, x: Tensor, source: Tensor, *, dim: int) -> Tensor:
+        carried = [(in_x, in_source, in_x) for in_x, in_source in self._uncovered(x, dim)]
+        return on_shards(lambda *shards: self._ranked().put(*shards, dim=dim), (x, source), carried)
+
+    def put_(self, x: Tensor, source: Tensor, *, dim: int) -> Tensor:
+        outs.check_in_place(x, name="x")
+        return x.copy_(self.put(x, source, dim=dim))
+
+    def compact(self, x: Tensor, **options: Any) -> Tensor:
+        checks.covered(x, self._mask.shape, self._mask)
+        along = self._mask.ndim - 1
+        carried = [(d, d if d < along else None, d) for d in range(x.ndim) if d != along]
+        return on_shards(
+            lambda x, mask: self._rank(mask).compact(x, **options), (x, self._mask), carried
+        )
+
+    def _uncovered(self, x: Tensor, dim: int) -> list[Carried]:
+        """Each dim of `x` outside the mask, and its number once the mask's dims are one."""
+        planes, row = map(len, checks.covered(x, self._mask.shape, self._mask, dim))
+        after = [(x.ndim - row + d, planes + 1 + d) for d in range(row)]
+        return [*((d, d) for d in range(planes)), *after]
+
+    def _ranked(self) -> Any:
+        if self._whole is None:
+            self._whole = self._rank(self._mask.full_tensor())
+        return self._whole
+
+    def _replicated(self, x: Tensor) -> Tensor:
+        return type(self._mask).from_local(x, self._mask.device_mesh)
