@@ -51,7 +51,7 @@ sanitize-%: SANITIZED = PYTORCH_NO_CUDA_MEMORY_CACHING=1 compute-sanitizer --too
 	--error-exitcode 1 --print-limit 5 $(PYTHON)
 sanitize-%: variants
 	$(SANITIZED) -m tests.workload
-	$(SANITIZED) -m pytest -q tests/test_properties.py
+	$(SANITIZED) -m pytest -q tests/test_properties.py tests/switch/test_like_torch.py::test_taken
 
 bench: variants
 	$(PYTHON) -m benchmarks.run $(ARGS)

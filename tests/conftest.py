@@ -92,6 +92,7 @@ def small_gpu(bitsieve, monkeypatch):
     small = devices.caches(torch.empty(0, device=DEVICE))._replace(l2=75_000)
     monkeypatch.setattr(devices, "_caches_of", lambda _: small)
     monkeypatch.setattr(tuning.Panels, "PANEL_L2", 0.4)
+    monkeypatch.setattr(tuning.Slabs, "FROM_BYTES", 1)
     monkeypatch.setattr(tuning.StagedGather, "MIN_LINES", 1)
     monkeypatch.setattr(tuning.Atomics, "OWNED_MIN_LINES", 1)
     monkeypatch.setattr(tuning.Sparse, "MIN_ELEMENTS", 1)

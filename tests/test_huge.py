@@ -34,7 +34,12 @@ def test_selection(bitsieve):
     want = torch.cat([x[:5], x[6 : holes[1]], x[holes[1] + 1 :]])
     assert torch.equal(bitsieve.masked_select(x, mask), want)
     assert torch.equal(bitsieve.masked_scatter(x, mask, want), x)
+    assert torch.equal(bitsieve.masked_scatter_(x.where(~mask, 0), mask, want), x)
     assert bitsieve.nonzero(~mask).flatten().tolist() == holes
+    offsets = bitsieve.Selection(mask[: 2**31 - 2].view(2, -1)).offsets
+    assert offsets.tolist() == [0, 2**30 - 2, 2**31 - 3]
+    with pytest.raises(RuntimeError, match="offsets are int32"):
+        _ = bitsieve.Selection(mask).offsets
 
     rows = x[: N // 48 * 48].view(-1, 48)
     selection = bitsieve.Selection(mask[: len(rows)])
@@ -80,6 +85,16 @@ def test_gather_and_compaction(bitsieve):
     kept = int(keep.sum())
     assert torch.equal(values[:, :kept], x[:, keep]) and bool((values[:, kept:] == -1).all())
     assert torch.equal(indices, bitsieve.compaction_torch(x[:1], yi[:1], flags)[1].expand(rows, -1))
+
+
+def test_gather_by_slabs(bitsieve, launches):
+    x = random_bits(8191, 2**18 + 67, dtype=torch.int8)
+    rows = torch.arange(len(x), dtype=torch.int32, device="cuda")[:, None]
+    index = (rows + randint(0, len(x), x.shape[1], dtype=torch.int32)).remainder_(len(x))
+    gathered = bitsieve.gather(x, 0, index)
+    assert launches[-1] == "_gather_slab" and gathered.numel() > 2**31
+    for part, at in by_chunks(gathered, index, rows=512):
+        assert torch.equal(part, x.gather(0, at))
 
 
 def test_moving(bitsieve):
@@ -175,6 +190,7 @@ def test_rows_by_index(bitsieve, width):
     assert torch.equal(bitsieve.scatter_add(x, 0, index[:, None].expand_as(rows), rows), 4 * x)
     groups = bitsieve.Index(index, size)
     assert torch.equal(groups.take(x), rows) and torch.equal(groups.reduce(rows, "amin"), x)
+    assert bool((groups.counts == 3).all())
     del groups
 
     last = len(rows) - 1 - torch.arange(9, device="cuda")
@@ -199,6 +215,21 @@ def test_an_index_of_more_than_2_to_the_31_entries(bitsieve):
     source = torch.tensor([1, 2, 4], device="cuda").expand_as(index)
     sums = bitsieve._indexing.sorted_operators.reduce_rows(source, index, pairs, starts, "sum")
     assert sums.tolist() == [2 * third, 0, 5 * third]
+
+
+def test_the_switch(bitsieve):
+    x, ids = random_bits(N, dtype=torch.int8), -1 - randint(0, 300_000, 9001, dtype=torch.int32)
+    rows, mask = x[: N // 48 * 48].view(-1, 48), random_mask(N // 48, density=0.9999)
+
+    def program():
+        changed = rows.clone()
+        changed[mask] = ~(taken := rows[mask])
+        return taken, changed, x[ids], x.clone().index_put_((ids,), x[:9001], accumulate=True)
+
+    with bitsieve.accelerate(always=True) as switch:
+        got = program()
+    assert (switch.calls["index"], switch.calls["index_put"]) == ((2, 0), (2, 0))
+    assert all(map(torch.equal, got, program()))
 
 
 def test_compaction_gradient(bitsieve):
@@ -247,3 +278,18 @@ def test_a_layer(bitsieve):
         for part, *inputs in by_chunks(out, x, ids, weights, rows=2**17):
             want = bitsieve.moe.experts_forward(module, *inputs)
             assert (part - want).float().norm() < 1e-2 * want.float().norm()
+
+
+def test_a_layer_in_training(bitsieve):
+    from .moe.test_inference import SwiGLU
+
+    tokens, module = 2**19 + 3, SwiGLU(16, 1024).bfloat16()
+    x = torch.randn(tokens, 16, dtype=torch.bfloat16, device="cuda")
+    ids, weights = randint(0, EXPERTS, tokens, 2), x[:, :2]
+
+    def both_ways(x, *selector):
+        out = bitsieve.moe.experts_forward(module, x := x.detach().requires_grad_(), *selector)
+        return torch.cat([out, *torch.autograd.grad(out, x, x)], 1).float()
+
+    for part, *inputs in by_chunks(both_ways(x, ids, weights), x, ids, weights, rows=2**17):
+        assert (part - (want := both_ways(*inputs))).norm() < 1e-2 * want.norm()

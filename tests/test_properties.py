@@ -23,6 +23,7 @@ from .helpers import (
     from_bytes,
     gradients,
     padded,
+    randn,
 )
 from .strategies import Shapes, layouts, rounds, shapes
 
@@ -216,12 +217,14 @@ def _rows_problem(draw):
 
 def index_select(bitsieve, draw):
     (data, _, dim, operands), dtype = _rows_problem(draw), one_of(draw, *DTYPES)
+    fill = one_of(draw, None, None, 0)
 
     def check(case):
-        shape, _, index = operands(case)
-        x = data.bits(shape, dtype)
-        want = from_bytes(as_bytes(x).index_select(dim, index), dtype)
-        assert_same(bitsieve.index_select(x, dim, index), want)
+        shape, _, index = operands(case, spill=0 if fill is None else 2)
+        x, valid = data.bits(shape, dtype), (index >= 0) & (index < shape[dim])
+        want = as_bytes(x).index_select(dim, index * valid)
+        want = want * valid.view(-1, *[1] * (x.ndim - dim))
+        assert_same(bitsieve.index_select(x, dim, index, fill_value=fill), from_bytes(want, dtype))
 
     return check
 
@@ -268,6 +271,7 @@ def scatter_add(bitsieve, draw):
 def sorted_index(bitsieve, draw):
     data, other, dim, operands = _rows_problem(draw)
     op, dtype = one_of(draw, "sum", "amax", "mean", "amin"), one_of(draw, *FLOATS)
+    is_backward = one_of(draw, False, False, True)
 
     def check(case):
         shape, source_shape, index = operands(case, spill=2)
@@ -276,9 +280,13 @@ def sorted_index(bitsieve, draw):
 
         def results(package):
             groups = package.Index(index, len(x))
-            return groups.counts, groups.take(x, fill_value=1), groups.reduce(source, op)
+            take, reduce = partial(groups.take, fill_value=1), partial(groups.reduce, op=op)
+            if is_backward:
+                return gradients(take, x), gradients(reduce, source)
+            return groups.counts, take(x), reduce(source)
 
-        torch.testing.assert_close(results(bitsieve), results(bitsieve.reference), rtol=0, atol=0)
+        exactly = {} if is_backward else {"rtol": 0, "atol": 0}  # a gradient is divided
+        torch.testing.assert_close(results(bitsieve), results(bitsieve.reference), **exactly)
 
     return check
 
@@ -403,10 +411,37 @@ def inference(bitsieve, draw):
     return check
 
 
+def gated_layer(bitsieve, draw):
+    """With transformers' own SwiGLU, which the kernels take over, in training and in inference."""
+    from .moe.test_inference import SwiGLU
+
+    tokens, choices, k = draw(layouts(2)), draw(layouts(2)), one_of(draw, 2, 1, 3)
+    width, inner, trains = one_of(draw, 33, 8, 64), one_of(draw, 16, 1, 7, 129), draw(st.booleans())
+    flags = {"has_bias": draw(st.booleans()), "is_transposed": draw(st.booleans())}
+
+    def check(case):
+        module, count = SwiGLU(width, inner, **flags), case.elements // 512
+        x = tokens.of((count, width), randn).requires_grad_()
+        weights = choices.of((count, k), randn).requires_grad_()
+        ids = choices.integers((count, k), -1, int(5 * case.density) + 2, torch.int64)
+
+        def results(forward):
+            with torch.set_grad_enabled(trains):
+                out = forward(x, ids, weights)
+            leaves = x, weights, *module.parameters()
+            return out, *(torch.autograd.grad(out, leaves, x.detach()) if trains else ())
+
+        ours = partial(bitsieve.moe.experts_forward, module)
+        for got, want in zip(results(ours), results(module), strict=True):
+            assert (got - want).norm() <= 1e-4 * want.norm() + 1e-5
+
+    return check
+
+
 PROPERTIES = [
     *(masked_select, masked_scatter, nonzero, selection_both_ways, compact),
     *(gather, gather_gradient, index_select, index_add, scatter_add, sorted_index),
-    *(compaction, bits, route, plan, moving_both_ways, inference),
+    *(compaction, bits, route, plan, moving_both_ways, inference, gated_layer),
 ]
 CASES = int(os.environ.get("CASES", 0))
 SHARDS, ROUNDS = (6, 64) if CASES else (1, 1)

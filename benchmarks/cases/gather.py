@@ -65,6 +65,16 @@ def backward(bitsieve: Any, problem: Problem, deterministic: bool = False) -> Co
     return Contest(fewest_bytes, calls, (), _TOLERANCE[x.dtype], deterministic=deterministic)
 
 
+def add(bitsieve: Any, problem: Problem, in_place: bool = False) -> Contest:
+    (x, dim, index), name = problem(), "scatter_add_" if in_place else "scatter_add"
+    src = data(*index.shape, dtype=x.dtype)
+    calls: dict[str, Call | None] = {
+        "ours": partial(getattr(bitsieve, name), x.clone(), dim, index, src),
+        "torch": partial(getattr(x, name), dim, index, src),
+    }
+    return Contest(2 * x.nbytes + src.nbytes + index.nbytes, calls, tolerance=_TOLERANCE[x.dtype])
+
+
 def both_ways(bitsieve: Any, problem: Problem) -> Contest:
     x, dim, index = problem()
     grad = data(*index.shape, dtype=x.requires_grad_().dtype)

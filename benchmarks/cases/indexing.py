@@ -123,6 +123,19 @@ def select(bitsieve: Any, rows: Rows) -> Contest:
     return Contest(rows.fewest_bytes(), calls)
 
 
+def switched(bitsieve: Any, rows: Rows) -> Contest:
+    x, index, grad = rows.operands()
+
+    def step() -> tuple[Tensor, ...]:
+        return torch.autograd.grad(x.requires_grad_()[index], x, grad)
+
+    def step_switched() -> tuple[Tensor, ...]:
+        with bitsieve.accelerate(["index", "index_put"]):
+            return step()
+
+    return Contest(2 * rows.fewest_bytes(), {"ours": step_switched, "torch": step}, tolerance=2e-2)
+
+
 def cases() -> Iterator[tuple[str, Case]]:
     main = [Rows(*shape, dtype) for shape in _MAIN_SHAPES for dtype in (F32, BF16)]
     every = main + [Rows(*_ODD_SHAPE, dtype) for dtype in (F32, BF16)]

@@ -115,6 +115,15 @@ def compact(bitsieve: Any, shape: tuple[int, ...]) -> Contest:
     return Contest(mask.nbytes + 2 * x[:, :size].nbytes, calls, tuple(calls))
 
 
+def offsets(bitsieve: Any, rows: int, length: int) -> Contest:
+    mask = _mask(rows, length)
+    calls: dict[str, Call | None] = {
+        "ours": lambda: bitsieve.Selection(mask).offsets,
+        "torch": lambda: torch.nn.functional.pad(mask.sum(1).cumsum(0, dtype=torch.int32), (1, 0)),
+    }
+    return Contest(mask.nbytes, calls)
+
+
 def nonzero(bitsieve: Any, shape: tuple[int, ...], kept: float = 0.5) -> Contest:
     mask = _mask(*shape, kept=kept)
     calls = like_torch(bitsieve, "nonzero", mask)

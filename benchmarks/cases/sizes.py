@@ -7,8 +7,13 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, Callable
 
-from . import experts, gather, moe, selection
-from .contest import F32, Case, Contest, label
+from . import experts, gather, indexing, moe, selection
+from .contest import BF16, F32, Case, Contest, label
+
+
+def _as_ours(bitsieve: Any, case: Case, name: str) -> Contest:
+    contest = case(bitsieve)
+    return replace(contest, calls={**contest.calls, "ours": contest.calls[name]})
 
 
 def _against_torch(bitsieve: Any, case: Case) -> Contest:
@@ -28,12 +33,29 @@ def _scaled() -> dict[str, tuple[int, Callable[[int], Case]]]:
     def tokens(case: Callable[..., Contest], **sizes: Any) -> Callable[[int], Case]:
         return lambda n: partial(case, make_logits=moe.random_logits(n, 128), k=8, **sizes)
 
+    def rows(case: Callable[..., Contest]) -> Callable[[int], Case]:
+        return lambda n: partial(case, rows=indexing.Rows(n, 128, n // 20, BF16))
+
+    def only(name: str, case_at: Callable[[int], Case]) -> Callable[[int], Case]:
+        return lambda n: partial(_as_ours, case=case_at(n), name=name)
+
+    def in_place(n: int) -> Case:
+        return partial(selection.put_in_place, rows=n, width=1024)
+
     n, lines, moving = 30_000_001, 5003, partial(tokens, moe.moving, width=2048, backward=False)
     return {
         "masked_select": (n, lambda n: partial(selection.select, n=n, dtype=F32, kept=0.5)),
         "masked_select backward": (n, lambda n: partial(selection.select_backward, n=n, dtype=F32)),
         "masked_select_static": (n, lambda n: partial(selection.select_static, n=n, dtype=F32)),
         "masked_scatter": (n, lambda n: partial(selection.scatter, rows=n, width=1, dtype=F32)),
+        "masked_scatter_": (70_001, only("ours masked_scatter_", in_place)),
+        "Selection.put_": (70_001, in_place),
+        "Selection.take": (
+            lines,
+            lambda n: partial(selection.take_along, planes=n, n=4096, dtype=F32),
+        ),
+        "Selection.compact": (lines, lambda n: partial(selection.compact, shape=(n, 4096))),
+        "Selection.offsets": (lines, lambda n: partial(selection.offsets, rows=n, length=4096)),
         "nonzero": (n, lambda n: partial(selection.nonzero, shape=(n,))),
         "nonzero_static": (n, lambda n: partial(selection.nonzero_static, shape=(n,))),
         "pack_bits and unpack_bits": (n // 3, lambda n: partial(selection.bits, n=n)),
@@ -41,11 +63,23 @@ def _scaled() -> dict[str, tuple[int, Callable[[int], Case]]]:
         "gather dim 1": (lines, lambda n: partial(gather.forward, problem=_lines(n, 1))),
         "gather dim 0": (lines, lambda n: partial(gather.forward, problem=_lines(n, 0))),
         "gather backward": (lines, lambda n: partial(gather.backward, problem=_lines(n, 1))),
+        "scatter_add": (lines, lambda n: partial(gather.add, problem=_lines(n, 1))),
+        "scatter_add_": (lines, lambda n: partial(gather.add, problem=_lines(n, 1), in_place=True)),
+        "index_select": (400_009, rows(indexing.select)),
+        "index_add": (400_009, rows(indexing.add)),
+        "index_add_": (400_009, rows(indexing.add_in_place)),
+        "Index.take": (400_009, only("take", rows(indexing.select))),
+        "Index.reduce": (400_009, rows(indexing.reduce)),
+        "x[ids] and its backward, switched": (400_009, rows(indexing.switched)),
         "route and plan": (65_537, tokens(moe.routing)),
         "align_block_size": (65_537, lambda n: partial(moe.blocks, tokens=n, experts=256, k=8)),
         "dispatch": (8191, moving(combines=False)),
         "combine": (8191, moving(combines=True)),
         "experts_forward": (4099, tokens(experts.layer, width=2048, inner=768)),
+        "experts_forward and its backward": (
+            4099,
+            tokens(experts.layer, width=2048, inner=768, trains=True),
+        ),
     }
 
 

@@ -24,11 +24,13 @@ pytestmark = pytest.mark.usefixtures("small_gpu")
 
 # input shape, dim, index shape
 DIRECT, STAGED = ((137, 50), 1, (135, 61)), ((3, 4501), -1, (2, 2503))
-PANELS = ((900, 150), 0, (160, 141))
+PANELS, SLABS = ((900, 150), 0, (160, 141)), ((100, 150), 0, (61, 141))
 CASES = [
     DIRECT,
     STAGED,
     PANELS,
+    SLABS,
+    ((1, 70, 9, 33), 1, (1, 90, 7, 30)),
     ((2, 1100), 1, (2, 9001)),
     ((3, 17_001), 1, (3, 6001)),
     ((2, 3, 2048), 2, (2, 2, 2048)),
@@ -58,9 +60,10 @@ def test_shapes(impl, case, dtype):
 
 
 def test_paths(bitsieve, launches):
-    for case in (DIRECT, STAGED, PANELS):
+    for case in (DIRECT, STAGED, PANELS, SLABS):
         bitsieve.gather(*problem(*case))
-    assert launches == ["_gather_direct", "_gather_staged", "_gather_direct"]
+    slabs = ["_copy_slab", "_gather_slab"] * 3
+    assert launches == ["_gather_direct", "_gather_staged", "_gather_direct", *slabs]
     x, dim, index = problem(*PANELS)
     sizes = x.shape, x.stride(), x.itemsize, dim, index.shape, index.stride()
     geometry = bitsieve._triton.indexing.walk.Geometry(bitsieve._runtime.devices.caches(x), *sizes)
@@ -86,8 +89,15 @@ def test_values_move_bit_for_bit(impl, dtype, case):
     assert_same(impl.gather(x, 1, index), from_bytes(want, dtype))
 
 
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_slabs_move_values_bit_for_bit_and_fill(bitsieve, dtype):
+    x, index = random_bits(100, 330, dtype=dtype), randint(-1, 101, 50, 330)
+    ours, twin = (b.gather(x, 0, index, fill_value=1) for b in (bitsieve, bitsieve.reference))
+    assert_same(ours, twin)
+
+
 @pytest.mark.parametrize("layout", LAYOUTS)
-@pytest.mark.parametrize("case", [DIRECT, STAGED, PANELS])
+@pytest.mark.parametrize("case", [DIRECT, STAGED, PANELS, SLABS])
 def test_layouts(impl, layout, case):
     x, dim, index = problem(*case)
     assert_same(impl.gather(layout(x), dim, layout(index)), x.gather(dim, index))

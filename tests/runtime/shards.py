@@ -112,18 +112,19 @@ def check(bitsieve, call, operands, sharded):
     return got[0].placements, collectives
 
 
-def check_functions(bitsieve, mesh):
+def check_carried(bitsieve, mesh):
     for call, operands, ways in cases():
         for *dims, result_dim in [[WHOLE] * (len(operands) + 1), *ways]:
             sharded = [split(x, mesh, dim) for x, dim in zip(operands, dims)]
             assert check(bitsieve, call, operands, sharded) == ((placement(result_dim),), 0)
-        # Any other way is redistributed first.
+
+
+def check_redistributed(bitsieve, mesh):
+    for call, operands, _ in cases():
         for turn in range(2):
             dims = [(turn + place) % x.ndim for place, x in enumerate(operands)]
             check(bitsieve, call, operands, [split(x, mesh, d) for x, d in zip(operands, dims)])
 
-
-def check_other_placements(bitsieve, mesh):
     call, (x, index), _ = next(cases())
     share = DTensor.from_local(x / mesh.size(), mesh, [Partial()])
     check(bitsieve, call, (x, index), (share, split(index, mesh, 0)))
@@ -173,8 +174,10 @@ if __name__ == "__main__":
     package = get_kernel("bitsieve/bitsieve", version=1)
     line = init_device_mesh(DEVICE, (dist.get_world_size(),))
     torch.manual_seed(0)
-    for part in (check_functions, check_other_placements, check_compiled, check_refusals):
+    for part in (check_carried, check_compiled, check_refusals):
         part(package, line)
+    if not package._runtime.INTERPRETED:  # which is slow, and would see no other shards than above
+        check_redistributed(package, line)
     dist.barrier()
     if dist.get_rank() == 0:
         print("all ranks agree")

@@ -13,16 +13,12 @@ from ..._checks.values import Scalar
 from ..._runtime import INTERPRETED, Run, resizable
 from ..._runtime.devices import caches, contiguous_strides, empty_beside
 from ..._runtime.launch import Launch, kernel
-from ..primitives.layout import (
-    fold,
-    narrow,
-    offsets,
-    paired_offsets,
-)
+from ..primitives.layout import fold, narrow, offsets, paired_offsets
 from ..primitives.payload import by_parts, complex_fill, fill_bits
 from ..primitives.rows import power_of_two, tiles
 from ..tuning import DirectGather, PlaneGather, RowGather, StagedGather
 from .gather_rows import bind_rows
+from .gather_slabs import bind_slabs
 from .walk import Geometry, Rows, Walk, check_range, load_index, positions, store_picked, targets
 
 
@@ -50,7 +46,7 @@ def prepare_gather(x: Tensor, index: Tensor, dim: int, fill: Scalar | None, *_: 
         elif plane_dims:
             launch = _bind_planes(sized, plane_dims, bits) or _bind_elements(sized, walk, bits)
         else:
-            launch = _bind_elements(sized, walk, bits)
+            launch = bind_slabs(sized, walk, bits) or _bind_elements(sized, walk, bits)
 
         def run(x: Tensor, index: Tensor, out: Tensor | None = None) -> Tensor:
             if INTERPRETED and fill is None:
