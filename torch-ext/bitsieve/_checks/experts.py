@@ -11,7 +11,6 @@ from torch.compiler import is_dynamo_compiling
 
 from . import values
 from .sizes import holds, match
-from .values import is_sharded
 
 INTERFACE = "transformers.integrations.moe"
 
@@ -42,7 +41,7 @@ def runnable(module: Any) -> Steps:
     """
     steps = understood(module)
     up, down = steps[0].matrices, steps[2].matrices
-    if type(up) is not nn.Parameter and (is_sharded(up) or is_sharded(down)):
+    if type(up) is not nn.Parameter and (values.is_sharded(up) or values.is_sharded(down)):
         raise TypeError(
             f"{type(module).__name__}'s weights are DTensors. `kernelize` drops the forward that "
             "unwraps them and sums over the ranks: call `moe.use_in(model)` instead"
@@ -135,9 +134,9 @@ def _unknown_flags_of_transformers() -> dict[str, Any]:
 def _unknown_flags_of(module: Any) -> dict[str, Any]:
     """Those of transformers, and whatever else the module names as they are named."""
     flags, names = _unknown_flags_of_transformers(), module.__dict__.keys()
-    alike = {name for name in names - _KNOWN_OPTIONS if name.startswith(("has_", "is_"))}
-    _harmless_names.update(names - alike - flags.keys())
-    for name in alike:
+    similar = {name for name in names - _KNOWN_OPTIONS if name.startswith(("has_", "is_"))}
+    _harmless_names.update(names - similar - flags.keys())
+    for name in similar:
         # In a module that transformers has not decorated, `is_...` is its author's own business.
         is_flag = name.startswith("has_") or "is_concatenated" in names
         if is_flag and isinstance(getattr(module, name), int):

@@ -64,12 +64,8 @@ def route(
     k, competing = values.integer("k", k), experts // num_groups * top_groups
     if not (holds(k >= 1) and holds(k <= competing)):
         raise ValueError(f"k must be from 1 to {competing}, the experts that compete, got {k}")
-    return (
-        k,
-        num_groups,
-        top_groups,
-        float(cast(float, values.fill("scale", scale, torch.float32))),
-    )
+    scale = float(cast(float, values.fill("scale", scale, torch.float32)))
+    return k, num_groups, top_groups, scale
 
 
 def score_dtype(logits: Tensor, bias: Tensor | None = None) -> torch.dtype:
@@ -145,13 +141,13 @@ def combine(y: Tensor, weights: Tensor | None, slot_to_row: Tensor, row_to_slot:
         _weights("weights", weights, slot_to_row)
 
 
-def experts(x: Tensor, ids: Tensor, weights: Tensor, up: Tensor, is_transposed: bool) -> None:
+def experts(x: Tensor, ids: Tensor, weights: Tensor, up: Tensor, transpose: bool) -> None:
     _matrix("hidden_states", x, "[T, H]")
     _floats("hidden_states", x)
     values.tensor("the experts' weights", up, x)
     _ids("top_k_index", ids, x)
     _between("the number of experts", up.shape[0], 1, MAX_EXPERTS)
-    if not match(x.shape, shape := (ids.shape[0], up.shape[1 if is_transposed else 2])):
+    if not match(x.shape, shape := (ids.shape[0], up.shape[2 if transpose else 1])):
         raise ValueError(
             f"hidden_states must have top_k_index's tokens and the experts' width, {list(shape)}, "
             f"got {list(x.shape)}"

@@ -13,6 +13,7 @@ from .sizes import holds, surely
 
 Scalar = Union[bool, int, float, complex]
 
+INTEGER_OF_SIZE = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 _WIDEST_INTEGERS = torch.int64, torch.uint64
 
 _FLOAT4 = torch.float4_e2m1fn_x2
@@ -94,8 +95,7 @@ def scalar_tensor(value: Scalar, dtype: torch.dtype, device: torch.device | str)
         both_halves = _float4_code(cast(float, value)) * 0x11
         return torch.full((), both_halves, dtype=torch.uint8, device=device).view(dtype)
     if dtype in _OPAQUE:
-        integer = torch.int16 if dtype.itemsize == 2 else torch.int8
-        return torch.zeros((), dtype=integer, device=device).view(dtype)
+        return torch.zeros((), dtype=INTEGER_OF_SIZE[dtype.itemsize], device=device).view(dtype)
     return torch.full((), value, dtype=dtype, device=device)
 
 

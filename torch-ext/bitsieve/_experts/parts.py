@@ -27,7 +27,7 @@ def parts_of(module: Any, x: Tensor, ids: Tensor, weights: Tensor) -> Parts:
     """Also checks the module, and the arguments of its forward."""
     up, activation, down, norm = runnable(module)
     alike(up.matrices, down.matrices)
-    checks.experts(x, ids, weights, up.matrices, not up.transpose)
+    checks.experts(x, ids, weights, up.matrices, up.transpose)
     device, dtype = "cuda" if x.is_cuda else "cpu", up.matrices.dtype
     if torch.is_autocast_enabled(device):
         dtype = torch.get_autocast_dtype(device)

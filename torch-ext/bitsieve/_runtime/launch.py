@@ -10,6 +10,7 @@ import torch
 import triton
 from torch import Tensor
 
+from .._checks.values import INTEGER_OF_SIZE
 from .._internals import TESTED_TRITONS, TRITON, current_stream, starter_of, verdicts_on
 from .devices import INTERPRETED
 
@@ -24,10 +25,9 @@ _OPTIONS = {"enable_fp_fusion": True}
 # Keeps tl.device_assert, without the overflow checks that debug mode adds to all arithmetic.
 _ASSERTING = {**_OPTIONS, "debug": True, "sanitize_overflow": False}
 
-_INTEGER_OF_SIZE = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 _FLOATS = torch.float16, torch.bfloat16, torch.float32, torch.float64
 _UNSIGNED = torch.uint8, torch.uint16, torch.uint32, torch.uint64
-_NATIVE = frozenset({*_INTEGER_OF_SIZE.values(), *_UNSIGNED, *_FLOATS})
+_NATIVE = frozenset({*INTEGER_OF_SIZE.values(), *_UNSIGNED, *_FLOATS})
 
 
 class Kernel:
@@ -125,7 +125,7 @@ def _in_native_dtype(x: Tensor | None) -> Tensor | None:
     """
     if x is None or x.dtype in _NATIVE:
         return x
-    return torch.view_as_real(x) if x.itemsize == 16 else x.view(_INTEGER_OF_SIZE[x.itemsize])
+    return torch.view_as_real(x) if x.itemsize == 16 else x.view(INTEGER_OF_SIZE[x.itemsize])
 
 
 @contextlib.contextmanager

@@ -7,14 +7,13 @@ from typing import Callable
 import torch
 from torch import Tensor
 
-from .._checks.values import Scalar, scalar_tensor
+from .._checks.values import INTEGER_OF_SIZE, Scalar, scalar_tensor
 from .._internals import in_forward_mode, in_func_transform
 
 _NATIVE = (
     *(torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64),
     *(torch.float32, torch.float64, torch.complex64, torch.complex128),
 )
-_INTEGER_OF_SIZE = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 
 
 def summable(x: Tensor) -> Tensor:
@@ -36,10 +35,8 @@ def move_exactly(
     dtype = data[0].dtype
     if dtype in _NATIVE:
         return move(*data)
-    integer, is_float = (
-        _INTEGER_OF_SIZE[dtype.itemsize],
-        dtype.is_floating_point or dtype.is_complex,
-    )
+    integer = INTEGER_OF_SIZE[dtype.itemsize]
+    is_float = dtype.is_floating_point or dtype.is_complex
     if in_func_transform():  # vmap cannot view bits, so only the numbers are exact
         return move(*(widen(x) if is_float else x.to(integer) for x in data)).to(dtype)
     bits = move(*(x.resolve_conj().resolve_neg().view(integer) for x in data))

@@ -24,10 +24,7 @@ def prepare_align_block_size(
 ) -> Run:
     slots, blocks = Slots.of(ids, expert_map, experts), tiles(rows, block_size)
     plan = prepare_plan(ids, None, experts, block_size, slots.n, rows, padding=slots.n)
-    new_labels, new_total = (
-        allocator(ids, (blocks,), torch.int32),
-        allocator(ids, (1,), torch.int32),
-    )
+    new_labels, new_total = (allocator(ids, (size,), torch.int32) for size in (blocks, 1))
     label = _label.bind(max(tiles(blocks, Planning.LABEL_TILE), 1), (*slots, blocks, block_size))
 
     def run(ids: Tensor, expert_map: Tensor | None) -> tuple[Tensor, Tensor, Tensor]:

@@ -61,14 +61,8 @@ def prepare_combine(
     tile, warps = Moving.COMBINE
     programs, columns = row_tiling(tokens * width, width, tile)
     scalars = y.stride(), tokens, rows, width
-    constants = (
-        k,
-        _batch(k, columns, Moving.BATCH_BYTES // dtype.itemsize),
-        _factor(y),
-        columns,
-        tile,
-    )
-    launch = _combine.bind(programs, scalars, constants, warps)
+    batch = _batch(k, columns, Moving.BATCH_BYTES // dtype.itemsize)
+    launch = _combine.bind(programs, scalars, (k, batch, _factor(y), columns, tile), warps)
     run = launch.into(allocator(y, (tokens, width), dtype))
     return lambda y, weights, slot_to_row, row_to_slot: run(
         y, _flat(weights), slot_to_row.contiguous(), row_to_slot.contiguous()

@@ -121,9 +121,8 @@ def read_words(
         # Pack from the boundary on, then shift the flags before it in.
         word = _pack_quads(tl.multiple_of(mask_ptr + skew, 16), layout, first, n - skew)
         at = tl.arange(0, WORDS)
-        previous = tl.gather(word, tl.maximum(at - 1, 0), 0).to(tl.uint32) >> (32 - skew).to(
-            tl.uint32
-        )
+        previous = tl.gather(word, tl.maximum(at - 1, 0), 0).to(tl.uint32)
+        previous >>= (32 - skew).to(tl.uint32)
         head = _pack_word(mask_ptr, layout, first, 0, tl.minimum(n - first, skew))
         word = word << skew | tl.where(at == 0, head, previous.to(tl.int32))
     return word
