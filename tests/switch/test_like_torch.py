@@ -268,12 +268,13 @@ def put_by_mask(x, key, values):
     [(take_and_back, ["mask", "ids"]), (put_by_mask, ["mask"])],
     ids=["take", "put"],
 )
-def test_drawn_subscripts(bitsieve, use, kinds):
+@pytest.mark.parametrize("shard", range(int(os.environ.get("CASES", 0)) // 20_000 or 1))
+def test_drawn_subscripts(bitsieve, use, kinds, shard):
     taken = []
 
-    @seed(os.environ.get("SEED", 0))
+    @seed(1000 * int(os.environ.get("SEED", 0)) + shard)
     @settings(
-        max_examples=int(os.environ.get("CASES", 0)) // 100 or 60,
+        max_examples=60,  # nearly each one compiles kernels
         deadline=None,
         database=None,
         suppress_health_check=list(HealthCheck),
