@@ -40,6 +40,12 @@ def pytest_runtest_setup(item):
     torch.manual_seed(0)
 
 
+def pytest_runtest_teardown():
+    if ON_GPU and torch.cuda.memory_reserved() > 2**30:  # the workers share the GPU
+        gc.collect()
+        torch.cuda.empty_cache()
+
+
 @pytest.fixture(scope="session")
 def bitsieve(tmp_path_factory):
     from kernels import get_kernel
@@ -93,6 +99,8 @@ def small_gpu(bitsieve, monkeypatch):
     monkeypatch.setattr(devices, "_caches_of", lambda _: small)
     monkeypatch.setattr(tuning.Panels, "PANEL_L2", 0.4)
     monkeypatch.setattr(tuning.Slabs, "FROM_BYTES", 1)
+    monkeypatch.setattr(tuning.Slabs, "MIN_USE", 0.5)
+    monkeypatch.setattr(tuning.Slabs, "SLAB_L2", 0.4)
     monkeypatch.setattr(tuning.StagedGather, "MIN_LINES", 1)
     monkeypatch.setattr(tuning.Atomics, "OWNED_MIN_LINES", 1)
     monkeypatch.setattr(tuning.Sparse, "MIN_ELEMENTS", 1)

@@ -53,7 +53,7 @@ def test_launch_cache_tells_alignments_sizes_and_strides_apart(bitsieve):
         ("b.gather(ones(200, 4096), 1, -ones(200, 4096).int())", "index out of bounds"),
         ("b.gather(ones(1, 64), 0, ones(5, 1).long().expand(5, 64))", "index out of bounds"),
         ("b.gather(ones(9000, 999), 0, ones(900, 999).int() * 9000)", "index out of bounds"),
-        ("b.gather(ones(4096, 30000), 0, -ones(4096, 30000).int())", "index out of bounds"),
+        ("b.gather(ones(4096, 40000), 0, -ones(4096, 40000).int())", "index out of bounds"),
         ("b.index_select(ones(9, 5), 1, ones(999).int() * 5)", "index out of bounds"),
         ("b.index_add(ones(3, 64), 0, ones(5).long() << 32, ones(5, 64))", "index out of bounds"),
         ("b.index_add_(ones(3, 2), 0, -ones(5).int(), ones(5, 2))", "index out of bounds"),

@@ -60,8 +60,8 @@ def gather(bitsieve, x, index):
     bitsieve.gather(x.float().repeat(4, 1), 1, index.repeat(4, 1))
     bitsieve.gather(x, 0, index - 1, fill_value=0)
     bitsieve.gather(x[:1].expand(9000, -1), 0, index.repeat(20, 1))
-    apart = x.new_empty(2048, 50 * x.shape[1])[:, : 4 * x.shape[1]].fill_(1)  # on many pages
-    bitsieve.gather(apart, 0, index[:1].repeat(1024, 4))
+    apart = x.new_empty(2048, 70 * x.shape[1])[:, : 4 * x.shape[1]].fill_(1)  # on many pages
+    bitsieve.gather(apart, 0, index[:1].repeat(2048, 4))
     bitsieve.index_select(x[:, :50], 1, index[0])
     rows = index[:, :1].expand(-1, 1000)
     bitsieve.gather(x, 0, rows)

@@ -156,8 +156,8 @@ class Slabs:
     """Cases `scale gather dim 0`."""
 
     # From lines that span so many bytes, with so many indices for each of their elements.
-    FROM_BYTES, MIN_USE = 384 << 20, 1 / 2
-    SLAB_L2, TILE = 0.4, 2048
+    FROM_BYTES, MIN_USE = 512 << 20, 3 / 4
+    SLAB_L2, TILE = 0.8, 2048
 
 
 class RowGather:
