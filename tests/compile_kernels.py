@@ -54,7 +54,7 @@ if __name__ == "__main__":
     for kernel, binaries in compiled.items():
         needed = max(binary.metadata.shared for binary in binaries)
         assert needed <= caches.shared, f"{kernel.name} needs {needed} bytes of shared memory"
-        assert all(binary.metadata.enable_fp_fusion for binary in binaries), "follows the default"
+        assert not any(binary.metadata.enable_fp_fusion for binary in binaries), "fuses at will"
     (products,) = (forms for kernel, forms in compiled.items() if kernel.name == "_product")
     if vendor == "cuda":
         assert arch == "75" or re.search(r"cp\.async\.cg.*0x10", products[0].asm["ptx"]), (

@@ -93,7 +93,7 @@ BUGS = {
     ),
     "an index_add that drops alpha in its buffer": (
         "indexing/atomics.py",
-        "widened(base) + _scaled(total, alpha)",
+        "plus_scaled(widened(base), total, alpha)",
         "widened(base) + total",
         "indexing/test_add.py",
     ),

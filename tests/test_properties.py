@@ -13,6 +13,7 @@ import pytest
 import torch
 from hypothesis import HealthCheck, Phase, given, seed, settings
 from hypothesis import strategies as st
+from torch.utils._pytree import tree_map_only
 
 from .helpers import (
     DTYPES,
@@ -386,6 +387,13 @@ def moving_both_ways(bitsieve, draw):
     return check
 
 
+def _expert_ids(layout, shape, experts, density):
+    """A dropped slot's row passes unwritten through the activation, which initcheck reports."""
+    if os.environ.get("SANITIZER") == "initcheck":
+        return layout.integers(shape, 0, max(int(experts * density), 1), torch.int64)
+    return layout.integers(shape, -1, int(experts * density) + 2, torch.int64)
+
+
 def inference(bitsieve, draw):
     """Small integers and a bounded activation keep every step exact, even in bf16."""
     tokens, choices, matrices = (draw(layouts(ndim)) for ndim in (2, 2, 3))
@@ -401,11 +409,12 @@ def inference(bitsieve, draw):
             setattr(module, f"{name}_bias", choices.integers((experts, shape[0]), -1, 2, dtype))
         count = case.elements // 256
         x = tokens.integers((count, width), -1, 2, dtype)
-        ids = choices.integers((count, k), -1, int(experts * case.density) + 2, torch.int64)
+        ids = _expert_ids(choices, (count, k), experts, case.density)
         weights = choices.integers((count, k), 0, 3, torch.float32)
         with torch.no_grad():
             got = bitsieve.moe.experts_forward(module, x, ids, weights)
-            want = bitsieve.reference.moe.experts_forward(module, x, ids, weights)
+            wide = SimpleNamespace(**tree_map_only(torch.Tensor, torch.Tensor.float, vars(module)))
+            want = bitsieve.reference.moe.experts_forward(wide, x, ids, weights)
         torch.testing.assert_close(got, want, rtol=0, atol=0)
 
     return check
@@ -423,7 +432,7 @@ def gated_layer(bitsieve, draw):
         module, count = SwiGLU(width, inner, **flags), case.elements // 512
         x = tokens.of((count, width), randn).requires_grad_()
         weights = choices.of((count, k), randn).requires_grad_()
-        ids = choices.integers((count, k), -1, int(5 * case.density) + 2, torch.int64)
+        ids = _expert_ids(choices, (count, k), module.num_experts, case.density)
 
         def results(forward):
             with torch.set_grad_enabled(trains):

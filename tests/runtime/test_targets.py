@@ -19,8 +19,7 @@ TARGETS = [*(f"cuda {arch}" for arch in (75, 80, 89, 90, 100, 120)), "hip gfx942
     ],
 )
 def test_every_kernel_compiles_and_fits(target):
-    options = {"interpret": False, "env": {"TRITON_DEFAULT_FP_FUSION": "0"}}
-    done = run_python("-m", "tests.compile_kernels", *target.split(), **options)
+    done = run_python("-m", "tests.compile_kernels", *target.split(), interpret=False)
     assert done.returncode == 0, done.stderr
     assert done.stdout.startswith("compiled")
 

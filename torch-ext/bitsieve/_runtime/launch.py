@@ -19,9 +19,9 @@ Values = tuple[Any, ...]
 # ROCm also specialises on the size of a tensor's storage, which no key here holds.
 _KEEPS_VARIANTS = TRITON in TESTED_TRITONS and not INTERPRETED and torch.version.hip is None
 
-# Whether a product is rounded before it is added must not follow Triton's default, which is due to
-# change: sums would get other last bits.
-_OPTIONS = {"enable_fp_fusion": True}
+# Left to the compiler, whether a product is rounded before it is added differs between releases,
+# and between the variants for two layouts. So only `tl.fma` fuses.
+_OPTIONS = {"enable_fp_fusion": False}
 # Keeps tl.device_assert, without the overflow checks that debug mode adds to all arithmetic.
 _ASSERTING = {**_OPTIONS, "debug": True, "sanitize_overflow": False}
 

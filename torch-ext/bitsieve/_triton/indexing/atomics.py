@@ -21,7 +21,7 @@ from ..._runtime import Run, allocator
 from ..._runtime.devices import caches, contiguous_strides
 from ..._runtime.launch import Launch, kernel
 from ..primitives.layout import CONTIGUOUS, first_position, fold, layout_of, narrow, offsets
-from ..primitives.payload import from_bits, rounded, sum_dtype, widened
+from ..primitives.payload import from_bits, plus_scaled, rounded, sum_dtype, widened
 from ..primitives.rows import tiles
 from ..tuning import Atomics, Panels
 from .sums import Sum, alpha_bits
@@ -299,7 +299,9 @@ def _finish_tile(
         result = rounded(total, out_ptr)
     else:
         base = tl.load(base_ptr, inside, 0)
-        result = tl.where(total == 0, base, rounded(widened(base) + _scaled(total, alpha), out_ptr))
+        result = tl.where(
+            total == 0, base, rounded(plus_scaled(widened(base), total, alpha), out_ptr)
+        )
     tl.store(out_ptr, result, inside)
 
 

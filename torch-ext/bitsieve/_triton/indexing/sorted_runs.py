@@ -21,7 +21,7 @@ from ..._runtime.launch import Launch, kernel
 from ..primitives.flags import as_mask
 from ..primitives.layout import narrow
 from ..primitives.matrix import Matrix, at_columns, at_rows
-from ..primitives.payload import fill_bits, from_bits, rounded, sum_dtype, widened
+from ..primitives.payload import fill_bits, from_bits, plus_scaled, rounded, sum_dtype, widened
 from ..primitives.rows import power_of_two, tiles
 from ..tuning import SortedRuns
 from .sort import Lines
@@ -29,7 +29,7 @@ from .sums import alpha_bits
 
 
 class Reduction(NamedTuple):
-    """`out = base + alpha * op(source)`, over the runs of a sorted index.
+    """`out = base + alpha * op(source)`, over a sorted index's runs. With no base, alpha is 1.
 
     Attributes:
         adjacent: how many of the `width` columns lie together in the source, between its rows.
@@ -203,12 +203,11 @@ def _finish(
     if OP == "mean":
         entries = tl.maximum(length, 1).to(total.dtype)[None, :]
         total = total / entries if total.dtype == tl.float64 else tl.div_rn(total, entries)
-    if alpha is not None:
-        total *= from_bits(alpha, total)
     if base is None:
         return rounded(tl.where(length[None, :] > 0, total, 0), out_ptr)
     else:
-        return tl.where(length[None, :] > 0, rounded(widened(base) + total, out_ptr), base)
+        total = plus_scaled(widened(base), total, alpha)
+        return tl.where(length[None, :] > 0, rounded(total, out_ptr), base)
 
 
 @kernel(unspecialized="n taken size chunk width alpha identity runs chunk_tiles period down")

@@ -235,9 +235,11 @@ def _combine(
             for i in tl.static_range(BATCH):
                 y, weight, is_linked = terms[i]
                 value = widened(y)
-                if weights_ptr is not None:
-                    value *= weight.to(value.dtype)
-                total = tl.where(is_linked, total + value, total)
+                if weights_ptr is None:
+                    value += total
+                else:
+                    value = tl.fma(value, weight.to(value.dtype), total)
+                total = tl.where(is_linked, value, total)
     tl.store(out_ptr + token * width + column, rounded(total, out_ptr), (token < tokens) & in_row)
 
 
@@ -277,7 +279,7 @@ def _dots(
         wanted = in_range & (column < width)
         x = tl.load(x_ptr + _at(slot // K, column, x_strides, FACTOR), wanted, 0)
         y = tl.load(y_ptr + _at(row, column, y_strides, FACTOR), wanted, 0)
-        total += widened(x) * widened(y)
+        total = tl.fma(widened(x), widened(y), total)
         if weights_ptr is not None:
             value, in_row = rounded(widened(x) * weight, rows_ptr), column < width
             tl.store(rows_ptr + row * width + column, value, is_linked & in_row)

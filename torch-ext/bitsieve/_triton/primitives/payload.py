@@ -106,6 +106,18 @@ def widened(value: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
+def plus_scaled(base: tl.tensor, value: tl.tensor, factor: tl.tensor) -> tl.tensor:
+    """`base + value * factor`, rounded once. The factor comes as `fill_bits`, or is None for 1."""
+    if factor is None:
+        total = base + value
+    elif value.dtype.is_floating():
+        total = tl.fma(value, from_bits(factor, value), base)
+    else:
+        total = base + value * from_bits(factor, value)
+    return total
+
+
+@triton.jit
 def rounded(value: tl.tensor, like_ptr: tl.tensor) -> tl.tensor:
     """To the nearest of the pointer's elements, in the interpreter too."""
     if _TRUNCATES_BF16 and like_ptr.dtype.element_ty == tl.bfloat16:
