@@ -8,11 +8,14 @@ PIP := $(PYTHON) -m pip install --quiet --no-compile
 unexport PYTHONDONTWRITEBYTECODE
 export LOCAL_KERNELS := bitsieve/bitsieve=$(CURDIR)
 
-# The two ends of the supported range, each laid over .venv, which has Triton 3.6.
+# The two ends of the supported range, each laid over .venv, which has torch 2.11 and Triton 3.6.
 oldest := --no-deps kernels==0.16.2 'kernels-data<0.17'
 oldest-tests := -m loader
 newest := --no-deps kernels triton
-newest-tests := -m "loader or compiler"
+newest-tests := -m "loader or compiler or framework and not twin"
+# torch pins an older Triton, so it lies under the overlay above.
+torch := --no-warn-conflicts torch
+newest-under := :$(CURDIR)/build/torch
 # With its dependencies. It limits the version of kernels, so it cannot share the overlay above.
 transformers := --no-warn-conflicts transformers kernels 'numpy<2.4'
 transformers-tests := -m models tests/moe
@@ -27,13 +30,16 @@ test: variants
 
 versions: versions-oldest versions-newest versions-transformers
 
-overlay-%: $(SETUP)
+versions-newest: overlay-torch
+
+# It needs only pip, so `make -j` installs it beside .venv's own packages.
+overlay-%: $(if $(SETUP),$(PYTHON))
 	rm -rf build/$*
 	$(PIP) --target build/$* $($*)
-	@ls -d build/$*/*.dist-info
+	@ls build/$* | grep -E '^(kernels|torch|transformers|triton)-'
 
 versions-%: variants overlay-%
-	PYTHONPATH=$(CURDIR)/build/$* $(PYTEST) $($*-tests) $(ARGS)
+	PYTHONPATH=$(CURDIR)/build/$*$($*-under) $(PYTEST) $($*-tests) $(ARGS)
 
 lint: $(SETUP)
 	$(PYTHON) -m ruff check
@@ -73,7 +79,9 @@ figures: $(SETUP)
 variants: $(SETUP)
 	$(PYTHON) scripts/build_variants.py
 
-.venv/installed: requirements-dev.txt
+.venv/bin/python:
 	python3 -m venv .venv
+
+.venv/installed: requirements-dev.txt | .venv/bin/python
 	$(PIP) -r requirements-dev.txt
 	touch $@

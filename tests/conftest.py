@@ -24,6 +24,8 @@ _VARIANTS = {}
 def pytest_configure(config):
     config.addinivalue_line("markers", "kernels_ci: the quick tests that kernel-builder runs")
     config.addinivalue_line("markers", "compiler: also run with the newest Triton")
+    config.addinivalue_line("markers", "framework: also run with the newest torch, unless a twin")
+    config.addinivalue_line("markers", "twin: tests a reference")
     config.addinivalue_line("markers", "loader: also run with the oldest and the newest kernels")
     config.addinivalue_line("markers", "models: also run with the newest transformers")
     config.addinivalue_line("markers", "gpu: needs a GPU")
@@ -79,7 +81,7 @@ def launches(bitsieve):
         yield names
 
 
-@pytest.fixture(params=["kernels", "reference"])
+@pytest.fixture(params=["kernels", pytest.param("reference", marks=pytest.mark.twin)])
 def impl(request, bitsieve):
     """Holds the kernels and their references to the same expectations."""
     return bitsieve if request.param == "kernels" else bitsieve.reference

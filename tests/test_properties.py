@@ -272,7 +272,7 @@ def scatter_add(bitsieve, draw):
 def sorted_index(bitsieve, draw):
     data, other, dim, operands = _rows_problem(draw)
     op, dtype = one_of(draw, "sum", "amax", "mean", "amin"), one_of(draw, *FLOATS)
-    is_backward = one_of(draw, False, False, True)
+    is_backward = ON_GPU and one_of(draw, False, False, True)  # too slow for the interpreter
 
     def check(case):
         shape, source_shape, index = operands(case, spill=2)

@@ -33,7 +33,7 @@ RECORD = json.loads((FOLDER / "record.json").read_text())
 PROGRAMS = ["selection", "indexing", "moe", "gradients"]
 
 # One worker imports the second copy of the package, and loads the programs.
-pytestmark = pytest.mark.xdist_group("released")
+pytestmark = [pytest.mark.framework, pytest.mark.xdist_group("released")]
 
 
 @pytest.fixture(scope="session")

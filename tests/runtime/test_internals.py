@@ -12,6 +12,8 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from ..helpers import DEVICE, ON_GPU, ROOT, deterministic, randn, run_python, tensor
 
+pytestmark = pytest.mark.framework
+
 PACKAGE = ROOT / "torch-ext" / "bitsieve"
 NAMED_TUPLES = {"_fields", "_make", "_replace"}
 TRANSFORMERS = {"_apply_gate", "_apply_post_expert_norm", "_experts_implementation"}

@@ -3,7 +3,11 @@ import pytest
 from ..helpers import torchrun
 
 
-@pytest.mark.parametrize("interpret", [True, False], ids=["kernels", "references"])
+@pytest.mark.parametrize(
+    "interpret",
+    [True, pytest.param(False, marks=pytest.mark.framework)],
+    ids=["kernels", "references"],
+)
 def test_dtensors_on_two_ranks_match_one_process(interpret):
     # DTensor wants a GPU for each rank, so both run on the CPU.
     options = {"interpret": interpret, "env": {"CUDA_VISIBLE_DEVICES": ""}}

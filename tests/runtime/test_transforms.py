@@ -11,6 +11,8 @@ from torch.func import grad, jacfwd, jacrev, jvp, vmap
 from ..calls import CALLS, DIFFERENTIABLE, ROUNDING, WAITING, operands
 from ..helpers import DTYPES, assert_same, randint, randn, tensor
 
+pytestmark = pytest.mark.framework
+
 SMOOTH = {
     **DIFFERENTIABLE,
     **ROUNDING,

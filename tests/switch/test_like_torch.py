@@ -12,6 +12,8 @@ from ..helpers import ON_GPU, assert_same, randint, randn, random_mask, tensor
 from ..strategies import layouts
 from .compare import compare
 
+pytestmark = pytest.mark.framework
+
 
 def put(x, key, values):
     x[key] = values

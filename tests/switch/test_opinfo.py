@@ -17,7 +17,7 @@ NAMES = {
 }
 
 # Without a GPU, one worker pays for the import. With one, many share the compiling.
-pytestmark = [] if ON_GPU else pytest.mark.xdist_group("opinfo")
+pytestmark = [pytest.mark.framework, *([] if ON_GPU else [pytest.mark.xdist_group("opinfo")])]
 SHARES = 4 if ON_GPU else 1
 
 

@@ -14,6 +14,8 @@ from torch.utils.checkpoint import checkpoint
 from ..helpers import DEVICE, ON_GPU, assert_same, randint, run_python, tensor
 from .compare import compare
 
+pytestmark = pytest.mark.framework
+
 
 def registered(bitsieve):
     rows = (row for rows in bitsieve._switch.table.TABLE.values() for row in rows)
