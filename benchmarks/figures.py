@@ -20,7 +20,7 @@ def load(results: Path) -> tables.Run:
 
 
 def pages(run: tables.Run) -> dict[Path, str]:
-    paths = ROOT / "README.md", ROOT / "docs" / "benchmarks.md", ROOT / "docs" / "switch.md"
+    paths = ROOT / "README.md", *(ROOT / "docs").rglob("*.md")
     return {path: tables.filled(path.read_text(), run) for path in paths}
 
 

@@ -17,6 +17,7 @@ Run = dict[str, Any]
 Rows = list[list[str]]
 
 _TABLE = re.compile(r"(<!-- table: (.+?) -->\n)(?:\|.*\n)*")
+_FIGURE = re.compile(r"[\d.]+x?|fails|")
 _MEMORY = ("peak", "scratch")
 _SPREAD: dict[str, Callable[[list[float]], float]] = {
     "worst": min,
@@ -24,27 +25,60 @@ _SPREAD: dict[str, Callable[[list[float]], float]] = {
     "best": max,
 }
 
-# A case, its clock, and its label.
-_HEADLINES = [
-    ("select 2^28 f32 50%", "device", "`masked_select`, 2^28 float32"),
-    ("rows select 32768x4096 bf16", "device", "`masked_select`, rows of 32768 x 4096 bf16"),
-    ("scatter 2^26 f32", "device", "`masked_scatter`, 2^26 float32"),
-    ("nonzero 8192x8192", "device", "`nonzero`, 8192 x 8192"),
-    ("compaction 2^20x8", "device", "`compaction`, 2^20 x 8"),
-    ("gather 16384x4096 dim 1 f32", "device", "`gather`, last dim of 16384 x 4096 float32"),
-    ("gather 16384x4096 dim 0 f32", "device", "`gather`, dim 0 of the same"),
-    ("index_select 4000000x128 from 200000 bf16", "device", "`index_select`, 4 million x 128 bf16"),
-    ("index_add 4000000x128 into 200000 bf16", "device", "`index_add`, the same into 200,000"),
-    ("moe routing T=8192 E=256 k=8", "graph", "`moe.route` and `plan`, 8192 tokens, in a graph"),
-    ("moe blocks T=8192 E=256 k=8", "graph", "`moe.align_block_size`, the same"),
-    ("moe inference Qwen3 bf16 T=1", "graph", "a Qwen3-30B-A3B experts layer, 1 token, in a graph"),
-    ("moe inference Qwen3 bf16 T=8192", "device", "the same, 8192 tokens"),
-    ("moe layer training T=8192", "device", "the same, with its backward"),
+# What people write in torch, our call, its inputs, and the case that times both.
+_GAINS = [
+    ("`x.masked_select(mask)`", "`masked_select`", "2^28 float32", "select 2^28 f32 50%"),
+    ("the same, small", "the same", "30,011 float32, eager", "eager select 30011"),
+    ("`x[:, mask]`", "`Selection.take`", "30011 x 1001 float32", "take dim 1 30011x1001 f32"),
+    ("`x[mask] = rows`", "`Selection.put_`", "32768 x 4096 bf16", "put_ 32768x4096"),
+    ("`x.masked_scatter(mask, y)`", "`masked_scatter`", "2^26 float32", "scatter 2^26 f32"),
+    ("`mask.nonzero()`", "`nonzero`", "8192 x 8192", "nonzero 8192x8192"),
+    ("`argsort`, `gather`", "`Selection.compact`", "256 x 8192 x 128", "compact 256x8192x128"),
+    ("the same on top-k", "`compaction`", "2^20 x 8", "compaction 2^20x8"),
+    ("`x.gather(1, index)`", "`gather`", "16384 x 4096 float32", "gather 16384x4096 dim 1 f32"),
+    ("`x.gather(0, index)`", "the same", "the same", "gather 16384x4096 dim 0 f32"),
+    (
+        *("`x.index_select(0, ids)`", "`index_select`", "4 million x 128 bf16"),
+        "index_select 4000000x128 from 200000 bf16",
+    ),
+    (
+        *("`x.index_add(0, ids, rows)`", "`index_add`", "the same, into 200,000"),
+        "index_add 4000000x128 into 200000 bf16",
+    ),
+    (
+        *("`topk`, `argsort`, `histc`", "`moe.route`, `moe.plan`", "8192 tokens, in a graph"),
+        "moe routing T=8192 E=256 k=8",
+    ),
+    (
+        *("transformers' experts", "`moe.use_in`", "a Qwen3-30B-A3B layer, 8192 tokens"),
+        "moe inference Qwen3 bf16 T=8192",
+    ),
+    ("the same, in training", "the same", "the same", "moe layer training T=8192"),
 ]
-_NO_PEERS = {"ours", "ours compiled", "on grouped_mm", "torch", "products", "take"}
+# Each family of cases, by a pattern for their names.
+_FAMILIES = {
+    "small eager calls": "eager ",
+    "`masked_select` and its backward": "(select|static|view|rows select|backward) ",
+    "`masked_scatter`": "(scatter|rows scatter) ",
+    "`Selection`": "(put_|take|compact) ",
+    "`nonzero`": "nonzero",
+    "`compaction`": "compaction ",
+    "`gather`": "gather (?!backward|deterministic)",
+    "`gather`'s backward": "gather backward ",
+    "the same, deterministic": "gather deterministic ",
+    "`index_select`": "index_select ",
+    "`index_add`": "index_add",
+    "`Index.reduce`": "reduce ",
+    "`moe.route` and `plan`": "moe (routing|grouped) ",
+    "`moe.align_block_size`": "moe blocks ",
+    "`moe.dispatch` and `combine`": "moe (dispatch|combine) ",
+    "an experts layer, inference": "moe inference ",
+    "an experts layer, training": "moe layer training ",
+}
+# Our own, torch itself, and what does other work.
+_NO_PEERS = re.compile(r"ours.*|torch.*|on grouped_mm|products|take|amax|sort")
 _PEERS = {
     "compiled": "`torch.compile`",
-    "x[mask]": "`x[mask]`",
     "embedding": "`embedding`'s backward",
 }
 
@@ -55,7 +89,7 @@ def filled(page: str, run: Run) -> str:
 
 def _rows(request: str, run: Run) -> Rows:
     if " | " not in request:
-        tables = headline, setup, scale, sweep, first_call, programs, calls, generate, h200
+        tables = gains, summary, setup, scale, sweep, first_call, programs, calls, generate, h200
         return {table.__name__: table for table in tables}[request](run)
     pattern, listed = request.split(" | ")
     columns = [column.partition("@")[::2] for column in listed.split(", ")]
@@ -94,18 +128,47 @@ def _spread(speedups: list[float]) -> list[str]:
 
 def _markdown(rows: Rows) -> str:
     lines = [f"| {' | '.join(row)} |\n" for row in rows]
-    return lines[0] + "|---" + "|--:" * (len(rows[0]) - 1) + "|\n" + "".join(lines[1:])
+    columns = zip(*rows[1:])
+    rule = ("|--:" if all(map(_FIGURE.fullmatch, cells)) else "|---" for cells in columns)
+    return lines[0] + "".join(rule) + "|\n" + "".join(lines[1:])
 
 
-def headline(run: Run) -> Rows:
-    rows = [["Case", "Floor", "bitsieve", "torch", "Best other peer"]]
-    for title, clock, label in _HEADLINES:
-        case = run["cases"][title]
-        others = case[clock].keys() - _NO_PEERS
-        best = min(sorted(others), key=case[clock].get)
-        cells = [_cell(case, name, clock) for name in ("floor", "ours", "torch", best)]
-        peer = _PEERS.get(best, best)
-        rows.append([label, *cells[:3], f"{peer} {cells[3]}"])
+def _times(title: str, case: dict[str, Any]) -> dict[str, float]:
+    """On the clock that suits the case: the host's, a graph's for routing, or else the device's."""
+    if title.startswith("eager"):
+        return case["wall"]
+    return case["graph" if re.match("moe (routing|grouped|blocks)", title) else "device"]
+
+
+def _best_peer(times: dict[str, float]) -> str | None:
+    peers = sorted(name for name in times if not _NO_PEERS.fullmatch(name))
+    return min(peers, key=times.__getitem__, default=None)
+
+
+def gains(run: Run) -> Rows:
+    rows = [["In torch", "In bitsieve", "On", "µs", "Gain", "Over the best other peer"]]
+    for *labels, title in _GAINS:
+        times = _times(title, run["cases"][title])
+        ours, peer = times["ours"], _best_peer(times)
+        lead = f"{times[peer] / ours:.1f}x, {_PEERS.get(peer, peer)}" if peer else ""
+        rows.append([*labels, _number(ours), f"{times['torch'] / ours:.1f}x", lead])
+    return rows
+
+
+def summary(run: Run) -> Rows:
+    rows = [["family", "cases", *_SPREAD, "against the best peer", "time over the floor"]]
+    for family, pattern in _FAMILIES.items():
+        cases = [item for item in run["cases"].items() if re.match(pattern, item[0])]
+        timed = [_times(*item) for item in cases]
+        leads = [times[peer] / times["ours"] for times in timed if (peer := _best_peer(times))]
+        floors = [
+            times["ours"] / case["floor"]
+            for times, (_, case) in zip(timed, cases)
+            if case["floor"] and times is case["device"]
+        ]
+        row = [family, str(len(cases)), *_spread([t["torch"] / t["ours"] for t in timed])]
+        row += [f"{min(leads):.2f}x" if leads else ""]
+        rows.append([*row, f"{statistics.median(floors):.2f}" if floors else ""])
     return rows
 
 
@@ -125,7 +188,7 @@ def scale(run: Run) -> Rows:
         times = [case["device"]["ours"] for case in (usual, tenfold)]
         peaks = [case["bytes"]["ours"]["peak"] / 2**20 for case in (usual, tenfold)]
         for small, large in (times, peaks):
-            row += map(_number, (small, large, large / small))
+            row += _number(small), _number(large), _number(large / small) if small >= 0.1 else ""
         rows.append(row)
     return rows
 
