@@ -38,8 +38,9 @@ overlay-%: $(if $(SETUP),$(PYTHON))
 	$(PIP) --target build/$* $($*)
 	@ls build/$* | grep -E '^(kernels|torch|transformers|triton)-'
 
+# Each is one process, so that `make -j` can run them side by side.
 versions-%: variants overlay-%
-	PYTHONPATH=$(CURDIR)/build/$*$($*-under) $(PYTEST) $($*-tests) $(ARGS)
+	PYTHONPATH=$(CURDIR)/build/$*$($*-under) $(PYTHON) -m pytest -q $($*-tests) $(ARGS)
 
 lint: $(SETUP)
 	$(PYTHON) -m ruff check

@@ -1,6 +1,6 @@
-"""Compiles every kernel for one target, with no GPU: python -m tests.compile_kernels cuda 90 all.
+"""Compiles every kernel with no GPU: python -m tests.compile_kernels all 90 gfx942.
 
-The last word is `all` for every variant in the workload, or `one` for each kernel's first.
+The first word is `all` for every variant in the workload, or `one` for each kernel's first.
 """
 
 import re
@@ -42,27 +42,28 @@ def compiling_instead_of_launching(bitsieve, target, compiled, every_variant):
     return bitsieve._runtime.launch.watching(compile_only)
 
 
-if __name__ == "__main__":
-    vendor, arch, extent = sys.argv[1:]
-    target = GPUTarget(vendor, int(arch), 32) if vendor == "cuda" else GPUTarget(vendor, arch, 64)
-    bitsieve = get_kernel("bitsieve/bitsieve", version=1)
-    compiled, devices = {}, bitsieve._runtime.devices
+def check(bitsieve, arch, every_variant):
+    is_nvidia, compiled, devices = arch.isdigit(), {}, bitsieve._runtime.devices
+    target = GPUTarget("cuda", int(arch), 32) if is_nvidia else GPUTarget("hip", arch, 64)
     caches = devices.caches(torch.empty(0))._replace(shared=SHARED[arch] << 10)
     devices._caches_of = lambda _: caches
-    with compiling_instead_of_launching(bitsieve, target, compiled, every_variant=extent == "all"):
+    bitsieve._runtime.cache.clear()
+    with compiling_instead_of_launching(bitsieve, target, compiled, every_variant):
         workload.run(bitsieve)
+
     for kernel, binaries in compiled.items():
-        needed = max(binary.metadata.shared for binary in binaries)
-        assert needed <= caches.shared, f"{kernel.name} needs {needed} bytes of shared memory"
-        assert not any(binary.metadata.enable_fp_fusion for binary in binaries), "fuses at will"
-    (products,) = (forms for kernel, forms in compiled.items() if kernel.name == "_product")
-    if vendor == "cuda":
-        assert arch == "75" or re.search(r"cp\.async\.cg.*0x10", products[0].asm["ptx"]), (
-            "no pipeline"
-        )
+        name, needed = kernel.name, max(binary.metadata.shared for binary in binaries)
+        assert needed <= caches.shared, f"{name} needs {needed} bytes of shared memory on {arch}"
+        assert not any(binary.metadata.enable_fp_fusion for binary in binaries), f"{name} fuses"
         # A misplaced compiler hint costs these a factor of three, with every result still right.
-        for kernel, binaries in compiled.items():
-            name = kernel.name
-            if name in VECTORISED:
-                assert re.search(r"ld\.global\S*\.v4", binaries[0].asm["ptx"]), f"{name} is scalar"
-    print(f"compiled {len(compiled)} kernels")
+        if is_nvidia and name in VECTORISED:
+            assert re.search(r"ld\.global\S*\.v4", binaries[0].asm["ptx"]), f"{name} is scalar"
+        if is_nvidia and name == "_product" and int(arch) >= 80:
+            assert re.search(r"cp\.async\.cg.*0x10", binaries[0].asm["ptx"]), "no pipeline"
+    print(f"compiled {len(compiled)} kernels for {arch}")
+
+
+if __name__ == "__main__":
+    extent, *arches = sys.argv[1:]
+    for arch in arches:
+        check(get_kernel("bitsieve/bitsieve", version=1), arch, every_variant=extent == "all")

@@ -16,6 +16,8 @@ if not ON_GPU:
     os.environ["TORCHINDUCTOR_VEC_ISA_OK"] = "0"  # or it compiles a probe for each instruction set
     torch.set_num_threads(1)  # each core has a worker
     gc.set_threshold(100_000)  # the interpreter makes many small objects
+    # Each would format a traceback, to go with a seed for a device that never starts.
+    torch.cuda.manual_seed_all = torch.xpu.manual_seed_all = lambda _: None
 
 
 _VARIANTS = {}

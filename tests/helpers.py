@@ -134,9 +134,21 @@ def deterministic(mode=True):
         torch.use_deterministic_algorithms(False)
 
 
+def op_info(name):
+    from torch.testing._internal import common_utils
+    from torch.testing._internal.common_methods_invocations import op_db
+    from torch.testing._internal.opinfo import core
+
+    # It reads the source of every frame, in search of a unittest case: half of these tests' time.
+    common_utils.extract_test_fn = core.extract_test_fn = lambda: None
+    return next(info for info in op_db if info.name == name)
+
+
 def run_python(*arguments, interpret=not ON_GPU, **options):
     """Run a fresh interpreter, which inherits LOCAL_KERNELS."""
     env = {**os.environ, "TRITON_INTERPRET": str(int(interpret)), **options.pop("env", {})}
+    paths = env.get("PYTHONPATH"), str(ROOT / "tests" / "child")
+    env |= {"PYTHONPATH": os.pathsep.join(filter(None, paths)), "OMP_NUM_THREADS": "1"}
     options.setdefault("cwd", ROOT)
     command = [sys.executable, *map(str, arguments)]
     return subprocess.run(command, env=env, capture_output=True, text=True, timeout=540, **options)

@@ -8,6 +8,8 @@ from unittest import mock
 import numpy as np
 import torch
 import triton.language as tl
+from triton import knobs
+from triton.language.semantic import TritonSemantic
 from triton.runtime import interpreter
 from triton.runtime.interpreter import InterpreterBuilder
 
@@ -72,10 +74,19 @@ def _copy_tensor(self, handle, type):
     vars(self).update(_FIELDS[type.name], handle=handle)
 
 
+_BROADCAST = TritonSemantic.broadcast_impl_value
+
+
+def _broadcast_unless_alike(semantic, left, right):
+    """A block's name, such as `<['4', '8'], int32>`, starts with its shape."""
+    is_alike = left.type.name.rpartition(",")[0] == right.type.name.rpartition(",")[0]
+    return (left, right) if is_alike else _BROADCAST(semantic, left, right)
+
+
 @contextlib.contextmanager
 def without_idle_work():
-    """Spare it repatching `tl`, rebuilding dtypes and shapes, and overflow tests it ignores."""
-    patch_language = _remembering(interpreter._patch_lang, attrgetter("__module__"))
+    """Spare it repatching `tl`, rebuilding and comparing types, and overflow tests it ignores."""
+    patch_language = _remembering(interpreter._patch_lang, lambda fn: "tl" in fn.__globals__)
     numpy_dtype = _remembering(interpreter._get_np_dtype, attrgetter("name"))
     builder = interpreter.interpreter_builder
     options = dataclasses.replace(builder.options, sanitize_overflow=False)
@@ -83,7 +94,14 @@ def without_idle_work():
         mock.patch.object(interpreter, "_patch_lang", patch_language),
         mock.patch.object(interpreter, "_get_np_dtype", numpy_dtype),
         mock.patch.object(builder, "options", options),
+        mock.patch.object(TritonSemantic, "broadcast_impl_value", _broadcast_unless_alike),
         mock.patch.object(tl.block_type, "__init__", _copy_type),
         mock.patch.object(tl.tensor, "__init__", _copy_tensor),
     ):
         yield
+
+
+def sooner(launch, tensors, proceed):
+    """A watcher of launches, for a process that has no fixtures."""
+    with without_idle_work() if knobs.runtime.interpret else contextlib.nullcontext():
+        proceed()

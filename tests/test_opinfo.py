@@ -3,7 +3,7 @@
 import pytest
 import torch
 
-from .helpers import DEVICE, ON_GPU, assert_same
+from .helpers import DEVICE, ON_GPU, assert_same, op_info
 
 NAMES = [
     *("masked_select", "nonzero", "nonzero_static", "masked_scatter"),
@@ -15,9 +15,7 @@ pytestmark = pytest.mark.xdist_group("opinfo")  # one worker pays for the import
 
 @pytest.fixture(params=NAMES)
 def info(request):
-    from torch.testing._internal.common_methods_invocations import op_db
-
-    return next(info for info in op_db if info.name == request.param)
+    return op_info(request.param)
 
 
 def call(package, info, sample):

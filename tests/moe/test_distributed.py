@@ -13,7 +13,8 @@ def test_sharded_layers_match_one_process(ranks):
 
 
 def test_the_example_learns_both_ways():
-    printed = torchrun(1 if ON_GPU else 2, "examples/expert_parallel.py", interpret=False)
+    arguments = "examples/expert_parallel.py", "--tokens", 1024 if ON_GPU else 256
+    printed = torchrun(1 if ON_GPU else 2, *arguments, interpret=False)
     losses = re.findall(r"loss (\S+) -> (\S+)", printed)
     assert len(losses) == 2
     assert all(float(last) < float(first) / 4 for first, last in losses)

@@ -12,6 +12,7 @@ from torch.distributed.tensor import DTensor, Partial, Replicate, Shard, distrib
 from torch.distributed.tensor.debug import CommDebugMode
 
 from ..helpers import DEVICE, ON_GPU, assert_same, randint, random_mask
+from ..interpreter import sooner
 
 WHOLE = None
 
@@ -175,7 +176,8 @@ if __name__ == "__main__":
     line = init_device_mesh(DEVICE, (dist.get_world_size(),))
     torch.manual_seed(0)
     for part in (check_carried, check_compiled, check_refusals):
-        part(package, line)
+        with package._runtime.launch.watching(sooner):
+            part(package, line)
     if not package._runtime.INTERPRETED:  # which is slow, and would see no other shards than above
         check_redistributed(package, line)
     dist.barrier()

@@ -5,23 +5,25 @@ import torch
 
 from ..helpers import DEVICE, ROOT, randint, randn, run_python, slow
 
-TARGETS = [*(f"cuda {arch}" for arch in (75, 80, 89, 90, 100, 120)), "hip gfx942"]
+# Neither changes what compiles, nor the shared memory that it needs.
+QUICKLY = {"DISABLE_PTXAS_OPT": "1", "TRITON_DISABLE_LINE_INFO": "1"}
 
 
 @pytest.mark.parametrize(
-    "target",
+    "targets",
     [
-        *(
-            pytest.param(f"{target} one", marks=[pytest.mark.compiler] * (target == "cuda 90"))
-            for target in TARGETS
-        ),
-        *(slow(f"{target} all") for target in TARGETS),
+        pytest.param("one 90", marks=pytest.mark.compiler),
+        "one 75 80 89",
+        "one 100 120 gfx942",
+        *(slow(f"all {arch}") for arch in (75, 80, 89, 90, 100, 120, "gfx942")),
     ],
 )
-def test_every_kernel_compiles_and_fits(target):
-    done = run_python("-m", "tests.compile_kernels", *target.split(), interpret=False)
+def test_every_kernel_compiles_and_fits(targets):
+    extent, *arches = targets.split()
+    options = {"interpret": False, "env": QUICKLY if extent == "one" else {}}
+    done = run_python("-m", "tests.compile_kernels", extent, *arches, **options)
     assert done.returncode == 0, done.stderr
-    assert done.stdout.startswith("compiled")
+    assert done.stdout.count("compiled") == len(arches)
 
 
 @pytest.mark.compiler

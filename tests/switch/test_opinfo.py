@@ -6,7 +6,7 @@ from functools import partial
 import pytest
 import torch
 
-from ..helpers import DEVICE, ON_GPU, assert_same
+from ..helpers import DEVICE, ON_GPU, assert_same, op_info
 from .compare import compare
 
 # OpInfo's name for each operator, and the switch's.
@@ -23,9 +23,7 @@ SHARES = 4 if ON_GPU else 1
 
 @pytest.fixture(params=NAMES)
 def info(request):
-    from torch.testing._internal.common_methods_invocations import op_db
-
-    return next(info for info in op_db if info.name == request.param)
+    return op_info(request.param)
 
 
 def whole(x):

@@ -1,0 +1,7 @@
+"""Spares each process that a test starts the collector's walks over all that it imports."""
+
+import atexit
+import gc
+
+gc.set_threshold(100_000)
+atexit.register(gc.freeze)
