@@ -12,7 +12,7 @@ export LOCAL_KERNELS := bitsieve/bitsieve=$(CURDIR)
 oldest := --no-deps kernels==0.16.2 'kernels-data<0.17'
 oldest-tests := -m loader
 newest := --no-deps kernels triton
-newest-tests := -m "loader or compiler or framework and not twin"
+newest-tests := -m "loader or compiler or framework and not once"
 # torch pins an older Triton, so it lies under the overlay above.
 torch := --no-warn-conflicts torch
 newest-under := :$(CURDIR)/build/torch

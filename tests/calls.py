@@ -77,6 +77,12 @@ ROUNDING = {
     "route_weights": lambda b, x, m, i: b.moe.route(x, 2, score="sigmoid")[0],
     "experts_forward": _experts_forward,
 }
+# These use only the operators of other calls.
+VARIATIONS = {
+    *("gather_fill", "index_select", "add_in_place", "masked_select_rows", "masked_select_columns"),
+    *("take", "take_static", "put", "scatter_in_place", "count", "nonzero_tuple", "indices"),
+    *("route", "plan_mapped"),
+}
 WAITING = {
     *("masked_select", "masked_select_rows", "masked_select_columns"),
     "take",

@@ -9,6 +9,7 @@ import sys
 import pytest
 import torch
 
+from .calls import VARIATIONS
 from .helpers import DEVICE, ON_GPU, ROOT, deterministic
 
 if not ON_GPU:
@@ -26,12 +27,19 @@ _VARIANTS = {}
 def pytest_configure(config):
     config.addinivalue_line("markers", "kernels_ci: the quick tests that kernel-builder runs")
     config.addinivalue_line("markers", "compiler: also run with the newest Triton")
-    config.addinivalue_line("markers", "framework: also run with the newest torch, unless a twin")
-    config.addinivalue_line("markers", "twin: tests a reference")
+    config.addinivalue_line("markers", "framework: also run with the newest torch, unless once")
+    config.addinivalue_line("markers", "once: reaches no operator that other cases do not")
     config.addinivalue_line("markers", "loader: also run with the oldest and the newest kernels")
     config.addinivalue_line("markers", "models: also run with the newest transformers")
     config.addinivalue_line("markers", "gpu: needs a GPU")
     config.addinivalue_line("markers", "network: downloads a model")
+
+
+def pytest_itemcollected(item):
+    parameters = item.callspec.params if hasattr(item, "callspec") else {}
+    is_variation = item.path.stem == "test_transforms" and parameters.get("name") in VARIATIONS
+    if is_variation or parameters.get("impl") == "reference":
+        item.add_marker("once")
 
 
 def pytest_collection_finish():
@@ -83,7 +91,7 @@ def launches(bitsieve):
         yield names
 
 
-@pytest.fixture(params=["kernels", pytest.param("reference", marks=pytest.mark.twin)])
+@pytest.fixture(params=["kernels", "reference"])
 def impl(request, bitsieve):
     """Holds the kernels and their references to the same expectations."""
     return bitsieve if request.param == "kernels" else bitsieve.reference

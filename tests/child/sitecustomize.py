@@ -1,7 +1,5 @@
 """Spares each process that a test starts the collector's walks over all that it imports."""
 
-import atexit
 import gc
 
 gc.set_threshold(100_000)
-atexit.register(gc.freeze)
