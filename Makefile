@@ -15,7 +15,7 @@ newest := --no-deps kernels triton
 newest-tests := -m "loader or compiler or framework and not once"
 # torch pins an older Triton, so it lies under the overlay above.
 torch := --no-warn-conflicts torch
-newest-under := :$(CURDIR)/build/torch
+newest-under := :$(CURDIR)/build/torch/site-packages
 # With its dependencies. It limits the version of kernels, so it cannot share the overlay above.
 transformers := --no-warn-conflicts transformers kernels 'numpy<2.4'
 transformers-tests := -m models tests/moe
@@ -32,15 +32,16 @@ versions: versions-oldest versions-newest versions-transformers
 
 versions-newest: overlay-torch
 
-# It needs only pip, so `make -j` installs it beside .venv's own packages.
+# It needs only pip, so `make -j` installs it beside .venv's own packages. Under any other
+# folder's name, Hypothesis would parse all of it for constants.
 overlay-%: $(if $(SETUP),$(PYTHON))
 	rm -rf build/$*
-	$(PIP) --target build/$* $($*)
-	@ls build/$* | grep -E '^(kernels|torch|transformers|triton)-'
+	$(PIP) --target build/$*/site-packages $($*)
+	@ls build/$*/site-packages | grep -E '^(kernels|torch|transformers|triton)-'
 
 # Each is one process, so that `make -j` can run them side by side.
 versions-%: variants overlay-%
-	PYTHONPATH=$(CURDIR)/build/$*$($*-under) $(PYTHON) -m pytest -q $($*-tests) $(ARGS)
+	PYTHONPATH=$(CURDIR)/build/$*/site-packages$($*-under) $(PYTHON) -m pytest -q $($*-tests) $(ARGS)
 
 lint: $(SETUP)
 	$(PYTHON) -m ruff check
@@ -72,7 +73,7 @@ switch: variants
 
 # Beside the newest transformers.
 generate: variants overlay-transformers
-	PYTHONPATH=$(CURDIR)/build/transformers $(PYTHON) -m benchmarks.generate $(ARGS)
+	PYTHONPATH=$(CURDIR)/build/transformers/site-packages $(PYTHON) -m benchmarks.generate $(ARGS)
 
 figures: $(SETUP)
 	$(PYTHON) -m benchmarks.figures $(ARGS)

@@ -230,8 +230,7 @@ def test_the_gradient_of_ids_has_the_same_bits_every_time(bitsieve, launches, wi
 def subscripts(draw, kinds):
     """`x`, a key, and values to put there. Some are wrong, or not covered."""
     sizes = st.sampled_from([3, 1, 2, 5, *[33, 150] * ON_GPU])
-    most = 10**6 if ON_GPU else 80  # the interpreter is slow to sort each line of a gradient
-    shape = draw(st.lists(sizes, min_size=1, max_size=4).filter(lambda s: math.prod(s) < most))
+    shape = draw(st.lists(sizes, min_size=1, max_size=4).filter(lambda s: math.prod(s) < 10**6))
     dtype = draw(st.sampled_from([torch.float32, torch.int16, torch.float64, torch.complex64]))
     x = draw(layouts(len(shape))).integers(shape, -9, 10, dtype)
     dim = draw(st.integers(0, len(shape) - 1))
