@@ -47,6 +47,7 @@ def check(bitsieve, arch, every_variant):
     target = GPUTarget("cuda", int(arch), 32) if is_nvidia else GPUTarget("hip", arch, 64)
     caches = devices.caches(torch.empty(0))._replace(shared=SHARED[arch] << 10)
     devices._caches_of = lambda _: caches
+    torch.version.hip = None if is_nvidia else "7.0"  # which has no three-pass TF32
     bitsieve._runtime.cache.clear()
     with compiling_instead_of_launching(bitsieve, target, compiled, every_variant):
         workload.run(bitsieve)
