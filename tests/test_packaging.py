@@ -51,10 +51,9 @@ def test_only_kernels_and_launch_code_import_triton():
     ],
 )
 def test_references_import_no_kernels(folder, allowed):
+    modules = {folder, "_internals", *allowed}
     for file, name in imports(folder):
-        assert not name.startswith(".") or name.split(".")[1] in {folder, "_internals", *allowed}, (
-            file
-        )
+        assert not name.startswith(".") or name.split(".")[1] in modules, (file, name)
 
 
 def test_each_function_has_a_twin_with_its_signature(bitsieve):

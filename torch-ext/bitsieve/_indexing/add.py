@@ -64,7 +64,7 @@ def _bind_repeatably(_: Route, *arguments: Any) -> Run:
     return _write_in_place(*arguments, repeats=True)
 
 
-def _index_add_entry(bind: Callable[..., Run], twin: Run) -> Run:
+def _index_add_entry(bind: Callable[..., Run], twin: Run, *, in_place: bool = False) -> Run:
     def by_address(input: Tensor, source: Tensor, index: Tensor, dim: int, alpha: Scalar) -> Run:
         """The kernels need only the address of the view, so no call has to make it."""
         return bind(Route.DIRECT, input, source, checks.spread(input, dim, index), dim, alpha)
@@ -82,12 +82,10 @@ def _index_add_entry(bind: Callable[..., Run], twin: Run) -> Run:
         dim, alpha = checks.index_add(input, dim, index, source, alpha)
         return bind_vector(route, input, source, index, dim, alpha)
 
-    return entry(
-        prepare, twin, sharded=carrying(sharded.index_add, in_place=bind is _bind_in_place)
-    )
+    return entry(prepare, twin, sharded=carrying(sharded.index_add, in_place=in_place))
 
 
-def _scatter_add_entry(bind: Callable[..., Run], twin: Run) -> Run:
+def _scatter_add_entry(bind: Callable[..., Run], twin: Run, *, in_place: bool = False) -> Run:
     def prepare(route: Route, input: Tensor, src: Tensor, index: Tensor, dim: int) -> Run:
         dim = checks.scatter_add(input, dim, index, src)
         if src.ndim == index.ndim and all(surely(a == b) for a, b in zip(src.shape, index.shape)):
@@ -95,13 +93,11 @@ def _scatter_add_entry(bind: Callable[..., Run], twin: Run) -> Run:
         add = bind(route, input, checks.cropped(src, index), index, dim, 1)
         return lambda input, src, index: add(input, checks.cropped(src, index), index)
 
-    return entry(
-        prepare, twin, sharded=carrying(sharded.scatter_add, in_place=bind is _bind_in_place)
-    )
+    return entry(prepare, twin, sharded=carrying(sharded.scatter_add, in_place=in_place))
 
 
 _index_add = _index_add_entry(ops.scatter_add_onto.bind, reference.index_add)
-_index_add_in_place = _index_add_entry(_bind_in_place, reference.index_add_)
-_index_add_repeatably = _index_add_entry(_bind_repeatably, reference.index_add_)
+_index_add_in_place = _index_add_entry(_bind_in_place, reference.index_add_, in_place=True)
+_index_add_repeatably = _index_add_entry(_bind_repeatably, reference.index_add_, in_place=True)
 _scatter_add = _scatter_add_entry(ops.scatter_add_onto.bind, reference.scatter_add)
-_scatter_add_in_place = _scatter_add_entry(_bind_in_place, reference.scatter_add_)
+_scatter_add_in_place = _scatter_add_entry(_bind_in_place, reference.scatter_add_, in_place=True)

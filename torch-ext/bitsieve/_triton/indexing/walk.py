@@ -100,7 +100,7 @@ class Geometry:
         return next((dim for dim, own in zip(range(self.dim), is_own) if own), self.dim)
 
     def stays_in_l2(self, nbytes: int) -> bool:
-        return nbytes <= self.caches.l2 * Panels.RESIDENT_L2
+        return nbytes <= self.caches.of_l2(Panels.RESIDENT_L2)
 
     def panel(self, narrowest: int, widest: int) -> int:
         """How many neighbouring lines to finish before starting the next, or 0 for all at once.
