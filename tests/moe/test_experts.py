@@ -222,6 +222,18 @@ def test_compiles_whole_and_once(bitsieve, kind, dtype, backend):
         check(forward, module, randint(0, EXPERTS, 30, 2))
 
 
+@pytest.mark.framework
+def test_an_import_recompiles_no_layer_that_runs_without_transformers(bitsieve, monkeypatch):
+    monkeypatch.delitem(sys.modules, "transformers.integrations.moe", raising=False)
+    torch.compiler.reset()
+    forward = torch.compile(bitsieve.moe.experts_forward, fullgraph=True, backend="eager")
+    module, ids = Experts(), randint(0, EXPERTS, 3, 2)
+    check(forward, module, ids)
+    monkeypatch.setitem(sys.modules, "imported_later", pytest)
+    with torch.compiler.set_stance("fail_on_recompile"):
+        check(forward, module, ids)
+
+
 def test_bad_arguments(impl, launches):
     module, x, ids, weights = Experts(), randn(3, 16), randint(0, EXPERTS, 3, 2), randn(3, 2)
     for error, message, arguments in [

@@ -34,6 +34,14 @@ class Linear(NamedTuple):
 Steps = tuple[Linear, Callable[[Tensor], Tensor], Linear, Optional[Callable[..., Tensor]]]
 
 
+def loaded(name: str) -> Any:
+    """A module, or None. After a failed `get` or `in`, Dynamo would recompile at every import."""
+    try:
+        return sys.modules[name]
+    except KeyError:
+        return None
+
+
 def runnable(module: Any) -> Steps:
     """The module's up product, activation, down product, and norm if it has one.
 
@@ -125,9 +133,9 @@ def gates(width: int) -> int:
 
 def _unknown_flags_of_transformers() -> dict[str, Any]:
     """The options of its decorator, with their defaults. It copies each to the module."""
-    if INTERFACE not in sys.modules:
+    if (interface := loaded(INTERFACE)) is None:
         return {}
-    options = sys.modules[INTERFACE].use_experts_implementation.__kwdefaults__
+    options = interface.use_experts_implementation.__kwdefaults__
     return {name: options[name] for name in options if name not in _KNOWN_OPTIONS}
 
 

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import sys
 from typing import Any, Callable, NamedTuple
 
 import torch
 from torch import Tensor, nn
 
 from .._checks import moe as checks
-from .._checks.experts import INTERFACE, Linear, alike, runnable
+from .._checks.experts import INTERFACE, Linear, alike, loaded, runnable
 from .._internals import has_hooks
 
 
@@ -36,12 +35,12 @@ def parts_of(module: Any, x: Tensor, ids: Tensor, weights: Tensor) -> Parts:
 
 def is_swiglu(module: Any) -> bool:
     """Whether its activation is transformers' default gate on a SiLU that nothing has patched."""
-    gate = getattr(sys.modules.get(INTERFACE), "_default_apply_gate", None)
+    gate = getattr(loaded(INTERFACE), "_default_apply_gate", None)
     if gate is None or not module.has_gate or "_apply_gate" in module.__dict__:
         return False
     if type(module)._apply_gate is not gate:
         return False
-    silu, activations = module.act_fn, sys.modules.get("transformers.activations")
+    silu, activations = module.act_fn, loaded("transformers.activations")
     return (
         type(silu) in (nn.SiLU, getattr(activations, "SiLUActivation", None))
         and "forward" not in silu.__dict__
