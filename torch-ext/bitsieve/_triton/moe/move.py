@@ -149,8 +149,9 @@ def _follow(
     """Where one map leads, whether that is below `size`, and whether the other map leads back."""
     end = tl.load(there_ptr + start, exists, -1).to(tl.uint32)  # so a negative one is too large
     in_range = end < size.to(tl.uint32)
-    leads_back = tl.load(back_ptr + end.to(tl.int64), in_range) == start.to(tl.int32)
-    return end.to(tl.int64), in_range, in_range & leads_back
+    # Read at random, so it should stay in L2 while the data streams through.
+    back = tl.load(back_ptr + end.to(tl.int64), in_range, eviction_policy="evict_last")
+    return end.to(tl.int64), in_range, in_range & (back == start.to(tl.int32))
 
 
 @kernel(unspecialized="tokens rows")
@@ -174,7 +175,8 @@ def _dispatch(
     width = known_multiple(width, FACTOR)
     token, column = row_tile(width, COLUMNS, TILE)
     in_row = column < width
-    x = tl.load(x_ptr + _at(token, column, x_strides, FACTOR), (token < tokens) & in_row, 0)
+    x_ptr += _at(token, column, x_strides, FACTOR)
+    x = tl.load(x_ptr, (token < tokens) & in_row, 0, eviction_policy="evict_first")
     # Each slot also looks after the row of its own number, in case no slot fills that.
     own_slots = tl.where(token < tokens, K, 0)
     own_rows = tl.minimum(tl.maximum(rows - token * K, 0), K).to(tl.int32)
@@ -193,7 +195,7 @@ def _dispatch(
             value = x
             if weights_ptr is not None:
                 value = widened(x)
-                value = rounded(value * weight.to(value.dtype), x_ptr)
+                value = rounded(value * weight.to(value.dtype), out_ptr)
             tl.store(out_ptr + row * width + column, value, is_linked & in_row)
             tl.store(out_ptr + slot * width + column, tl.zeros_like(x), is_unfilled & in_row)
 
@@ -234,12 +236,14 @@ def _combine(
         if rows > 0:  # always, but without a branch ptxas waits for one row before loading the next
             for i in tl.static_range(BATCH):
                 y, weight, is_linked = terms[i]
-                value = widened(y)
-                if weights_ptr is None:
-                    value += total
-                else:
-                    value = tl.fma(value, weight.to(value.dtype), total)
-                total = tl.where(is_linked, value, total)
+                # On one rank of many, most slots have no row, and a lone token can skip them.
+                if TILE > COLUMNS or is_linked.item():
+                    value = widened(y)
+                    if weights_ptr is None:
+                        value += total
+                    else:
+                        value = tl.fma(value, weight.to(value.dtype), total)
+                    total = tl.where(is_linked, value, total) if TILE > COLUMNS else value
     tl.store(out_ptr + token * width + column, rounded(total, out_ptr), (token < tokens) & in_row)
 
 
