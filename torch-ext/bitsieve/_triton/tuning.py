@@ -219,7 +219,7 @@ class TableScan:
     """As `RadixSort`, and cases `moe routing`."""
 
     # A tile's rows and columns, and its warps: the first that covers the table, or else the last.
-    SHAPES = (16, 128, 4), (128, 8, 4), (512, 8, 8), (1024, 4, 16)
+    SHAPES = (16, 128, 4), (128, 8, 4), (512, 4, 4), (1024, 4, 16)
 
 
 class SortedRuns:
