@@ -11,9 +11,9 @@ from . import experts, gather, indexing, moe, selection
 from .contest import BF16, F32, Case, Contest, label
 
 
-def _as_ours(bitsieve: Any, case: Case, name: str) -> Contest:
+def _between(bitsieve: Any, case: Case, ours: str, torchs: str) -> Contest:
     contest = case(bitsieve)
-    return replace(contest, calls={**contest.calls, "ours": contest.calls[name]})
+    return replace(contest, calls={"ours": contest.calls[ours], "torch": contest.calls[torchs]})
 
 
 def _against_torch(bitsieve: Any, case: Case) -> Contest:
@@ -36,8 +36,8 @@ def _scaled() -> dict[str, tuple[int, Callable[[int], Case]]]:
     def rows(case: Callable[..., Contest]) -> Callable[[int], Case]:
         return lambda n: partial(case, rows=indexing.Rows(n, 128, n // 20, BF16))
 
-    def only(name: str, case_at: Callable[[int], Case]) -> Callable[[int], Case]:
-        return lambda n: partial(_as_ours, case=case_at(n), name=name)
+    def between(ours: str, torchs: str, case_at: Callable[[int], Case]) -> Callable[[int], Case]:
+        return lambda n: partial(_between, case=case_at(n), ours=ours, torchs=torchs)
 
     def in_place(n: int) -> Case:
         return partial(selection.put_in_place, rows=n, width=1024)
@@ -48,7 +48,10 @@ def _scaled() -> dict[str, tuple[int, Callable[[int], Case]]]:
         "masked_select backward": (n, lambda n: partial(selection.select_backward, n=n, dtype=F32)),
         "masked_select_static": (n, lambda n: partial(selection.select_static, n=n, dtype=F32)),
         "masked_scatter": (n, lambda n: partial(selection.scatter, rows=n, width=1, dtype=F32)),
-        "masked_scatter_": (70_001, only("ours masked_scatter_", in_place)),
+        "masked_scatter_": (
+            70_001,
+            between("ours masked_scatter_", "torch masked_scatter_", in_place),
+        ),
         "Selection.put_": (70_001, in_place),
         "Selection.take": (
             lines,
@@ -68,7 +71,7 @@ def _scaled() -> dict[str, tuple[int, Callable[[int], Case]]]:
         "index_select": (400_009, rows(indexing.select)),
         "index_add": (400_009, rows(indexing.add)),
         "index_add_": (400_009, rows(indexing.add_in_place)),
-        "Index.take": (400_009, only("take", rows(indexing.select))),
+        "Index.take": (400_009, between("take", "torch", rows(indexing.select))),
         "Index.reduce": (400_009, rows(indexing.reduce)),
         "x[ids] and its backward, switched": (400_009, rows(indexing.switched)),
         "route and plan": (65_537, tokens(moe.routing)),
