@@ -11,12 +11,6 @@ pytestmark = [pytest.mark.gpu, pytest.mark.xdist_group("huge")]
 N = 2**31 + 100_003
 
 
-@pytest.fixture(autouse=True)
-def freeing_memory():
-    yield
-    torch.cuda.empty_cache()
-
-
 def by_chunks(*tensors, rows):
     return zip(*(x.split(rows) for x in tensors), strict=True)
 
