@@ -118,11 +118,13 @@ def main() -> None:
     figures = to_update(output) if options.update else fresh()
     # Updated rows share the file's copy rate, so that all of its floors compare.
     rows, copy_rate = figures["cases"], 1e6 * figures["copy_terabytes_per_second"]
+    # Whatever the filter, since the experts that a few tokens choose set a layer's time.
+    seeds = {name: seed for seed, (name, _) in enumerate(all_cases(), start=1)}
     bitsieve = get_kernel("bitsieve/bitsieve", version=1)
     print(f"{torch.cuda.get_device_name()}: a copy moves {copy_rate / 1e6:.2f} TB/s")
     for number, (name, case) in enumerate(cases.items(), start=1):
         print(f"[{number}/{len(cases)}] {name}: ", end="", flush=True)
-        torch.manual_seed(number)
+        torch.manual_seed(seeds[name])
         contest = case(bitsieve)
         with deterministic(contest.deterministic):
             row = measure(contest, copy_rate, options.without)
