@@ -16,7 +16,7 @@ def load(results: Path) -> tables.Run:
     run = json.loads(results.read_text())
     for part in ("sweep", "programs", "calls", "generate"):
         run[part] = json.loads(results.with_suffix(f".{part}.json").read_text())
-    return {**run, "h200": json.loads(PUBLISHED.with_name("nvidia-h200.json").read_text())}
+    return run
 
 
 def pages(run: tables.Run) -> dict[Path, str]:

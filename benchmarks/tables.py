@@ -89,7 +89,7 @@ def filled(page: str, run: Run) -> str:
 
 def _rows(request: str, run: Run) -> Rows:
     if " | " not in request:
-        tables = gains, summary, setup, scale, sweep, first_call, programs, calls, generate, h200
+        tables = gains, summary, setup, scale, sweep, first_call, programs, calls, generate
         return {table.__name__: table for table in tables}[request](run)
     pattern, listed = request.split(" | ")
     columns = [column.partition("@")[::2] for column in listed.split(", ")]
@@ -237,7 +237,3 @@ def generate(run: Run) -> Rows:
     names = sorted(set().union(*rates.values()), key=lambda name: (name != "bitsieve", name))
     rows = ([batch, *(_number(row[name]) for name in names)] for batch, row in rates.items())
     return [["batch", *names], *rows]
-
-
-def h200(run: Run) -> Rows:
-    return _rows("^moe inference (.*) | floor, ours@graph, vLLM@graph, torch@graph", run["h200"])
