@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import base64
+import compileall
 import hashlib
 import json
 import shutil
@@ -41,6 +42,8 @@ def build_variants(checkout: Path) -> list[Path]:
         for name, content in files.items():
             (variant / name).parent.mkdir(parents=True, exist_ok=True)
             (variant / name).write_bytes(content)
+        # The loader fails if another process writes bytecode while it hashes the folder.
+        compileall.compile_dir(variant, quiet=1)
         metadata = {
             "name": general["name"],
             "id": f"_{general['name']}_{backend}_{revision}",

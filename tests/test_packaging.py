@@ -30,6 +30,17 @@ def test_build_toml_passes_the_real_parser():
     assert Build.open(ROOT) is not None
 
 
+def test_loading_a_local_build_writes_nothing_into_it(tmp_path):
+    """Another process may be hashing it, and fails on a temporary file that vanishes."""
+    assert run_python(ROOT / "scripts" / "build_variants.py", "--into", tmp_path).returncode == 0
+    before = {path: path.stat().st_mtime_ns for path in tmp_path.rglob("*")}
+    env = {"LOCAL_KERNELS": f"bitsieve/bitsieve={tmp_path}", "PYTHONDONTWRITEBYTECODE": ""}
+    load = "import kernels; kernels.get_kernel('bitsieve/bitsieve', version=1)"
+    done = run_python("-c", load, env=env)
+    assert done.returncode == 0, done.stderr
+    assert {path: path.stat().st_mtime_ns for path in tmp_path.rglob("*")} == before
+
+
 def test_source_keeps_the_hubs_rules():
     assert not (PACKAGE / "_ops.py").exists()
     for file, name in imports():
