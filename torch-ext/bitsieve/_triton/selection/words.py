@@ -152,7 +152,6 @@ def _pack_quads(mask_ptr: tl.tensor, layout: tl.tuple, first: tl.tensor, n: tl.t
     run = offsets(first + at[:, None] * 32 + slot // 4 * 16, layout) // 16
     quad_ptr = mask_ptr.to(tl.pointer_type(tl.uint32)) + run * 4 + slot % 4
     quad = tl.load(quad_ptr, at[:, None] < whole_words, 0, eviction_policy="evict_first")
-    tl.debug_barrier()  # or ptxas, to save registers, waits for two loads before it starts the rest
     # Set the top bit of each non-zero byte; the product then lines the four up in the top nibble.
     tops = (((quad & 0x7F7F7F7F) + 0x7F7F7F7F) | quad) & 0x80808080
     nibble = ((tops * 0x00204081) >> 28).to(tl.int32)
