@@ -236,14 +236,12 @@ def _combine(
         if rows > 0:  # always, but without a branch ptxas waits for one row before loading the next
             for i in tl.static_range(BATCH):
                 y, weight, is_linked = terms[i]
-                # On one rank of many, most slots have no row, and a lone token can skip them.
-                if TILE > COLUMNS or is_linked.item():
-                    value = widened(y)
-                    if weights_ptr is None:
-                        value += total
-                    else:
-                        value = tl.fma(value, weight.to(value.dtype), total)
-                    total = tl.where(is_linked, value, total) if TILE > COLUMNS else value
+                value = widened(y)
+                if weights_ptr is None:
+                    value += total
+                else:
+                    value = tl.fma(value, weight.to(value.dtype), total)
+                total = tl.where(is_linked, value, total)
     tl.store(out_ptr + token * width + column, rounded(total, out_ptr), (token < tokens) & in_row)
 
 
