@@ -11,14 +11,9 @@ from . import experts, gather, indexing, moe, selection
 from .contest import BF16, F32, Case, Contest, label
 
 
-def _between(bitsieve: Any, case: Case, ours: str, torchs: str) -> Contest:
+def _against_torch(bitsieve: Any, case: Case, ours: str = "ours", torchs: str = "torch") -> Contest:
     contest = case(bitsieve)
-    return replace(contest, calls={"ours": contest.calls[ours], "torch": contest.calls[torchs]})
-
-
-def _against_torch(bitsieve: Any, case: Case) -> Contest:
-    contest = case(bitsieve)
-    calls = {name: contest.calls[name] for name in ("ours", "torch")}
+    calls = {"ours": contest.calls[ours], "torch": contest.calls[torchs]}
     return replace(contest, calls=calls, capturable=(), bounds={})
 
 
@@ -37,7 +32,7 @@ def _scaled() -> dict[str, tuple[int, Callable[[int], Case]]]:
         return lambda n: partial(case, rows=indexing.Rows(n, 128, n // 20, BF16))
 
     def between(ours: str, torchs: str, case_at: Callable[[int], Case]) -> Callable[[int], Case]:
-        return lambda n: partial(_between, case=case_at(n), ours=ours, torchs=torchs)
+        return lambda n: partial(_against_torch, case=case_at(n), ours=ours, torchs=torchs)
 
     def in_place(n: int) -> Case:
         return partial(selection.put_in_place, rows=n, width=1024)
