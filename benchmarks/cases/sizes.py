@@ -68,7 +68,7 @@ def _scaled() -> dict[str, tuple[int, Callable[[int], Case]]]:
         "index_add_": (400_009, rows(indexing.add_in_place)),
         "Index.take": (400_009, between("take", "torch", rows(indexing.select))),
         "Index.reduce": (400_009, rows(indexing.reduce)),
-        "x[ids] and its backward, switched": (400_009, rows(indexing.switched)),
+        "x[ids] and its backward, switched": (4_000_037, rows(indexing.switched)),
         "route and plan": (65_537, tokens(moe.routing)),
         "align_block_size": (65_537, lambda n: partial(moe.blocks, tokens=n, experts=256, k=8)),
         "dispatch": (8191, moving(combines=False)),

@@ -222,7 +222,8 @@ def _combine(
     token, column = row_tile(width, COLUMNS, TILE)
     in_row = column < width
     total = widened(tl.zeros((TILE // COLUMNS, COLUMNS), y_ptr.dtype.element_ty))
-    own_slots = tl.where(token < tokens, K, 0)
+    # A tile of one token is never past the end, so its look-ups need no mask.
+    own_slots = K if COLUMNS == TILE else tl.where(token < tokens, K, 0)
     for first in tl.range(0, K, BATCH):
         terms: tl.tuple = ()
         for i in tl.static_range(BATCH):
@@ -231,7 +232,7 @@ def _combine(
                 slot_to_row_ptr, row_to_slot_ptr, slot, has_slot, rows
             )
             y = tl.load(y_ptr + _at(row, column, y_strides, FACTOR), in_range & in_row)
-            weight = 1 if weights_ptr is None else tl.load(weights_ptr + slot, has_slot)
+            weight = 1 if weights_ptr is None else tl.load(weights_ptr + slot, in_range)
             terms += ((y, weight, is_linked),)
         if rows > 0:  # always, but without a branch ptxas waits for one row before loading the next
             for i in tl.static_range(BATCH):

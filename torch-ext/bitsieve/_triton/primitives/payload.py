@@ -100,7 +100,9 @@ def from_bits(bits: tl.tensor, like: tl.tensor) -> tl.tensor:
 @triton.jit
 def widened(value: tl.tensor) -> tl.tensor:
     """In `sum_dtype`."""
-    if value.dtype.primitive_bitwidth < 64:
+    if value.dtype == tl.bfloat16:  # a cast takes three instructions for a pair, and this two
+        value = (value.to(tl.uint16, bitcast=True).to(tl.uint32) << 16).to(tl.float32, bitcast=True)
+    elif value.dtype.primitive_bitwidth < 64:
         value = value.to(tl.float32 if value.dtype.is_floating() else tl.int32)
     return value
 
