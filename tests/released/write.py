@@ -97,7 +97,6 @@ def operands(rows):
 
 
 def write_program(b, function):
-    """Return the operators that it names."""
     names = function.__code__.co_varnames[1 : function.__code__.co_argcount]
     inputs = example = tuple(map(operands(5).get, names))
     call, dynamic = lambda *inputs: function(b, *inputs), None
@@ -106,15 +105,21 @@ def write_program(b, function):
     elif function is not moe:
         dynamic = (tuple({0: torch.export.Dim.DYNAMIC} for _ in names),)
         inputs = tuple(map(operands(11).get, names))
+    results = function(b, *inputs)
+    return save_program(HERE / function.__name__, call, example, inputs, results, dynamic)
+
+
+def save_program(stem, call, example, inputs, results, dynamic=None):
+    """Return the operators that it names."""
     program = torch.export.export(Program(call), example, dynamic_shapes=dynamic)
     for node in program.graph.nodes:
         node.meta.pop("stack_trace", None)  # it holds paths
     torch.export.save(program, file := io.BytesIO())
-    (HERE / f"{function.__name__}.pt2.gz").write_bytes(gzip.compress(file.getvalue(), mtime=0))
+    stem.with_suffix(".pt2.gz").write_bytes(gzip.compress(file.getvalue(), mtime=0))
     tensors = {f"input.{i}": x for i, x in enumerate(inputs)}
-    tensors |= {f"result.{i}": x.detach() for i, x in enumerate(function(b, *inputs))}
+    tensors |= {f"result.{i}": x.detach() for i, x in enumerate(results)}
     tensors = {name: x.contiguous().clone() for name, x in tensors.items()}
-    save_file(tensors, HERE / f"{function.__name__}.safetensors")
+    save_file(tensors, stem.with_suffix(".safetensors"))
     return surface.operators(program)
 
 
@@ -151,23 +156,27 @@ def write_demo(release):
     return [line for line in printed.getvalue().splitlines() if line[2:3].isdigit()]
 
 
-def write(release, site):
-    torch.manual_seed(0)
-    b = surface.import_as_pip_installs(release, site)
-    write_words(b)
-    named = set().union(*(write_program(b, f) for f in (selection, indexing, moe, gradients)))
+def describe(b, release):
     registered = {n for n in torch._C._dispatch_get_all_op_names() if n.startswith("bitsieve::")}
-    assert named == registered, f"no program names {registered - named}"
     scripts = {f"examples/{p.name}": surface.flags(p) for p in release.glob("examples/*.py")}
-    record = {
+    return {
         "names": {
             name: surface.signature(value) if callable(value) else None
             for name, value in surface.public_names(b)
         },
         "schemas": [str(torch._C._get_schema(name, "")) for name in sorted(registered)],
         "flags": {script: flags for script, flags in sorted(scripts.items()) if flags},
-        "demo": write_demo(release),
     }
+
+
+def write(release, site):
+    torch.manual_seed(0)
+    b = surface.import_as_pip_installs(release, site)
+    write_words(b)
+    named = set().union(*(write_program(b, f) for f in (selection, indexing, moe, gradients)))
+    record = describe(b, release) | {"demo": write_demo(release)}
+    registered = {schema.partition("(")[0] for schema in record["schemas"]}
+    assert named == registered, f"no program names {registered - named}"
     (HERE / "record.json").write_text(json.dumps(record, indent=2) + "\n")
 
 
