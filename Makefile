@@ -14,7 +14,7 @@ oldest-tests := -m loader
 newest := --no-deps kernels triton
 newest-tests := -m "loader or compiler or framework and not once"
 # torch pins an older Triton, so it lies under the overlay above.
-torch := --no-warn-conflicts torch
+torch := --no-warn-conflicts 'torch>=2.16'
 newest-under := :$(CURDIR)/build/torch/site-packages
 # With its dependencies. It limits the version of kernels, so it cannot share the overlay above.
 transformers := --no-warn-conflicts transformers kernels 'numpy<2.4'

@@ -2,7 +2,7 @@
 
 import torch
 
-from .helpers import randint, randn, random_mask
+from .helpers import gradients, randint, randn, random_mask
 
 
 class _Experts:
@@ -15,7 +15,7 @@ class _Experts:
 
 def _experts_forward(bitsieve, x, mask, index, dtype=torch.bfloat16):
     module = _Experts(x[:4, :, None].expand(-1, -1, 4).to(dtype))
-    return bitsieve.moe.experts_forward(module, x, index[:, :2], x[:, :2])
+    return bitsieve.moe.experts_forward(module, x, index[:, :2] - 1, x[:, :2])
 
 
 def _along_a_dim(bitsieve, x, mask, index):
@@ -42,6 +42,7 @@ DIFFERENTIABLE = {
     "add_in_place": lambda b, x, m, i: b.index_add_(
         b.scatter_add_(x + i, 1, i.argsort(stable=True), x), 1, i[0, :1], x[:, :1]
     ),
+    "index_take": lambda b, x, m, i: b.Index(i[:2].t() - 1, 4).take(x.t()),
     "index_mean": _mean_of_taken,
     "index_amax": lambda b, x, m, i: b.Index(i - 1, 4).reduce(x, "amax"),
     "masked_select": lambda b, x, m, i: b.masked_select(x, m),
@@ -77,11 +78,12 @@ ROUNDING = {
     "route_weights": lambda b, x, m, i: b.moe.route(x, 2, score="sigmoid")[0],
     "experts_forward": _experts_forward,
 }
+EVERY, TRAINABLE = CALLS | ROUNDING, DIFFERENTIABLE | ROUNDING
 # These use only the operators of other calls.
 VARIATIONS = {
     *("gather_fill", "index_select", "add_in_place", "masked_select_rows", "masked_select_columns"),
     *("take", "take_static", "put", "scatter_in_place", "count", "nonzero_tuple", "indices"),
-    *("route", "plan_mapped"),
+    *("index_take", "route", "plan_mapped"),
 }
 WAITING = {
     *("masked_select", "masked_select_rows", "masked_select_columns"),
@@ -94,3 +96,10 @@ WAITING = {
 
 def operands(rows, dtype=torch.float32):
     return randn(rows, 4, dtype=dtype), random_mask(rows, 4, density=0.6), randint(0, 4, rows, 4)
+
+
+def both_ways(package, name, x, *rest):
+    def call(x):
+        return EVERY[name](package, x, *rest)
+
+    return (call(x), gradients(call, x)) if name in TRAINABLE else call(x)

@@ -45,8 +45,8 @@ BUGS = {
     ),
     "a call cache that ignores alignment": (
         "../_runtime/calls.py",
-        "x.shape, x.data_ptr() & 15",
-        "x.shape, 0",
+        "x.shape, (address := x.data_ptr()) & 15",
+        "x.shape, (address := x.data_ptr()) & 0",
         "runtime/test_targets.py::test_the_launcher_agrees_with_triton_on_few_variants",
     ),
     "a long run that loses the rows before its first chunk": (
@@ -104,7 +104,7 @@ BUGS = {
         "indexing/test_gather.py",
     ),
     "a switch that does not wrap negative ids": (
-        "../_switch/subscripts.py",
+        "../_switch/negative_ids.py",
         "torch.add(ids, ids < 0, alpha=size)",
         "ids.abs()",
         "switch/test_like_torch.py",

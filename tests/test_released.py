@@ -1,6 +1,6 @@
 """What was written against the last release, or stored by it, still works.
 
-The code of commit 7205041 wrote every data file in tests/released, on a CPU with torch 2.11:
+The code of commit 7205041 wrote the data files in tests/released, on a CPU with torch 2.11:
 
     mkdir ../release && git archive 7205041 | tar -x -C ../release
     TRITON_INTERPRET=1 python -m tests.released.write ../release
@@ -10,6 +10,14 @@ words.safetensors   a mask, and its words from `pack_bits`
 demo.safetensors    from the demo's `--save`, with the model's outputs cut down first
 NAME.pt2.gz         from `torch.export.save`, without stack traces, then gzipped
 NAME.safetensors    inputs for that program, and the release's results
+
+The code of commit bcfb04f wrote those in tests/released/bcfb04f, the last of these on an H100:
+
+    TRITON_INTERPRET=1 python -m tests.released.write_bcfb04f ../release programs
+    python -m tests.released.write_bcfb04f ../release cpu
+    python -m tests.released.write_bcfb04f ../release cuda
+
+objects_DEVICE.pt   from `torch.save`: selections, an `Index` and a plan, with their sources
 
 They stand for users' files: never write them again with newer code to make a test pass.
 """
@@ -27,10 +35,13 @@ from torch.export.passes import move_to_device_pass
 
 from .helpers import DEVICE, ROOT, assert_same, run_python
 from .released import surface
+from .released.objects import check_objects
 
 FOLDER = ROOT / "tests" / "released"
 RECORD = json.loads((FOLDER / "record.json").read_text())
-PROGRAMS = ["selection", "indexing", "moe", "gradients"]
+LATEST = json.loads((FOLDER / "bcfb04f" / "record.json").read_text())
+PROGRAMS = ["selection", "indexing", "moe", "gradients", "bcfb04f/rows", "bcfb04f/experts"]
+EITHER_RECORD = pytest.mark.parametrize("record", [RECORD, LATEST], ids=["7205041", "bcfb04f"])
 
 # One worker imports the second copy of the package, and loads the programs.
 pytestmark = [pytest.mark.framework, pytest.mark.xdist_group("released")]
@@ -61,22 +72,27 @@ def assert_accepts(function, released):
         assert is_variadic or added.default is not added.empty, added.name
 
 
-def test_names_stay_public(bitsieve):
-    assert RECORD["names"].keys() <= dict(surface.public_names(bitsieve)).keys()
+@EITHER_RECORD
+def test_names_stay_public(bitsieve, record):
+    assert record["names"].keys() <= dict(surface.public_names(bitsieve)).keys()
 
 
-@pytest.mark.parametrize("name", [name for name, text in RECORD["names"].items() if text])
-def test_signatures_accept_the_same_calls(bitsieve, name):
-    assert_accepts(attrgetter(name)(bitsieve), RECORD["names"][name])
+@pytest.mark.parametrize(
+    ("name", "signature"),
+    sorted({item for record in (RECORD, LATEST) for item in record["names"].items() if item[1]}),
+)
+def test_signatures_accept_the_same_calls(bitsieve, name, signature):
+    assert_accepts(attrgetter(name)(bitsieve), signature)
 
 
 def test_a_plan_unpacks_into_the_same_fields(impl):
     assert f"({', '.join(impl.moe.Plan._fields)})" == RECORD["names"]["moe.Plan"]
 
 
-@pytest.mark.parametrize("script", RECORD["flags"])
-def test_examples_keep_their_flags(script):
-    assert {*RECORD["flags"][script]} <= {*surface.flags(ROOT / script)}
+@EITHER_RECORD
+def test_examples_keep_their_flags(record):
+    for script, flags in record["flags"].items():
+        assert {*flags} <= {*surface.flags(ROOT / script)}
 
 
 def test_stored_words(impl):
@@ -93,15 +109,16 @@ def test_the_demo_loads_its_saved_file():
     assert {*RECORD["demo"]} <= {*done.stdout.splitlines()}
 
 
-def test_schemas_accept_the_same_calls(pip_package):
-    for old in map(torch._C.parse_schema, RECORD["schemas"]):
+@EITHER_RECORD
+def test_schemas_accept_the_same_calls(pip_package, record):
+    for old in map(torch._C.parse_schema, record["schemas"]):
         new = torch._C._get_schema(old.name, "")
         assert new.is_backward_compatible_with(old), f"{old} became {new}"
 
 
 def test_the_programs_name_every_released_operator(programs):
     named = set().union(*map(surface.operators, programs.values()))
-    assert named == {schema.partition("(")[0] for schema in RECORD["schemas"]}
+    assert named == {schema.partition("(")[0] for schema in LATEST["schemas"]}
 
 
 @pytest.mark.parametrize("name", PROGRAMS)
@@ -113,6 +130,25 @@ def test_exported_programs_give_the_stored_results(programs, name):
     )
     run = move_to_device_pass(programs[name], DEVICE).module()
     # A GPU rounds sums and exponentials in its own way. All else only moves data.
-    tolerance = 1e-4 if name in ("moe", "gradients") else 0
+    tolerance = 1e-4 if name in ("moe", "gradients", "bcfb04f/rows", "bcfb04f/experts") else 0
     for _ in range(3):  # the third call is the first that the cache serves whole
         torch.testing.assert_close([*run(*inputs)], expected, rtol=tolerance, atol=tolerance)
+
+
+@pytest.mark.parametrize("saved_on", ["cpu", "cuda"])
+def test_saved_objects_open_on_this_device(pip_package, saved_on):
+    check_objects(pip_package, saved_on, DEVICE)
+
+
+WITHOUT_KERNELS = """
+import pathlib, sys
+from tests.released import objects, surface
+package = surface.import_as_pip_installs(pathlib.Path.cwd(), pathlib.Path(sys.argv[1]))
+for saved_on in ("cpu", "cuda"):
+    objects.check_objects(package, saved_on, "cpu")
+"""
+
+
+def test_saved_objects_open_on_a_cpu_outside_the_interpreter(tmp_path):
+    done = run_python("-c", WITHOUT_KERNELS, tmp_path, interpret=False)
+    assert done.returncode == 0, done.stderr

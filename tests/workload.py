@@ -21,9 +21,9 @@ def select(bitsieve, x, index):
     bitsieve.masked_select(x, mask[:, :1])
     bitsieve.masked_select_static(x.t(), mask[0, :, None])
     bitsieve.nonzero_static(x, size=9)
-    bitsieve.masked_select(x[0], mask[0])
+    bitsieve.masked_select_static(x[0], mask[0])
     bitsieve.masked_scatter(x[0], mask[0], x)
-    bitsieve.nonzero(x[:2])
+    bitsieve.nonzero_static(x[:2], size=9)
     bitsieve.masked_scatter(x, mask, x)
     bitsieve.Selection(mask).indices()
     bitsieve.nonzero(x)
@@ -38,7 +38,7 @@ def select(bitsieve, x, index):
     columns.put_(x.clone(), columns.take(x, dim=1), dim=1)
     _ = rows.counts, rows.offsets
     rows.compact(x[:, :9].cdouble(), fill_value=1j)
-    put, bits = operators(bitsieve).put, rows._mask._bits
+    put, bits = operators(bitsieve).put, rows._form._bits
     for side in ("left", "right"):
         for data in (x[:, :9], x[:, :360].unflatten(1, (9, 40))):
             packed = rows.compact(data, size=4, side=side)

@@ -281,6 +281,18 @@ def test_the_error_bound_of_the_fixed_point(bitsieve, launches):
     assert got[0, 0] == 0  # where the true sum is 0.1022
 
 
+@pytest.mark.parametrize(("entries", "last"), [(2**15, "_finish"), (2**15 + 1, "_join_pieces")])
+def test_a_deterministic_sum_loses_under_one_rounding_of_its_largest_addend(
+    bitsieve, launches, entries, last
+):
+    """The small addends are just under half of the fixed point's step, which is its worst case."""
+    source = tensor([1.0, -1.0, *[0.999 * 2**-39] * (entries - 2)])
+    with deterministic():
+        got = bitsieve.index_add(source[:1] * 0, 0, tensor(0).expand(entries), source)
+    assert abs(got.item() - math.fsum(source.tolist())) < 2**-24
+    assert launches[-1] == last
+
+
 @pytest.mark.parametrize("dtype", [slow(BF16), torch.float16, slow(F32)])
 @pytest.mark.parametrize(("width", "mode"), [(32, False), (1, True), (1, False)])
 def test_subnormals(bitsieve, dtype, width, mode):

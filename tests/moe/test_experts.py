@@ -1,12 +1,13 @@
 import sys
 import types
+from collections import OrderedDict
 
 import pytest
 import torch
 from torch import nn
 from torch.utils.checkpoint import checkpoint
 
-from ..helpers import DEVICE, LAYOUTS, assert_same, gradients, randint, randn, tensor
+from ..helpers import DEVICE, LAYOUTS, assert_same, gradients, randint, randn, slow, tensor
 
 EXPERTS = 5
 # The error's norm over the result's, by the dtype of the products.
@@ -105,8 +106,24 @@ def test_variants_with_dropped_slots_and_an_empty_expert(
     check(impl.moe.experts_forward, module, ids.where(ids != 2, 3), randn(23, 16).to(dtype))
 
 
-def test_a_learned_activation_gets_no_gradient_from_unused_rows(impl):
-    check(impl.moe.experts_forward, Experts(act_fn=nn.PReLU()), randint(-1, EXPERTS, 23, 3))
+@pytest.mark.filterwarnings("ignore:Anomaly Detection")
+@pytest.mark.parametrize("name", ["slope", "slope_proj"])
+def test_a_learned_activation_gets_no_gradient_from_unused_rows(impl, name):
+    module = Experts(act_fn=nn.Sequential(OrderedDict({name: nn.PReLU()})), has_bias=True)
+    with torch.autograd.detect_anomaly():
+        check(impl.moe.experts_forward, module, randint(-1, EXPERTS, 23, 3))
+
+
+@pytest.mark.parametrize("dtype", TOLERANCE)
+@pytest.mark.parametrize(
+    ("used", "rows"), [(0, 3), (1, 700), (699, 700), (700, 700), slow(9, 10**6)]
+)
+def test_a_product_zeroes_the_rows_of_no_expert(bitsieve, used, rows, dtype):
+    x, weight = randn(rows, 8).to(dtype), randn(2, 8, 13).to(dtype)
+    offsets = tensor([0, used], torch.int32)
+    got = bitsieve.moe._experts._project(x, weight, offsets, False)
+    assert_same(got, bitsieve._experts.grouped_mm.project(x, weight, offsets, False))
+    assert got[:used].any(1).all() and not got[used:].any()
 
 
 @pytest.mark.parametrize("dtype", TOLERANCE)
@@ -270,6 +287,19 @@ def test_modules_that_are_refused(impl, launches):
     ]:
         with pytest.raises(error, match=message):
             impl.moe.experts_forward(module, randn(3, 16), randint(0, EXPERTS, 3, 2), randn(3, 2))
+    assert not launches
+
+
+class InFloat8(torch.Tensor):
+    """As torchao's weights for FP8 training: a bf16 tensor whose products mean something else."""
+
+
+@pytest.mark.parametrize("name", ["gate_up_proj", "down_proj", "down_proj_bias"])
+def test_weights_of_an_unknown_type_are_refused(impl, launches, name):
+    module = Experts(has_bias=True)
+    setattr(module, name, nn.Parameter(getattr(module, name).detach().as_subclass(InFloat8)))
+    with pytest.raises(TypeError, match="plain tensors, got InFloat8"):
+        impl.moe.experts_forward(module, randn(3, 16), randint(0, EXPERTS, 3, 2), randn(3, 2))
     assert not launches
 
 

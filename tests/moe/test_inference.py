@@ -1,5 +1,7 @@
 """The layer without gradients, on its own products."""
 
+import functools
+
 import pytest
 import torch
 from torch import nn
@@ -54,7 +56,10 @@ def test_variants_with_dropped_slots_and_an_empty_expert(
 ):
     ids = tensor([[3, -1, 0], [EXPERTS, 3, 3], [4, 1, 2**32]])
     check_inference(bitsieve.moe.experts_forward, kind(**flags).to(dtype), ids)
-    assert launches == either_path
+    expected = list(either_path)
+    if kind is Experts and either_path is BY_ROWS:  # its activation must not see unwritten rows
+        expected.insert(2, "_clear_unused")
+    assert launches == expected
 
 
 @pytest.mark.compiler
@@ -149,6 +154,54 @@ def test_only_the_modules_own_activation_is_fused(bitsieve, launches, change, fu
     assert launches.count("_swiglu") == 2 * fuses
 
 
+@pytest.mark.parametrize("hook", ["forward_hook", "forward_pre_hook"])
+def test_a_hook_on_all_modules_is_honoured(bitsieve, either_path, hook):
+    def shift(module, arguments, *result):
+        return (result or arguments)[0] + 1 if isinstance(module, nn.SiLU) else None
+
+    module, ids = SwiGLU(), tensor([[0, 3]])
+    with getattr(nn.modules.module, f"register_module_{hook}")(shift):
+        check_inference(bitsieve.moe.experts_forward, module, ids)
+        check(bitsieve.moe.experts_forward, module, ids)
+
+
+@pytest.mark.parametrize("disguise", [lambda f: f, functools.wraps(nn.SiLU.forward)])
+def test_a_patch_of_the_activations_class_is_honoured(bitsieve, monkeypatch, disguise):
+    monkeypatch.setattr(nn.SiLU, "forward", disguise(lambda _, x: x.tanh()))
+    check_inference(bitsieve.moe.experts_forward, SwiGLU(), tensor([[0, 3]]))
+    check(bitsieve.moe.experts_forward, SwiGLU(), tensor([[0, 3]]))
+
+
+@pytest.mark.parametrize("has_gradients", [False, True])
+@pytest.mark.parametrize("tokens", [3, slow(5001)])
+def test_an_activation_gets_zeros_for_dropped_slots(impl, either_path, has_gradients, tokens):
+    module, ids = Experts(has_gate=False, has_bias=True), tensor([[0, -1, EXPERTS]] * tokens)
+    seen = []
+    module.act_fn.register_forward_pre_hook(lambda _, arguments: seen.extend(arguments))
+    torch.full((3 * tokens, 8), torch.nan, device=DEVICE)  # what the next allocation may find
+    with torch.set_grad_enabled(has_gradients):
+        impl.moe.experts_forward(module, randn(tokens, 16), ids, randn(tokens, 3))
+    (rows,) = seen
+    assert (len(rows), rows.any(1).sum()) == (3 * tokens, tokens)
+
+
+@pytest.mark.parametrize("huge", [3.4e38, torch.finfo(torch.float32).max])
+@pytest.mark.parametrize("where", ["token", "weight"])
+@pytest.mark.parametrize("kind", [SwiGLU, Experts])
+def test_the_largest_float32_gives_a_finite_result(bitsieve, either_path, huge, where, kind):
+    module, x, ids, weights = kind(), randn(2, 16), tensor([[0, 3], [1, 3]]), randn(2, 2)
+    with torch.no_grad():
+        large, small = x[:, 0], module.gate_up_proj[..., 0]
+        if where == "weight":
+            large, small = small, large
+        large.fill_(huge), small.mul_(1e-30)
+        got, want = (
+            f(module, x, ids, weights) for f in (bitsieve.moe.experts_forward, kind.forward)
+        )
+    assert want.isfinite().all()
+    assert (got - want).abs().max() <= 1e-5 * want.abs().max()
+
+
 def test_a_frozen_layer_infers_until_anything_needs_a_gradient(bitsieve, launches):
     module = SwiGLU(has_bias=True).requires_grad_(False)
     x, ids, weights = randn(1, 16), tensor([[0, 3]]), randn(1, 2)
@@ -193,7 +246,8 @@ def test_compiles_whole(bitsieve, launches, dynamic):
     module, options = SwiGLU(), {"backend": "aot_eager", "fullgraph": True, "dynamic": dynamic}
     forward = torch.compile(bitsieve.moe.experts_forward, **options)
     check_inference(forward, module, randint(0, EXPERTS, 3, 2))
-    assert launches == (BY_ROWS if dynamic else BY_SLOTS)
+    by_operators = ["_plan_alone", *["_product", "_clear_unused"] * 2, "_combine"]
+    assert launches == (by_operators if dynamic else BY_SLOTS)
     with torch.compiler.set_stance("fail_on_recompile"):
         check_inference(forward, module, randint(0, EXPERTS, 99 if dynamic else 3, 2))
 

@@ -2,7 +2,7 @@ import pytest
 import torch
 from torch.nn.functional import silu
 
-from ..helpers import LAYOUTS, gradients, randn
+from ..helpers import LAYOUTS, gradients, randn, tensor
 
 
 def in_torch(x):
@@ -22,6 +22,11 @@ def test_values_and_gradients(swiglu, rows, width, dtype):
     x[:, 0], x[1:2, 0] = -200, 200
     torch.testing.assert_close(swiglu(x), in_torch(x))
     torch.testing.assert_close(gradients(swiglu, x), gradients(in_torch, x))
+
+
+def test_a_gate_far_below_zero_gives_its_value_no_gradient(swiglu):
+    x = tensor([[-3e38, 1.0]]).requires_grad_()
+    assert torch.autograd.grad(swiglu(x), x, tensor([[2.0]]))[0].tolist() == [[0, 0]]
 
 
 @pytest.mark.parametrize("layout", [*LAYOUTS, lambda x: x[:1].expand_as(x)])

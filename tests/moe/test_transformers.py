@@ -6,6 +6,7 @@ import types
 import warnings
 
 import kernels
+import peft
 import pytest
 import torch
 import transformers
@@ -14,6 +15,7 @@ from transformers.integrations import finegrained_fp8
 from transformers.integrations.moe import ALL_EXPERTS_FUNCTIONS
 
 from ..helpers import DEVICE, randint, randn
+from .test_experts import InFloat8
 
 pytestmark = pytest.mark.models
 
@@ -120,6 +122,24 @@ def test_logits_and_all_gradients_match_eager(bitsieve, launches, family):
     assert {"_plan_alone", "_dispatch", "_combine", "_dots"} <= set(launches)
 
 
+@pytest.mark.parametrize("family", ["qwen3_moe", "gpt_oss"])
+def test_lora_on_the_experts_trains_as_on_eager_ones(bitsieve, launches, family):
+    targets = ["mlp.experts.gate_up_proj", "mlp.experts.down_proj"]
+    lora = peft.LoraConfig(
+        r=2, target_modules=[], target_parameters=targets, init_lora_weights=False
+    )
+    eager, tokens, results = peft.get_peft_model(model_of(family), lora), randint(2, 50, 2, 9), []
+    for model in (bitsieve.moe.use_in(copy.deepcopy(eager)), eager):
+        output = model(tokens, labels=tokens)
+        output.loss.backward()
+        learned = {n: p.grad for n, p in model.named_parameters() if p.requires_grad}
+        with torch.no_grad():
+            results.append({"trained": output.logits, "inferred": model(tokens).logits} | learned)
+    close(*results)
+    assert len(learned) == 4 and all(grad.any() for grad in learned.values())
+    assert {"_dispatch", "_product"} <= set(launches)
+
+
 @pytest.mark.parametrize("family", CONFIGS)
 def test_generate(bitsieve, launches, family):
     prompt = randint(2, 50, 2, 4)
@@ -211,6 +231,10 @@ def quantize(block):
     finegrained_fp8.replace_with_fp8_linear(holder, [], transformers.FineGrainedFP8Config())
 
 
+def wrap_a_weight(block):
+    block.experts.down_proj = nn.Parameter(block.experts.down_proj.detach().as_subclass(InFloat8))
+
+
 def override_forward(block):
     block.experts.__class__ = type("Own", (type(block.experts),), {"forward": lambda *_: None})
 
@@ -228,6 +252,7 @@ def kernelize_the_block(block):
     [
         (set_a_new_flag, ValueError, "MixtralExperts sets has_sinks=True"),
         (quantize, TypeError, "FP8Experts.*float8_e4m3fn.*quantized"),
+        (wrap_a_weight, TypeError, "MixtralExperts.*plain tensors, got InFloat8"),
         (override_forward, ValueError, "Own's forward does not look in"),
         (kernelize_otherwise, ValueError, "MixtralExperts's forward has been replaced"),
         (kernelize_the_block, ValueError, "MoeBlock's forward has been replaced"),

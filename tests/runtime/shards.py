@@ -127,12 +127,41 @@ def check_redistributed(bitsieve, mesh):
             check(bitsieve, call, operands, [split(x, mesh, d) for x, d in zip(operands, dims)])
 
     call, (x, index), _ = next(cases())
-    share = DTensor.from_local(x / mesh.size(), mesh, [Partial()])
-    check(bitsieve, call, (x, index), (share, split(index, mesh, 0)))
-
     grid = init_device_mesh(DEVICE, (1, mesh.size()))
     for dims in itertools.product((WHOLE, 0, 1), repeat=2):
         check(bitsieve, call, (x, index), (split(x, grid, *dims), split(index, grid, 2, 1)))
+
+
+def partial(x, mesh, op):
+    share = x * (mesh.get_local_rank() == 0) if op == "sum" else x
+    return DTensor.from_local(share, mesh, [Partial(op)])
+
+
+def check_partial_operands(bitsieve, mesh):
+    for (call, operands, ways), op in itertools.product(cases(), ("sum", "avg", "max")):
+        for dims in [[WHOLE] * len(operands), *ways]:
+            sharded = [
+                partial(x, mesh, op)
+                if dim is WHOLE and x.is_floating_point()
+                else split(x, mesh, dim)
+                for x, dim in zip(operands, dims)
+            ]
+            check(bitsieve, call, operands, sharded)
+
+
+def check_partial_destinations(bitsieve, mesh):
+    ids, mask = randint(0, 4, 4), random_mask(4)
+    writes = [
+        (lambda b, x, i, y: b.index_add_(x.clone(), 0, i, y), ids),
+        (lambda b, x, i, y: b.scatter_add_(x.clone(), 0, i, y), ids[:, None].repeat(1, 6)),
+        (lambda b, x, m, y: b.masked_scatter_(x.clone(), m, y), mask[:, None]),
+        (lambda b, x, m, y: b.Selection(m).put_(x.clone(), y), mask),
+    ]
+    kinds = [("sum", torch.float32), ("avg", torch.float32), ("sum", torch.int64)]
+    for (call, selector), (op, dtype) in itertools.product(writes, kinds):
+        x, y = data(2, 4, 6).to(dtype)
+        sharded = partial(x, mesh, op), split(selector, mesh, WHOLE), split(y, mesh, 1)
+        assert check(bitsieve, call, (x, selector, y), sharded)[0] == (Partial(op),)
 
 
 def check_compiled(bitsieve, mesh):
@@ -175,11 +204,12 @@ if __name__ == "__main__":
     package = get_kernel("bitsieve/bitsieve", version=1)
     line = init_device_mesh(DEVICE, (dist.get_world_size(),))
     torch.manual_seed(0)
-    for part in (check_carried, check_compiled, check_refusals):
+    for part in (check_carried, check_partial_destinations, check_compiled, check_refusals):
         with package._runtime.launch.watching(sooner):
             part(package, line)
     if not package._runtime.INTERPRETED:  # which is slow, and would see no other shards than above
         check_redistributed(package, line)
+        check_partial_operands(package, line)
     dist.barrier()
     if dist.get_rank() == 0:
         print("all ranks agree")

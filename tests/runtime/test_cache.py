@@ -171,3 +171,12 @@ def test_the_cache_holds_no_tensor(bitsieve, name):
     if any(storage() is not None for storage in storages):
         gc.collect()  # the interpreter leaves cycles
     assert all(storage() is None for storage in storages)
+
+
+def test_the_cache_holds_no_tensor_that_was_passed_as_a_size(bitsieve):
+    x, mask, _ = operands(6)
+    for value in (2, 2, 2, 3):
+        size = torch.tensor(value, device=DEVICE)
+        assert len(bitsieve.masked_select_static(x, mask, size=size)[0]) == value
+        alive, size = weakref.ref(size), None
+        assert alive() is None

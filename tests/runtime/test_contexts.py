@@ -8,18 +8,10 @@ import pytest
 import torch
 from torch.utils.checkpoint import checkpoint
 
-from ..calls import CALLS, DIFFERENTIABLE, ROUNDING, WAITING, operands
-from ..helpers import DEVICE, LARGE, ON_GPU, assert_same, deterministic, gradients, randn
+from ..calls import CALLS, EVERY, TRAINABLE, WAITING, both_ways, operands
+from ..helpers import DEVICE, LARGE, ON_GPU, assert_same, deterministic, randn
 
-EVERY, TRAINABLE = CALLS | ROUNDING, DIFFERENTIABLE | ROUNDING
 FIXED_SHAPE = sorted(EVERY.keys() - WAITING)
-
-
-def both_ways(package, name, x, *rest):
-    def call(x):
-        return EVERY[name](package, x, *rest)
-
-    return (call(x), gradients(call, x)) if name in TRAINABLE else call(x)
 
 
 @pytest.fixture

@@ -31,14 +31,12 @@ def test_a_kernel_runs_and_inputs_stay_unchanged(bitsieve, launches, name):
     assert_same(inputs, before)
 
 
-def test_small_inputs_take_one_launch(bitsieve, launches):
+def test_small_inputs_of_a_fixed_size_take_one_launch(bitsieve, launches):
     x, mask = randn(SMALL), random_mask(SMALL)
-    bitsieve.masked_select(x, mask)
     bitsieve.masked_select_static(x, mask)
     bitsieve.masked_scatter(x, mask, x)
-    bitsieve.nonzero(x)
     bitsieve.nonzero_static(x, size=5)
-    assert launches == ["_select", "_select", "_scatter", "_nonzero", "_nonzero"]
+    assert launches == ["_select", "_scatter", "_nonzero"]
 
 
 def test_a_mask_that_is_constant_along_rows_is_ranked_by_rows(bitsieve, launches):
@@ -190,6 +188,7 @@ def test_registered_operators_pass_opcheck(bitsieve):
         (ops.moe_project_slots, randn(6, 4), randn(3, 8, 4), None, index[:, :1], None, True, True),
         (ops.moe_project_rows, randn(6, 4), randn(1, 4, 3), None, ends, None, False, False),
         (ops.grouped_project, x, randn(2, 8, 4), tensor([2, 6], torch.int32), True),
+        (ops.moe_grouped_project, x, randn(2, 8, 4), tensor([2, 5], torch.int32), True),
         (ops.grouped_outer, x, x, tensor([2, 6], torch.int32)),
     ]
     registered = {op for op in torch._C._dispatch_get_all_op_names() if op.startswith(prefix)}

@@ -8,6 +8,7 @@ import pytest
 import torch
 from torch.autograd import forward_ad
 from torch.func import grad, vmap
+from torch.fx.experimental.proxy_tensor import make_fx
 from torch.utils.flop_counter import FlopCounterMode
 
 from ..helpers import DEVICE, ON_GPU, ROOT, deterministic, randn, run_python, tensor
@@ -30,6 +31,8 @@ def test_no_other_module_has_a_private_name():
         for node in ast.walk(ast.parse(path.read_text())):
             if isinstance(node, ast.FunctionDef):
                 ours.add(node.name)
+            elif isinstance(node, ast.AnnAssign):
+                ours.add(ast.unparse(node.target))
             elif isinstance(node, ast.Attribute):
                 is_defined = isinstance(node.ctx, ast.Store) and ast.unparse(node.value) == "self"
                 (ours if is_defined else used).add(node.attr)
@@ -52,7 +55,7 @@ def test_each_name_is_tested_here():
 def test_modes_are_seen_only_while_they_are_on(internals):
     modes = (
         *(internals.is_deterministic, internals.dispatch_modes, internals.in_forward_mode),
-        *(internals.in_func_transform, internals.is_exporting),
+        *(internals.in_func_transform, internals.is_exporting, internals.in_pre_dispatch_mode),
     )
     seen = []
 
@@ -65,8 +68,37 @@ def test_modes_are_seen_only_while_they_are_on(internals):
         with mode:
             look()
     vmap(look)(randn(2))
+    make_fx(look, pre_dispatch=True)(randn(2))
     look()
-    assert seen == [[], [0], [1], [2], [3], []]
+    assert seen == [[], [0], [1], [2], [3], [5], []]
+
+
+def test_dynamo_calls_a_constant_and_does_not_trace_it(internals):
+    @internals.constant_to_dynamo
+    def is_traced():
+        return torch.compiler.is_dynamo_compiling()
+
+    assert torch.compile(lambda x: x + int(is_traced()), backend="eager")(tensor(0)) == 0
+
+
+def test_the_types_that_stand_for_a_plain_tensor(internals):
+    from torch._subclasses.functional_tensor import FunctionalTensor
+    from torch.distributed._functional_collectives import AsyncCollectiveTensor
+
+    with torch._subclasses.FakeTensorMode():
+        fake = type(torch.empty(2))
+    assert all(
+        map(internals.stands_for_plain_tensor, (fake, FunctionalTensor, AsyncCollectiveTensor))
+    )
+    assert not internals.stands_for_plain_tensor(torch.masked.MaskedTensor)
+
+
+def test_a_generator_runs_within_its_context_only_during_its_steps(internals):
+    def steps():
+        yield torch.is_grad_enabled()
+
+    within = internals.run_within(lambda: torch.no_grad(), steps)
+    assert [(inside, torch.is_grad_enabled()) for inside in within()] == [(False, True)]
 
 
 @pytest.mark.parametrize("strict", [False, True])
@@ -257,6 +289,8 @@ def test_saved_tensors_are_released_unless_retained(internals, retain_graph):
 def test_every_kind_of_hook_is_seen(internals, kind):
     module = torch.nn.SiLU()
     with getattr(module, f"register_{kind}_hook")(lambda *_: None):
+        assert internals.has_hooks(module)
+    with getattr(torch.nn.modules.module, f"register_module_{kind}_hook")(lambda *_: None):
         assert internals.has_hooks(module)
     assert not internals.has_hooks(module)
 

@@ -182,6 +182,8 @@ def test_bad_arguments(impl):
         impl.Selection(randn(4))
     with pytest.raises(RuntimeError, match=r"got torch.int64: pass mask.bool\(\)"):
         impl.Selection(random_mask(4).long())
+    with pytest.raises(RuntimeError, match=r"int32: pass unpack_bits\(mask, n\) for packed words"):
+        impl.Selection(impl.pack_bits(random_mask(4)))
     selection = impl.Selection(random_mask(4))
     with pytest.raises(IndexError, match=r"from dim 1 on, the mask's shape \[4\], got \[4, 5\]"):
         selection.take(randn(4, 5), dim=1)

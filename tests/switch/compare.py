@@ -22,7 +22,8 @@ def _tensors(nest):
 def _traits(x, operands):
     shared = [(x is y, torch._C._is_alias_of(x, y)) for y in operands]
     version = None if x.is_inference() else x._version
-    return type(x), x.stride(), x._is_view(), version, type(x.grad_fn), x.requires_grad, shared
+    layout = x.stride(), x.untyped_storage().nbytes(), x._is_view()
+    return type(x), layout, version, type(x.grad_fn), x.requires_grad, shared
 
 
 @contextlib.contextmanager
@@ -49,10 +50,10 @@ def _observe(function, operands):
     return results + given, seen
 
 
-def compare(bitsieve, function, *operands, check=assert_same):
+def compare(bitsieve, function, *operands, check=assert_same, always=True):
     """Return `switch.calls`. Sums must be of small integers, which are exact in any order."""
     expected, expected_traits = _observe(function, operands)
-    with bitsieve.accelerate(always=True) as switch:
+    with bitsieve.accelerate(always=always) as switch:
         actual, traits = _observe(function, operands)
     assert traits == expected_traits, f"{traits} != {expected_traits}"
     check(actual, expected)

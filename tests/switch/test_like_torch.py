@@ -8,7 +8,7 @@ import torch
 from hypothesis import HealthCheck, Phase, given, seed, settings
 from hypothesis import strategies as st
 
-from ..helpers import ON_GPU, assert_same, randint, randn, random_mask, tensor
+from ..helpers import ON_GPU, assert_same, deterministic, randint, randn, random_mask, slow, tensor
 from ..strategies import layouts
 from .compare import compare
 
@@ -129,7 +129,7 @@ HANDED_BACK = {
         lambda x, m, i: x.view(2, 2, 3).mT[i % 2],
     ],
     "index_put": [
-        lambda x, m, i: put(x, m, 7),
+        lambda x, m, i: x.index_put_((m,), tensor(7.0)),
         lambda x, m, i: put(x, i[1:], -x[1:]),
         lambda x, m, i: put(x, m[:, 0], -x[:3]),
         lambda x, m, i: put(x, m, -x[0]),
@@ -218,12 +218,43 @@ def test_the_gradient_of_ids_has_the_same_bits_every_time(bitsieve, launches, wi
     x, ids, grad = randn(5, width).requires_grad_(), randint(-5, 5, count), randn(count, width)
     with bitsieve.accelerate(["index_put"], always=True):
         first, second = (torch.autograd.grad(x[ids], x, grad) for _ in range(2))
-        usual, launches[:] = list(launches), []
-        with pytest.MonkeyPatch.context() as patch:
-            patch.setattr(torch, "are_deterministic_algorithms_enabled", lambda: True)
-            bitsieve.index_add_(torch.zeros_like(x), 0, ids % 5, grad)
     assert_same(first, second)
-    assert usual == 2 * launches
+    assert "_reduce_runs" in launches and "_send" not in launches
+
+
+@pytest.mark.parametrize(("count", "mode"), [(1000, False), slow(2**19, False), slow(2**19, True)])
+def test_the_gradient_of_ids_keeps_small_addends_beside_large_ones(bitsieve, count, mode):
+    w, grad = randn(3).requires_grad_(), tensor([1e9, -1e9, *[1e-2] * (count - 2)])
+    with deterministic(mode), bitsieve.accelerate(always=count < 2**19) as switch:
+        (got,) = torch.autograd.grad(w[tensor([1] * count)], w, grad)
+    assert got.tolist() == pytest.approx([0, (count - 2) / 100, 0], rel=1e-5)
+    assert switch.calls["index_put"] == (1, 0)
+
+
+@pytest.mark.parametrize("name", ["index_add", "index_add_", "scatter_add", "scatter_add_"])
+@pytest.mark.parametrize("is_expanded", [False, True])
+def test_deterministic_sums_take_negative_ids_as_on_a_gpu(bitsieve, name, is_expanded):
+    x, _, ids = operands()
+    index = ids - 2 if name.startswith("index") else (ids - 2)[:, None].expand(4, 3)
+    index = index if is_expanded else index.contiguous()
+    with deterministic():
+        want = getattr(x.clone(), name)(0, index if ON_GPU else index % 4, -x)
+        with bitsieve.accelerate(always=True) as switch:
+            assert_same(getattr(x.clone(), name)(0, index, -x), want)
+    assert switch.calls == {name.rstrip("_"): (1, 0)}
+
+
+@pytest.mark.parametrize(("name", "call"), numbered(TAKEN))
+def test_no_rule_trips_on_a_good_call(bitsieve, monkeypatch, either_mode, name, call):
+    """With no threshold on sizes, each rule runs past its first comparison."""
+    tuning = bitsieve._triton.tuning
+    for policy, thresholds in [
+        (tuning.PickWins, ["ROWS", "SINGLY", "ELEMENTS"]),
+        (tuning.SumWins, ["FEWEST", "SORTED_ROWS"]),
+    ]:
+        for threshold in thresholds:
+            monkeypatch.setattr(policy, threshold, 0)
+    assert sum(compare(bitsieve, call, *operands(), always=False)[name]) == 1
 
 
 @st.composite

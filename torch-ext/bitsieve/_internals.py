@@ -12,8 +12,12 @@ from typing import Any, Callable
 import torch
 from torch import Tensor
 from torch._functorch.utils import enable_single_level_autograd_function
+from torch._subclasses.fake_tensor import FakeTensor
+from torch._subclasses.functional_tensor import FunctionalTensor
 from torch.autograd import forward_ad
 from torch.autograd.function import _SingleLevelFunction
+from torch.nn.modules import module as _modules
+from torch.utils._contextlib import context_decorator
 
 _C: Any = torch._C
 
@@ -30,9 +34,21 @@ def in_forward_mode() -> bool:
     return forward_ad._current_level >= 0
 
 
+def in_pre_dispatch_mode() -> bool:
+    """Such a mode, as of `make_fx(pre_dispatch=True)`, is not among the `dispatch_modes`."""
+    return _C._dispatch_tls_is_dispatch_key_included(_C.DispatchKey.PreDispatch)
+
+
+def constant_to_dynamo(function: Callable[[], bool]) -> Callable[[], bool]:
+    """As `torch.compiler.assume_constant_result`, which takes a second to import Dynamo."""
+    function._dynamo_marked_constant = True  # type: ignore[attr-defined]
+    return function
+
+
+@constant_to_dynamo
 def is_exporting() -> bool:
-    """To `torch.compile`, the public `is_exporting()` is always true."""
-    return torch.compiler._is_exporting_flag
+    """Dynamo must call this and not trace it: in torch 2.11 it takes torch's for always true."""
+    return torch.compiler.is_exporting()
 
 
 # Tensors and devices. A build of torch for the CPU has no current GPU.
@@ -46,6 +62,13 @@ is_alias = _C._is_alias_of
 is_func_wrapper = _C._functorch.is_functorch_wrapped_tensor
 assert_in_graph = torch._check
 assert_on_device = torch._assert_async
+
+
+def stands_for_plain_tensor(kind: type) -> bool:
+    """Whether it is a tracer's tensor, or one that only waits for a collective."""
+    name = kind.__module__, kind.__name__  # the last one's module may not be imported
+    awaiting = "torch.distributed._functional_collectives", "AsyncCollectiveTensor"
+    return kind in (FakeTensor, FunctionalTensor) or name == awaiting
 
 
 def tensor_guard(tensors: Sequence[Tensor], sizes: Any, strides: Any) -> Callable[..., bool]:
@@ -113,8 +136,21 @@ def release_saved(ctx: Any) -> None:
 
 
 def has_hooks(module: torch.nn.Module) -> bool:
-    forward = module._forward_hooks or module._forward_pre_hooks
-    return bool(forward or module._backward_hooks or module._backward_pre_hooks)
+    """Whether calling it runs any hook: its own, or one that is registered for all modules."""
+    return bool(
+        module._forward_hooks
+        or module._forward_pre_hooks
+        or module._backward_hooks
+        or module._backward_pre_hooks
+        or _modules._global_forward_hooks
+        or _modules._global_forward_pre_hooks
+        or _modules._global_backward_hooks
+        or _modules._global_backward_pre_hooks
+    )
+
+
+# What `torch.no_grad()` decorates with. It enters the context at each step of a generator.
+run_within = context_decorator
 
 
 # Triton. The GPU tests have passed on these releases, and any other takes its public launch.

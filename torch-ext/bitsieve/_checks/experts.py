@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.compiler import is_dynamo_compiling
 
+from .._internals import stands_for_plain_tensor
 from . import values
 from .sizes import holds, match
 
@@ -19,7 +20,6 @@ _KNOWN_OPTIONS = {
     *("is_concatenated", "experts_interface"),  # these concern `_apply_gate` and the caller
 }
 _DTYPES = (torch.bfloat16, torch.float32, torch.float16)
-_QUANTIZERS = ("torchao.quantization", "torchao.dtypes", "optimum.quanto")
 _harmless_names: set[str] = set()
 
 
@@ -69,13 +69,16 @@ def understood(module: Any) -> Steps:
         has_gate = module.has_gate
         up, down = module.gate_up_proj if has_gate else module.up_proj, module.down_proj
         if not (type(up) is type(down) is nn.Parameter and up.dtype is down.dtype in _DTYPES):
-            _refuse_quantized(module, up)
-            _refuse_quantized(module, down)
+            _check_weight(module, up)
+            _check_weight(module, down)
         transpose, up_bias, down_bias = not module.is_transposed, None, None
         activation = module._apply_gate if has_gate else module.act_fn
         if module.has_bias:
             up_bias = module.gate_up_proj_bias if has_gate else module.up_proj_bias
             down_bias = module.down_proj_bias
+            for bias in (up_bias, down_bias):
+                if bias is not None:
+                    _check_type(module, bias)
         norm = module._apply_post_expert_norm if has_norm else None
     except AttributeError as error:
         raise TypeError(
@@ -161,14 +164,20 @@ def _refuse_flags(module: Any, defaults: dict[str, Any]) -> None:
             )
 
 
-def _refuse_quantized(module: Any, weight: Any) -> None:
-    if not isinstance(weight, Tensor) or type(weight).__module__.startswith(_QUANTIZERS):
-        found = type(weight).__name__
-    elif weight.dtype not in _DTYPES:
-        found = str(weight.dtype)
-    else:
-        return
-    raise TypeError(
-        f"{type(module).__name__}'s weights must be 16- or 32-bit floats, got {found}: "
-        "FP8 and other quantized experts are not supported"
-    )
+def _check_weight(module: Any, weight: Any) -> None:
+    _check_type(module, weight)
+    if weight.dtype not in _DTYPES:
+        raise TypeError(
+            f"{type(module).__name__}'s weights must be 16- or 32-bit floats, got {weight.dtype}: "
+            "FP8 and other quantized experts are not supported"
+        )
+
+
+def _check_type(module: Any, weight: Any) -> None:
+    """A subclass may give a product its own meaning, which the kernels would skip."""
+    kind = type(weight.to_local() if values.is_sharded(weight) else weight)
+    if kind not in (nn.Parameter, Tensor) and not stands_for_plain_tensor(kind):
+        raise TypeError(
+            f"{type(module).__name__}'s weights must be plain tensors, got {kind.__name__}: "
+            "quantized experts, FP8 training and other tensor subclasses are not supported"
+        )

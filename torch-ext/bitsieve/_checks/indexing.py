@@ -169,6 +169,16 @@ def spread(input: Tensor, dim: int, index: Tensor) -> Tensor:
     return index.view([size if d == dim else 1 for d, size in enumerate(shape)]).expand(shape)
 
 
+def unexpanded(index: Tensor) -> tuple[Tensor, tuple[slice | None, ...]]:
+    """The index without the dims that it is expanded along, and the key that puts them back."""
+    dims = zip(index.shape, index.stride())
+    repeats = [surely(stride == 0) and surely(size > 1) for size, stride in dims]
+    if not any(repeats):
+        return index, ()
+    first = tuple(0 if is_expanded else slice(None) for is_expanded in repeats)
+    return index[first], tuple(None if is_expanded else slice(None) for is_expanded in repeats)
+
+
 def cropped(src: Tensor, index: Tensor) -> Tensor:
     """The part of `src` that the index covers, in the index's shape."""
     if surely(index.numel() == 0):

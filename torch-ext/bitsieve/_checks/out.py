@@ -10,6 +10,7 @@ from torch import Tensor
 from .._internals import in_func_transform, is_alias, is_func_wrapper
 from . import values
 from .sizes import surely
+from .storage import refuse_freed
 
 
 def check(out: Tensor, input: Tensor, *others: Tensor) -> None:
@@ -28,6 +29,7 @@ def check(out: Tensor, input: Tensor, *others: Tensor) -> None:
         return
     if any(isinstance(x, Tensor) and is_func_wrapper(x) for x in (out, input, *others)):
         raise RuntimeError("out= does not work under torch.func's transforms: leave it out")
+    refuse_freed((out, input))
     if any(_overlap(out, x) for x in (input, *others)):
         raise RuntimeError("out must not share memory with an input: clone it first")
 

@@ -46,8 +46,16 @@ def is_sharded(value: Any) -> bool:
 def mask(value: Any, beside: Tensor | None = None) -> None:
     tensor("mask", value, beside)
     if value.dtype != torch.bool:
-        hint = "" if value.is_floating_point() or value.is_complex() else ": pass mask.bool()"
-        raise RuntimeError(f"mask must have dtype torch.bool, got {value.dtype}{hint}")
+        raise RuntimeError(f"mask must have dtype torch.bool, got {value.dtype}{_to_bool(value)}")
+
+
+def _to_bool(mask: Tensor) -> str:
+    """Advice that fits both things that integers may be: a flag each, or packed words."""
+    if mask.dtype in (torch.int32, torch.uint32):
+        return ": pass unpack_bits(mask, n) for packed words, or mask != 0 for a flag in each"
+    if mask.dtype is torch.int64:
+        return ": pass mask.bool() for a flag in each, or unpack_bits(mask, n) for packed words"
+    return "" if mask.is_floating_point() or mask.is_complex() else ": pass mask.bool()"
 
 
 def same_dtype(name: str, value: Tensor, data: Tensor) -> None:

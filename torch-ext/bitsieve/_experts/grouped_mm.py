@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from functools import partial
-from typing import Any
+from typing import Any, Callable
 
 import torch
 from torch import Tensor
@@ -11,7 +10,7 @@ from torch.nn import functional
 
 from .._internals import release_saved
 from .._ops import add_op_namespace_prefix
-from .._runtime import Derivative, Operator, linear_in
+from .._runtime import Derivative, Operator, Run, linear_in
 
 # torch's kernel takes no more. Further calls each begin with a group of all earlier rows.
 _MOST_GROUPS = 1023
@@ -35,8 +34,6 @@ def _row_major(x: Tensor) -> Tensor:
 
 
 def _launch_project(rows: Tensor, weight: Tensor, offsets: Tensor, transpose: bool) -> Tensor:
-    if not (rows.numel() and weight.numel()):
-        return _fake_project(rows, weight, offsets, transpose).zero_()
     if offsets.numel() > _MOST_GROUPS:
         head, tail = (
             _launch_project(rows, weight[part], offsets[part], transpose) for part in (_HEAD, _TAIL)
@@ -72,30 +69,56 @@ def _keep_all(ctx: Any, result: Tensor, *tensors: Tensor) -> tuple[Tensor, ...]:
     return tensors
 
 
-def _project_backward(ctx: Any, grad: Tensor, transpose: bool) -> tuple[Tensor | None, ...]:
-    (rows, weight, offsets), needed = ctx.saved_tensors, ctx.needs_input_grad
-    weight_grad = None
-    if needed[1]:
-        weight_grad = _outer(grad, rows, offsets) if transpose else _outer(rows, grad, offsets)
-    # The rows go before their gradient comes: this is a layer's peak of memory.
-    del rows
-    release_saved(ctx)
-    return project(grad, weight, offsets, not transpose) if needed[0] else None, weight_grad
-
-
 def _outer_backward(ctx: Any, grad: Tensor) -> tuple[Tensor, Tensor]:
     left, right, offsets = ctx.saved_tensors
     return project(right, grad, offsets, True), project(left, grad, offsets, False)
 
 
-# Each group of rows times its own matrix. Rows past the last offset are neither read nor written.
-project: Operator = Operator(
-    add_op_namespace_prefix("grouped_project"),
-    "(Tensor rows, Tensor weight, Tensor offsets, bool transpose) -> Tensor",
-    prepare=lambda rows, weight, offsets, transpose: partial(_launch_project, transpose=transpose),
-    fake=_fake_project,
-    derivative=Derivative(_keep_all, _project_backward, linear_in("rows", "weight")),
-)
+def projection(name: str, bind_clear: Callable[[int, int, int], Run]) -> Operator:
+    """An operator that multiplies each group of rows by its own matrix.
+
+    Rows past the last offset are not read, and give zeros. torch leaves them unwritten, so
+    `bind_clear(rows, width, groups)` must return a `clear(result, offsets)` that zeroes them.
+    """
+
+    def prepare(rows: Tensor, weight: Tensor, offsets: Tensor, transpose: bool) -> Run:
+        if not (rows.numel() and weight.numel()):
+            return lambda rows, weight, ends: _fake_project(rows, weight, ends, transpose).zero_()
+        clear = bind_clear(len(rows), weight.shape[1 if transpose else 2], len(offsets))
+
+        def run(rows: Tensor, weight: Tensor, offsets: Tensor) -> Tensor:
+            clear(result := _launch_project(rows, weight, offsets, transpose), offsets)
+            return result
+
+        return run
+
+    def backward(ctx: Any, grad: Tensor, transpose: bool) -> tuple[Tensor | None, ...]:
+        (rows, weight, offsets), needed = ctx.saved_tensors, ctx.needs_input_grad
+        weight_grad = None
+        if needed[1]:
+            weight_grad = _outer(grad, rows, offsets) if transpose else _outer(rows, grad, offsets)
+        # The rows go before their gradient comes: this is a layer's peak of memory.
+        del rows
+        release_saved(ctx)
+        return operator(grad, weight, offsets, not transpose) if needed[0] else None, weight_grad
+
+    operator = Operator(
+        add_op_namespace_prefix(name),
+        "(Tensor rows, Tensor weight, Tensor offsets, bool transpose) -> Tensor",
+        prepare=prepare,
+        fake=_fake_project,
+        derivative=Derivative(_keep_all, backward, linear_in("rows", "weight")),
+        contiguous="offsets",
+    )
+    return operator
+
+
+def _clear_in_torch(result: Tensor, offsets: Tensor) -> None:
+    row = torch.arange(len(result), device=result.device)
+    result.masked_fill_(row[:, None] >= offsets[-1], 0)
+
+
+project = projection("grouped_project", lambda *_: _clear_in_torch)
 
 # For each group, the sum of its rows' outer products.
 _outer: Operator = Operator(
@@ -104,4 +127,5 @@ _outer: Operator = Operator(
     prepare=lambda left, right, offsets: _launch_outer,
     fake=_fake_outer,
     derivative=Derivative(_keep_all, _outer_backward, linear_in("left", "right")),
+    contiguous="offsets",
 )

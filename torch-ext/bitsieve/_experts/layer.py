@@ -1,4 +1,4 @@
-"""A differentiable experts layer, on whichever ways to sort and to combine it is given."""
+"""A differentiable experts layer, on whichever ways to sort, multiply and combine it is given."""
 
 from __future__ import annotations
 
@@ -8,29 +8,22 @@ import torch
 from torch import Tensor
 
 from .._checks.experts import Linear
-from .grouped_mm import project
 from .parts import Parts, cast
 
 
 def forward(
-    module: Any,
     parts: Parts,
     x: Tensor,
     ids: Tensor,
     weights: Tensor,
     sort_tokens: Callable[[Tensor, Tensor, int], tuple[Any, ...]],
+    project: Callable[..., Tensor],
     combine: Callable[..., Tensor],
 ) -> Tensor:
     up, activation, down, norm, dtype = parts
     rows, offsets, slot_to_row, row_to_slot = sort_tokens(cast(x, dtype), ids, up.matrices.shape[0])
-    rows = _linear(up, rows, offsets)
-    if torch.is_grad_enabled() and _has_other_parameters(module):
-        # Unused rows hold garbage, both ways, which would reach a learned activation's gradient.
-        is_used = row_to_slot[:, None] >= 0
-        rows = activation(rows.where(is_used, 0)).where(is_used, 0)
-    else:
-        rows = activation(rows)
-    rows = _linear(down, cast(rows, dtype), offsets)
+    rows = activation(_linear(project, up, rows, offsets))
+    rows = _linear(project, down, cast(rows, dtype), offsets)
     if norm is not None:
         rows = normalize(norm, rows, offsets)
     return cast(combine(rows, weights, slot_to_row, row_to_slot), x.dtype)
@@ -45,14 +38,12 @@ def normalize(norm: Callable[[Tensor, Tensor], Tensor], rows: Tensor, offsets: T
     return norm(rows, expert.clamp(max=offsets.shape[0] - 1))
 
 
-def _linear(linear: Linear, rows: Tensor, offsets: Tensor) -> Tensor:
+def _linear(
+    project: Callable[..., Tensor], linear: Linear, rows: Tensor, offsets: Tensor
+) -> Tensor:
     out = project(rows, cast(linear.matrices, rows.dtype), offsets, linear.transpose)
     if linear.bias is None:
         return out
     # As a product with ones, a bias gets its gradient in a fixed order, and from no unused row.
     bias = torch.nn.functional.pad(cast(linear.bias, rows.dtype)[:, None], (0, 0, 0, 7))
     return out + project(rows.new_ones(rows.shape[0], 8), bias, offsets, False)
-
-
-def _has_other_parameters(module: Any) -> bool:
-    return any("_proj" not in name for name, _ in module.named_parameters())

@@ -38,14 +38,21 @@ def is_swiglu(module: Any) -> bool:
     gate = getattr(loaded(INTERFACE), "_default_apply_gate", None)
     if gate is None or not module.has_gate or "_apply_gate" in module.__dict__:
         return False
-    if type(module)._apply_gate is not gate:
+    if type(module)._apply_gate is not gate or not _is_defined_in(INTERFACE, gate):
         return False
     silu, activations = module.act_fn, loaded("transformers.activations")
     return (
         type(silu) in (nn.SiLU, getattr(activations, "SiLUActivation", None))
         and "forward" not in silu.__dict__
+        and _is_defined_in(type(silu).__module__, type(silu).forward)
         and not has_hooks(silu)
     )
+
+
+def _is_defined_in(module_name: str, function: Any) -> bool:
+    """False for a patch from elsewhere, also one that `functools.wraps` has given the old names."""
+    is_named_so = getattr(function, "__module__", None) == module_name
+    return is_named_so and not hasattr(function, "__wrapped__")
 
 
 def cast(x: Tensor, dtype: torch.dtype) -> Tensor:

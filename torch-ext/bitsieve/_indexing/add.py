@@ -41,7 +41,7 @@ def index_add_(
 
 
 def index_add_repeatably_(input: Tensor, dim: int, index: Tensor, source: Tensor) -> Tensor:
-    """As `index_add_` in deterministic mode, for the switch. No tracer or autograd sees it."""
+    """As `index_add_` with the same bits every time, for the switch. No tracer sees it."""
     return _index_add_repeatably((input, source, index), (dim, 1))
 
 

@@ -7,37 +7,12 @@ from torch import Tensor
 
 from .. import reference
 from .._checks import indexing as checks
+from .._checks.devices import moved
 from .._checks.values import Scalar
 from .._runtime import Route, Run, entry
+from .._runtime.selector import Selector
 from . import sorted_operators as ops
 from .sharded import ShardedIndex
-
-
-class Index:
-    """An int32 or int64 index of `size` targets, sorted once and ready for any number of tensors.
-
-    Changing the index afterwards has no effect. An entry outside `[0, size)` is dropped. Nothing
-    waits for the GPU, and results and gradients have the same bits every time.
-    """
-
-    def __init__(self, index: Tensor, size: int) -> None:
-        self._index = _sort((index,), (size,))
-
-    @property
-    def counts(self) -> Tensor:
-        """How often each target occurs: int64 `[size]`."""
-        return self._index.counts
-
-    def take(self, x: Tensor, *, fill_value: Scalar = 0) -> Tensor:
-        """Return `x[index]`, with `fill_value` in the rows of dropped entries."""
-        return self._index.take(x, fill_value=fill_value)
-
-    def reduce(self, source: Tensor, op: str = "sum") -> Tensor:
-        """Reduce each target's rows by "sum", "mean", "amax" or "amin". With no rows, it gets 0.
-
-        `source` has a row for each entry: `[*index.shape, ...]` gives `[size, ...]`.
-        """
-        return self._index.reduce(source, op)
 
 
 class SortedIndex:
@@ -55,6 +30,13 @@ class SortedIndex:
 
     def reduce(self, source: Tensor, op: str) -> Tensor:
         return _reduce((source, *self._lists), (op,))
+
+    def _tensors(self) -> tuple[Tensor, ...]:
+        return self._lists
+
+    def _source_on(self, device: torch.device) -> tuple[Tensor, int]:
+        index, _, starts = self._lists
+        return moved(index, device), starts.shape[0] - 2
 
 
 def _prepare_sort(route: Route, index: Tensor, size: int) -> Run:
@@ -80,3 +62,33 @@ def _prepare_reduce(
 
 _sort = entry(_prepare_sort, reference.Index, sharded=ShardedIndex)
 _take, _reduce = entry(_prepare_take), entry(_prepare_reduce)
+
+
+class Index(Selector):
+    """An int32 or int64 index of `size` targets, sorted once and ready for any number of tensors.
+
+    Changing the index afterwards has no effect. An entry outside `[0, size)` is dropped. Nothing
+    waits for the GPU, and results and gradients have the same bits every time.
+    """
+
+    _stored_as, _read = "_index", _sort
+    _kernels_form, _reference_form = SortedIndex, reference.Index
+
+    def __init__(self, index: Tensor, size: int) -> None:
+        super().__init__(index, size)
+
+    @property
+    def counts(self) -> Tensor:
+        """How often each target occurs: int64 `[size]`."""
+        return self._at_home().counts
+
+    def take(self, x: Tensor, *, fill_value: Scalar = 0) -> Tensor:
+        """Return `x[index]`, with `fill_value` in the rows of dropped entries."""
+        return self._at_home().take(x, fill_value=fill_value)
+
+    def reduce(self, source: Tensor, op: str = "sum") -> Tensor:
+        """Reduce each target's rows by "sum", "mean", "amax" or "amin". With no rows, it gets 0.
+
+        `source` has a row for each entry: `[*index.shape, ...]` gives `[size, ...]`.
+        """
+        return self._at_home().reduce(source, op)

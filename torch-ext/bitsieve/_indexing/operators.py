@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from .._checks.indexing import unexpanded
 from .._checks.sizes import surely
 from .._internals import sparse_gather_gradient
 from .._ops import add_op_namespace_prefix
@@ -14,15 +15,27 @@ from .._runtime import Batch, Derivative, Operator, linear_in
 from .._triton import indexing as kernels
 
 
-def _keep_index(ctx: Any, result: Tensor, data: Tensor, index: Tensor) -> tuple[Tensor]:
-    ctx.shape = data.shape
-    return (index,)
+def _keep_index(ctx: Any, result: Tensor, *tensors: Tensor) -> tuple[Tensor]:
+    """A saved-tensor hook may copy it. Expanded, it would then grow, and be summed another way."""
+    ctx.shape, index, ctx.expansion = tensors[0].shape, tensors[-1], None
+    if 0 not in index.stride():
+        return (index,)
+    entries, key = unexpanded(index)
+    ctx.expansion = key, index.shape
+    return (entries,)
+
+
+def _kept_index(ctx: Any) -> Tensor:
+    (entries,) = ctx.saved_tensors
+    if ctx.expansion is None:
+        return entries
+    key, shape = ctx.expansion
+    return entries[key].expand(shape)
 
 
 def _gather_backward(ctx: Any, grad: Tensor, dim: int, fill: Any, sparse: bool) -> tuple[Tensor]:
-    (index,) = ctx.saved_tensors
     accumulate = _sparse_gradient if sparse else scatter_add
-    return (accumulate(grad, index, dim, ctx.shape),)
+    return (accumulate(grad, _kept_index(ctx), dim, ctx.shape),)
 
 
 def _sparse_gradient(grad: Tensor, index: Tensor, dim: int, shape: torch.Size) -> Tensor:
@@ -37,13 +50,13 @@ def _sparse_gradient(grad: Tensor, index: Tensor, dim: int, shape: torch.Size) -
 
 
 def _scatter_add_backward(ctx: Any, grad: Tensor, dim: int, shape: Any) -> tuple[Tensor]:
-    return (gather(grad, *ctx.saved_tensors, dim, 0, False),)
+    return (gather(grad, _kept_index(ctx), dim, 0, False),)
 
 
 def _onto_backward(ctx: Any, grad: Tensor, dim: int, alpha: Any) -> tuple[Tensor, Tensor | None]:
     if not ctx.needs_input_grad[1]:
         return grad, None
-    taken = gather(grad, *ctx.saved_tensors, dim, 0, False)
+    taken = gather(grad, _kept_index(ctx), dim, 0, False)
     if surely(alpha == 1):
         return grad, taken
     return grad, taken * (alpha.conjugate() if isinstance(alpha, complex) else alpha)
@@ -94,8 +107,6 @@ scatter_add_onto: Operator = Operator(
     "(Tensor input, Tensor src, int dim, Tensor index, Scalar alpha) -> Tensor",
     prepare=kernels.prepare_scatter_add_onto,
     fake=lambda input, *_: input.new_empty(input.shape),
-    derivative=Derivative(
-        lambda ctx, result, input, src, index: (index,), _onto_backward, linear_in("input src")
-    ),
+    derivative=Derivative(_keep_index, _onto_backward, linear_in("input src")),
     batch=_onto_batch,
 )

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any, Callable
 
+import torch
 from torch import Tensor
 
 from .._checks import indexing as checks
@@ -53,3 +54,10 @@ class ShardedIndex:
         values.tensor("source", source)
         columns = [(dim, dim + 1 - self._ndim) for dim in range(self._ndim, source.ndim)]
         return on_shards(lambda source: self._whole.reduce(source, op), (source,), columns)
+
+    def _tensors(self) -> tuple[Tensor, ...]:
+        return self._whole._tensors()
+
+    def _source_on(self, device: torch.device) -> tuple[Tensor, int]:
+        index, size = self._whole._source_on(self._tensors()[0].device)
+        return self._kind.from_local(index, self._mesh).to(device), size

@@ -96,6 +96,7 @@ take_rows: Operator = Operator(
         lambda ctx, result, x, *lists: lists, _take_backward, linear_in("x", fill="fill")
     ),
     batch=_as_columns,
+    contiguous="index pairs starts",
 )
 
 reduce_rows: Operator = Operator(
@@ -105,4 +106,5 @@ reduce_rows: Operator = Operator(
     fake=_fake_reduce,
     derivative=Derivative(_keep_for_reduce, _reduce_backward, _reduce_tangent),
     batch=_as_columns,
+    contiguous="index pairs starts",
 )

@@ -17,8 +17,9 @@ from typing import Any, Callable
 from torch import Size, is_grad_enabled
 from torch.compiler import is_dynamo_compiling
 
+from .._checks.storage import FREED_BELOW, refuse_freed
 from .._checks.values import is_sharded
-from .._internals import current_gpu, in_forward_mode, is_deterministic
+from .._internals import current_gpu, dispatch_modes, in_forward_mode, is_deterministic
 from .cache import recall, remember
 from .devices import on_device, runs_kernels
 from .guards import free_rows, free_sizes, guard
@@ -52,17 +53,26 @@ def entry(
     keywords = tuple(inspect.signature(prepare).parameters)[1:]
 
     def call(tensors: Values, options: Values, *late: Any) -> Any:
-        if is_dynamo_compiling() or in_forward_mode():
+        # A guard sees neither forward mode nor some dispatch modes, such as a checkpoint's.
+        if is_dynamo_compiling() or in_forward_mode() or dispatch_modes():
             return call_uncached(tensors, options, late)
+        may_be_freed = False
         try:
             # The key narrows the search, and `accepts` tests all else.
             key = (prepare, is_deterministic(), is_grad_enabled(), options, *map(type, options))
             for x in tensors:
-                # A nested tensor would crash `accepts`, but has no shape.
-                key += (x.shape, x.data_ptr() & 15) if type(x) in ORDINARY_TYPES else (x is None, 0)
+                if type(x) in ORDINARY_TYPES:
+                    # A nested tensor would crash `accepts`, but has no shape.
+                    key += x.shape, (address := x.data_ptr()) & 15
+                    if address < FREED_BELOW:
+                        may_be_freed = True
+                else:
+                    key += x is None, 0
             known = recall(key)
         except (RuntimeError, TypeError):  # a tensor without memory, or a symbolic option
             return call_uncached(tensors, options, late)
+        if may_be_freed:
+            refuse_freed(x for x in tensors if type(x) in ORDINARY_TYPES)
 
         for accepts, spelling, device, run in known or ():
             if accepts(*tensors) and (not spelling or spelling == repr(options)):
@@ -74,9 +84,11 @@ def entry(
         if (made := make(key, spelling, tensors, options)) is None:
             return call_uncached(tensors, options, late)
         device, run = made
-        if known is None:  # most sizes never return, so a key must come twice to earn a guard
+        if spelling is None:  # an option may be a tensor, which the key would keep alive
+            pass
+        elif known is None:  # most sizes never return, so a key must come twice to earn a guard
             remember(key)
-        elif spelling is not None:
+        else:
             remember(key, (guard(tensors), spelling, device, run), *known)
         return on_device(device, run, *tensors, *late)
 

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from .._internals import TRITON, current_gpu, empty_on_cpu, empty_on_gpu, shared_memory_limit
+from .building import building
 
 if HAS_TRITON := bool(TRITON):
     from triton import knobs
@@ -51,7 +52,8 @@ def _caches_of(device: int) -> Caches:
     if device < 0:  # the interpreter takes an H100's paths, in the least shared memory of any GPU
         return Caches(l2=50 << 20, l1=256 << 10, shared=64 << 10)
     # No GPU reports its L1. NVIDIA's can give a program all but about 29 KiB as shared memory.
-    shared = shared_memory_limit(device)
+    with building("its driver"):
+        shared = shared_memory_limit(device)
     return Caches(
         torch.cuda.get_device_properties(device).L2_cache_size, shared + (29 << 10), shared
     )

@@ -12,6 +12,7 @@ from torch import Tensor
 
 from .._checks.values import INTEGER_OF_SIZE
 from .._internals import TESTED_TRITONS, TRITON, current_stream, starter_of, verdicts_on
+from .building import building
 from .devices import INTERPRETED
 
 Values = tuple[Any, ...]
@@ -79,7 +80,7 @@ class Launch:
         addresses = []  # given a tensor, Triton would ask the driver where it is
         for x in tensors:
             addresses.append(None if x is None else x.data_ptr())
-        if variant := self.variant or self._find_variant(tensors, addresses):
+        if variant := self.variant or self._find_variant(tensors, addresses, self.programs):
             start, header, device, _ = variant
             stream = current_stream(device)
             start(self.programs, 1, 1, stream, *header, *addresses, *self.scalars, *self.constants)
@@ -93,14 +94,21 @@ class Launch:
 
         return run
 
+    def build(self, *tensors: Any) -> None:
+        """Compile now, for a launch that must not fail after an earlier one has written."""
+        if self.variant is None:
+            self._find_variant(tensors, [None if x is None else x.data_ptr() for x in tensors], 0)
+
     def arguments(self, tensors: Values) -> Values:
         """As Triton is shown them."""
         return *map(_in_native_dtype, tensors), *self.scalars, *self.constants
 
-    def _find_variant(self, tensors: Values, addresses: list[Any]) -> _Variant | None:
-        """Return None after launching through Triton, which compiles what it must."""
+    def _find_variant(
+        self, tensors: Values, addresses: list[Any], programs: int
+    ) -> _Variant | None:
+        """Return None after launching so many programs through Triton, which compiles first."""
         if not _KEEPS_VARIANTS:
-            self._through_triton(tensors)
+            self._through_triton(tensors, programs)
             return None
         # The key must tell apart all that Triton does, or a wrong variant runs silently.
         device, variants = tensors[0].get_device(), self.kernel.variants
@@ -109,13 +117,14 @@ class Launch:
             key += (None,) if x is None else (x.dtype, not address & 15)
         self.variant = variant = variants.get(key)
         if variant is None:
-            compiled = self._through_triton(tensors)
+            compiled = self._through_triton(tensors, programs)
             self.variant = variants[key] = _Variant(*starter_of(compiled), device, compiled)
         return variant
 
-    def _through_triton(self, tensors: Values) -> Any:
-        launch = self.kernel.function[(self.programs,)]
-        return launch(*self.arguments(tensors), num_warps=self.warps, **self.kernel.options)
+    def _through_triton(self, tensors: Values, programs: int) -> Any:
+        launch, arguments = self.kernel.function[(programs,)], self.arguments(tensors)
+        with building(f"the kernel {self.kernel.name}"):
+            return launch(*arguments, num_warps=self.warps, **self.kernel.options)
 
 
 def _in_native_dtype(x: Tensor | None) -> Tensor | None:

@@ -4,32 +4,51 @@ from __future__ import annotations
 
 import ctypes
 from collections import defaultdict, deque
-from typing import Any
+from typing import Any, Callable
 
 import torch
 from torch import Tensor
 
 from .._internals import assert_in_graph
+from .streams import lasting
 
 _EMPTY = -1
 # About 20 µs while holding the GIL, and then a millisecond without. After that the stream's own
 # wait takes over, and reports any fault.
 _QUICK_POLLS, _POLLS = range(300), range(3000)
 # Calls that do not wait can be any number ahead of the GPU, so they make no more than this many.
-_MOST_FOR_TICKETS = 32
+_MOST_UNAWAITED = 32
 
 
 class Mailbox:
-    """Serves one launch at a time. If the call is interrupted, it is never used again."""
+    """Serves one launch at a time. It is free again once its ticket is gone and its count has come.
+
+    Attributes:
+        count: the cell of pinned memory.
+        tally: where a launch's programs add up their counts. The last of them zeroes it again.
+    """
 
     def __init__(self, device: int) -> None:
-        self._device = device
-        with torch.inference_mode(False):
-            self.count = torch.full((), _EMPTY, device="cpu", pin_memory=device >= 0)
-            # Where a launch's programs add up their counts. The last of them zeroes it again.
-            self.tally = torch.zeros((), dtype=torch.int64, device=device if device >= 0 else "cpu")
+        home = torch.device("cuda", device) if device >= 0 else torch.device("cpu")
+
+        def allocate() -> tuple[Tensor, Tensor]:
+            count = torch.full((), _EMPTY, device="cpu", pin_memory=device >= 0)
+            return count, torch.zeros((), dtype=torch.int64, device=home)
+
+        self._device, self._queue = device, _returned[device]
+        self.count, self.tally = lasting(home, allocate)
         self._cell = ctypes.c_int64.from_address(self.count.data_ptr())
         _all.append(self)
+
+    def post(self, launch: Callable[..., None], *tensors: Tensor | None) -> Ticket:
+        """Launch with the cell and the tally after these tensors."""
+        ticket = Ticket(self)
+        try:
+            launch(*tensors, self.count, self.tally)
+        except BaseException:
+            self._cancel()
+            raise
+        return ticket
 
     def is_empty(self) -> bool:
         return self._cell.value == _EMPTY
@@ -49,38 +68,50 @@ class Mailbox:
             torch.accelerator.synchronize(self._device)
         return cell.value
 
-    def collect(self) -> int:
-        """Read the count, and give the mailbox back."""
-        count = self.read()
-        _returned[self._device].appendleft(self)
-        return count
+    def give_back(self) -> None:
+        """One whose count is still to come goes behind those that are free."""
+        if self._cell.value == _EMPTY:
+            self._queue.append(self)
+        else:
+            self._queue.appendleft(self)
+
+    def _cancel(self) -> None:
+        """An interrupted launch may or may not have started, so wait until it cannot write."""
+        self.tally.zero_().item()
+        self._cell.value = 0
 
 
 class Ticket:
-    """Holds a mailbox for a count that may be asked for later, or never."""
+    """Holds a mailbox for a count that may be asked for at once, later, or never."""
+
+    __slots__ = ("mailbox",)
 
     def __init__(self, mailbox: Mailbox) -> None:
-        self.mailbox, self._give_back = mailbox, _returned[mailbox._device].append
+        self.mailbox = mailbox
+
+    def read(self) -> int:
+        return self.mailbox.read()
 
     def __del__(self) -> None:
-        self._give_back(self.mailbox)
+        self.mailbox.give_back()
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(None), ()  # a copy of its holder reads the count from the device
 
 
 _returned: defaultdict[int, deque[Mailbox]] = defaultdict(deque)
-_all: list[Mailbox] = []  # an abandoned mailbox may still be written to, so none is ever freed
+_all: list[Mailbox] = []
 
 
 def borrow(device: int) -> Mailbox:
     return _reuse(device) or Mailbox(device)
 
 
-def borrow_for_ticket(device: int) -> Mailbox | None:
+def borrow_unless_scarce(device: int) -> Mailbox | None:
+    """For a call that does not wait for its count."""
     if device >= 0 and torch.cuda.is_current_stream_capturing():  # each replay would write to it
         return None
-    return _reuse(device) or (Mailbox(device) if len(_all) < _MOST_FOR_TICKETS else None)
+    return _reuse(device) or (Mailbox(device) if len(_all) < _MOST_UNAWAITED else None)
 
 
 def _reuse(device: int) -> Mailbox | None:
@@ -99,7 +130,7 @@ def _reuse(device: int) -> Mailbox | None:
 def fetch(count: Tensor, ticket: Ticket | None = None) -> int:
     """Wait for a count that is on the device, and that the ticket's mailbox gets too."""
     if not torch.compiler.is_compiling() and ticket is not None:
-        return ticket.mailbox.read()
+        return ticket.read()
     fetched: Any = count.item()
     assert_in_graph(fetched >= 0)  # lets torch.compile use it as a size
     return fetched

@@ -6,6 +6,7 @@ from typing import Any, Callable
 
 from torch.library import custom_op, fallthrough_kernel
 
+from .._checks.storage import refuse_freed
 from .._internals import parse_schema, parts_of_custom_op
 from . import batching
 from .calls import Run, Values, entry
@@ -26,6 +27,8 @@ class Operator:
         derivative: of the first result, if there is one.
         batch: a faster rule for `vmap` than a loop; see `batching`.
         late: an option that `bind` may get as None, and that `run` then takes after the tensors.
+        contiguous: the tensors whose strides the kernels do not read. Any other layout is copied,
+            since even one that an operator made can come back otherwise from a saved-tensor hook.
     """
 
     def __init__(
@@ -38,15 +41,17 @@ class Operator:
         derivative: Derivative | None = None,
         batch: batching.Rule | None = None,
         late: str | None = None,
+        contiguous: str = "",
     ) -> None:
         self.name = name.partition("::")[2]
-        self.fake, self.derivative, self._prepare = fake, derivative, prepare
+        self.fake, self.derivative, self._launcher = fake, derivative, prepare
         parameters = parse_schema(name + schema).arguments
         tensors = [p.name for p in parameters if "Tensor" in str(p.type)]
         options = [p.name for p in parameters if p.name not in tensors]
         names = [p.name for p in parameters]
         self.tensor_names, self.option_names = tensors, options
         self._late = options.index(late) if late else len(options)
+        self._contiguous = [tensors.index(name) for name in contiguous.split()]
         self._defaults = tuple(p.default_value for p in parameters)
         self._from_schema = [names.index(name) for name in tensors + options]
         self._to_schema = [(tensors + options).index(name) for name in names]
@@ -85,9 +90,21 @@ class Operator:
         count = len(self.tensor_names)
         return tuple(ours[:count]), tuple(tuple(x) if type(x) is list else x for x in ours[count:])
 
+    def _prepare(self, *arguments: Any) -> Run:
+        given = ((place, arguments[place]) for place in self._contiguous)
+        if not (strided := [place for place, x in given if not (x is None or x.is_contiguous())]):
+            return self._launcher(*arguments)
+
+        def copied(values: Values) -> list[Any]:
+            return [x.contiguous() if place in strided else x for place, x in enumerate(values)]
+
+        run = self._launcher(*copied(arguments))
+        return lambda *operands: run(*copied(operands))
+
     def _prepare_dispatched(self, route: Route, *arguments: Any) -> Run:
         """An exported program skips the functions' checks, and a launch trusts every address."""
-        devices = {str(x.device) for x in arguments[: len(self.tensor_names)] if x is not None}
+        refuse_freed(tensors := arguments[: len(self.tensor_names)])
+        devices = {str(x.device) for x in tensors if x is not None}
         if len(devices) > 1:
             raise RuntimeError(f"tensors must be on one device, got {sorted(devices)}")
         return self._prepare(*arguments)

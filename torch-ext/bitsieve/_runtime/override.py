@@ -18,7 +18,7 @@ class Attempt(NamedTuple):
     """Both take the operator's arguments, and `run` its keywords too.
 
     Attributes:
-        wanted: a quick first look at arguments that nothing has checked. To raise is to say no.
+        wanted: a quick first look at arguments that nothing has checked.
         run: gives the result, or None to hand the call back.
     """
 
@@ -65,11 +65,7 @@ class Override:
 
         def kernel(*arguments: Any, **keywords: Any) -> Any:
             wanted, run = self._newest
-            try:
-                is_wanted = wanted(*arguments)
-            except Exception:
-                is_wanted = False
-            if is_wanted and (result := run(*arguments, **keywords)) is not None:
+            if wanted(*arguments) and (result := run(*arguments, **keywords)) is not None:
                 self.taken += 1
                 return result
             self.handed_back += 1

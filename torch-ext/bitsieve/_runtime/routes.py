@@ -11,7 +11,7 @@ from typing import Any, Callable
 import torch
 from torch import Tensor
 
-from .._internals import dispatch_modes, in_func_transform, key_bits
+from .._internals import dispatch_modes, in_func_transform, in_pre_dispatch_mode, key_bits
 
 
 class Route(enum.Enum):
@@ -30,9 +30,15 @@ _ORDINARY_NAMES = ("CPU", "CUDA", "ADInplaceOrView", "AutogradCPU", "AutocastCPU
 _ORDINARY_KEYS = reduce(or_, map(key_bits, _ORDINARY_NAMES))
 
 
+def is_observed() -> bool:
+    """Whether a mode, a transform or a tracer other than Dynamo must see each operator."""
+    has_mode = dispatch_modes() or in_pre_dispatch_mode()
+    return has_mode or in_func_transform() or torch.jit.is_tracing()
+
+
 def eager_route(tensors: Sequence[Any]) -> Route:
     """The shortest route with gradients on, outside Dynamo and forward mode."""
-    if dispatch_modes() or in_func_transform() or torch.jit.is_tracing():
+    if is_observed():
         return DISPATCHED
     for x in tensors:
         if type(x) not in ORDINARY_TYPES or key_bits(x) & ~_ORDINARY_KEYS:

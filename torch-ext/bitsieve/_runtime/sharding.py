@@ -33,7 +33,7 @@ def carrying(rule: Rule = lambda *_: (), *, in_place: bool = False) -> Sharding:
 
         _check(tensors)  # before the rule reads them
         result = on_shards(on_one_rank, tensors, rule(*tensors, *options))
-        return tensors[0].copy_(result) if in_place else result
+        return overwrite(tensors[0], result) if in_place else result
 
     return sharded
 
@@ -48,6 +48,9 @@ def on_shards(function: Callable[..., Any], tensors: Values, carried: Sequence[C
     by_axis = [_choose(possible, tensors, axis) for axis in range(mesh.ndim)]
 
     def shard_of(x: Any, place: int) -> Tensor:
+        # A step of its own, since torch cannot turn a gradient's partial sum into another partial.
+        if any(placement.is_partial() for placement in x.placements):
+            x = x.redistribute(placements=_reduced(x.placements))
         x = x.redistribute(placements=_placements(by_axis, place))
         return x.to_local(grad_placements=_placements(by_axis, place, of_gradient=True))
 
@@ -68,6 +71,25 @@ def on_shards(function: Callable[..., Any], tensors: Values, carried: Sequence[C
         return assemble(results)
     assembled = [assemble(result) for result in results]
     return tuple(assembled) if type(results) is tuple else type(results)(*assembled)
+
+
+def overwrite(x: Any, result: Any) -> Tensor:
+    """`x.copy_(result)`, where torch has no way from shards to a partial `x`."""
+    from torch.distributed.tensor import Partial
+
+    x.copy_(whole := result.redistribute(placements=_reduced(x.placements)))
+    summed = [axis for axis, placement in enumerate(x.placements) if placement == Partial("sum")]
+    if summed and not (x.is_floating_point() or x.is_complex()):
+        # torch divides the value among the ranks, which truncates integers. So one takes it all.
+        is_first = not any(x.device_mesh.get_local_rank(axis) for axis in summed)
+        x.to_local().copy_(whole.to_local() * is_first)
+    return x
+
+
+def _reduced(placements: Sequence[Any]) -> list[Any]:
+    from torch.distributed.tensor import Replicate
+
+    return [Replicate() if placement.is_partial() else placement for placement in placements]
 
 
 def _check(tensors: Values) -> None:

@@ -15,7 +15,6 @@ from .._checks.values import Scalar
 from .._internals import view_as_new
 from .._runtime import Route, Run, carrying, entry, shortcut
 from .._triton import selection as kernels
-from .._triton.tuning import SmallSelection
 from . import operators as ops
 
 
@@ -126,7 +125,6 @@ def _prepare_nonzero_static(route: Route, input: Tensor, size: int, fill_value: 
 
 
 # The ranked bits do not exist yet when the second operator is bound, and its launcher needs none.
-@shortcut(kernels.small.prepare_select, loses_gradients=True)
 def _bind_select(route: Route, input: Tensor, mask: Tensor) -> Run:
     dims, width = ops.flag_dims(mask)
     planes = ops.plane_shape(mask, dims)
@@ -160,14 +158,12 @@ def _take_ranked(rank: Run, take: Any, fit_take: Any = None) -> Run:
     return run
 
 
-def _select_row_class(input: Tensor, mask: Tensor) -> str | None:
-    return _size_class(input) if input.shape == mask.shape else None
+def _select_row_class(input: Tensor, mask: Tensor) -> bool:
+    return input.shape == mask.shape and _has_elements(input)
 
 
-def _size_class(input: Tensor, *_: bool) -> str | None:
-    if not (n := input.numel()):
-        return None
-    return "small" if n <= SmallSelection.TILE else "large"
+def _has_elements(input: Tensor, *_: bool) -> bool:
+    return input.numel() > 0
 
 
 @shortcut(kernels.small.prepare_select_static, loses_gradients=True)
@@ -191,7 +187,6 @@ def _bind_scatter(route: Route, input: Tensor, mask: Tensor, source: Tensor) -> 
     return lambda input, mask, source: put(input, source, rank(mask)[0])
 
 
-@shortcut(kernels.small.prepare_nonzero, loses_gradients=False)
 def _bind_nonzero(route: Route, input: Tensor) -> Run:
     dims, width = ops.flag_dims(input)
     rank: Any = ops.bind_rank_and_wait(route, input, dims, width)
@@ -228,5 +223,5 @@ _scatter = entry(_prepare_scatter, reference.masked_scatter)
 _scatter_in_place = entry(
     _prepare_scatter_in_place, reference.masked_scatter_, sharded=carrying(in_place=True)
 )
-_nonzero = entry(_prepare_nonzero, reference.nonzero, _size_class)
+_nonzero = entry(_prepare_nonzero, reference.nonzero, _has_elements)
 _nonzero_static = entry(_prepare_nonzero_static, reference.nonzero_static)

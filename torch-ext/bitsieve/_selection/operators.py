@@ -166,6 +166,7 @@ take: Operator = Operator(
     derivative=Derivative(_keep_for_take, _take_backward, linear_in("x", fill="fill")),
     batch=_take_batch,
     late="size",
+    contiguous="plan",
 )
 
 put: Operator = Operator(
@@ -176,6 +177,7 @@ put: Operator = Operator(
     fake=lambda base, source, bits, width, shape, *_: source.new_empty(shape),
     derivative=Derivative(_keep_for_put, _put_backward, linear_in("base source")),
     batch=_put_batch,
+    contiguous="plan",
 )
 
 bind_put_in_place = partial(bind_in_place, put, kernels.prepare_put_in_place)
@@ -186,6 +188,7 @@ indices: Operator = Operator(
     prepare=kernels.prepare_indices,
     fake=_fake_indices,
     late="size",
+    contiguous="plan",
 )
 
 counts: Operator = Operator(
@@ -193,6 +196,7 @@ counts: Operator = Operator(
     "(Tensor plan, SymInt width, SymInt[] shape) -> Tensor",
     prepare=kernels.prepare_counts,
     fake=lambda bits, width, shape: bits.new_empty(shape[:-1]),
+    contiguous="plan",
 )
 
 offsets: Operator = Operator(
@@ -200,4 +204,5 @@ offsets: Operator = Operator(
     "(Tensor plan, SymInt width, SymInt[] shape) -> Tensor",
     prepare=kernels.prepare_offsets,
     fake=lambda bits, width, shape: bits.new_empty(math.prod(shape[:-1]) + 1, dtype=torch.int32),
+    contiguous="plan",
 )

@@ -6,13 +6,17 @@ import math
 from functools import partial
 from typing import Any, Callable
 
+import torch
 from torch import Size, Tensor
 
 from .. import reference
 from .._checks import out as outs
 from .._checks import selection as checks
 from .._checks import values
+from .._checks.devices import moved
 from .._checks.values import Scalar
+from .._compaction import unpack_bits
+from .._internals import dispatch_modes
 from .._runtime import Route, Run, entry, mailbox
 from . import operators as ops
 from .sharded import ShardedMask
@@ -61,9 +65,21 @@ class RankedMask:
         return self._ticket is not None and self._ticket.mailbox.is_empty()
 
     def fetch_count(self) -> int:
+        # Selective checkpointing pairs its two passes call by call, so each must read the count.
+        if not torch.compiler.is_compiling() and dispatch_modes():
+            return mailbox.fetch(self._count)
         if self._fetched is None:
             self._fetched, self._ticket = mailbox.fetch(self._count, self._ticket), None
         return self._fetched
+
+    def _tensors(self) -> tuple[Tensor, ...]:
+        return self._bits, self._count
+
+    def _source_on(self, device: torch.device) -> tuple[Tensor]:
+        """The bits begin with the mask's words, as `pack_bits` would give them."""
+        flags = math.prod(self._shape) // self._width
+        words = moved(self._bits, device).view(torch.int32)
+        return (unpack_bits(words, flags)[:, None].expand(-1, self._width).view(self._shape),)
 
 
 def _prepare_rank(route: Route, mask: Tensor) -> Run:

@@ -7,12 +7,15 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .._checks.selection import crosses_to_gpu
+from .. import reference
 from .._checks.values import Scalar
-from .ranked_mask import rank
+from .._runtime.selector import Selector
+from .ranked_mask import RankedMask, rank
+
+_CPU = torch.device("cpu")  # comparing with it is faster than reading a device's `type`
 
 
-class Selection:
+class Selection(Selector):
     """A bool mask, read once and ready to apply to any number of tensors.
 
     The mask covers the dims of each tensor from `dim` on: `x[mask]` is 0, and `x[:, mask]` is 1. A
@@ -22,25 +25,26 @@ class Selection:
     count, and later calls reuse it. A CPU mask may select from GPU tensors.
     """
 
+    _stored_as, _read = "_mask", rank
+    _kernels_form, _reference_form = RankedMask, reference.Selection
+
     def __init__(self, mask: Tensor) -> None:
-        self._mask = rank((mask,), ())
-        self._cpu_mask = mask.clone() if mask.is_cpu else None
-        self._on_gpus: dict[torch.device, Any] = {}
+        super().__init__(mask)
 
     @property
     def count(self) -> Tensor:
         """The number of true flags: 0-dim int64, on the mask's device."""
-        return self._mask.count
+        return self._at_home().count
 
     @property
     def counts(self) -> Tensor:
         """The number of true flags in each row: int64, of shape `mask.shape[:-1]`."""
-        return self._mask.counts
+        return self._at_home().counts
 
     @property
     def offsets(self) -> Tensor:
         """0, then the running sum of `counts`: int32 `[rows + 1]`, as `cu_seqlens`."""
-        return self._mask.offsets
+        return self._at_home().offsets
 
     def take(
         self, x: Tensor, *, size: int | None = None, fill_value: Scalar = 0, dim: int = 0
@@ -71,13 +75,10 @@ class Selection:
 
     def indices(self, *, size: int | None = None, fill_value: int = -1) -> Tensor:
         """Return the int64 positions of the true flags in the flattened mask."""
-        return self._mask.indices(size=size, fill_value=fill_value)
+        return self._at_home().indices(size=size, fill_value=fill_value)
 
     def _beside(self, x: Tensor) -> Any:
-        """The mask to apply to `x`. One from the CPU is sent to each GPU once."""
-        if self._cpu_mask is None or not crosses_to_gpu(self._cpu_mask, x):
-            return self._mask
-        if x.device not in self._on_gpus:
-            mask = self._cpu_mask.to(x.device, non_blocking=True)
-            self._on_gpus[x.device] = rank((mask,), ())
-        return self._on_gpus[x.device]
+        """The mask to apply to `x`. One on the CPU is copied once for each stream of a GPU."""
+        if isinstance(x, Tensor) and x.is_cuda and self._device == _CPU:
+            return self._copy_on(x.device)
+        return self._at_home()

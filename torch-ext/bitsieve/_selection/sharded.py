@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from typing import Any, Callable
 
+import torch
 from torch import Tensor
 
 from .._checks import out as outs
 from .._checks import selection as checks
 from .._checks import values
-from .._runtime.sharding import Carried, on_shards
+from .._runtime.sharding import Carried, on_shards, overwrite
+from .._runtime.streams import PerStream
 
 
 class ShardedMask:
@@ -17,7 +19,8 @@ class ShardedMask:
 
     def __init__(self, rank: Callable[..., Any], tensors: tuple[Any], _: tuple[()]) -> None:
         values.mask(mask := tensors[0])
-        self._mask, self._whole = mask.clone(), None
+        self._mask = mask.clone()
+        self._whole: PerStream[Any] = PerStream()
         self._rank = lambda mask: rank((mask,), ())
 
     @property
@@ -46,7 +49,7 @@ class ShardedMask:
 
     def put_(self, x: Tensor, source: Tensor, *, dim: int) -> Tensor:
         outs.check_in_place(x, name="x")
-        return x.copy_(self.put(x, source, dim=dim))
+        return overwrite(x, self.put(x, source, dim=dim))
 
     def compact(self, x: Tensor, **options: Any) -> Tensor:
         checks.covered(x, self._mask.shape, self._mask)
@@ -63,9 +66,13 @@ class ShardedMask:
         return [*((d, d) for d in range(planes)), *after]
 
     def _ranked(self) -> Any:
-        if self._whole is None:
-            self._whole = self._rank(self._mask.full_tensor())
-        return self._whole
+        return self._whole.get(self._mask.device, lambda: self._rank(self._mask.full_tensor()))
+
+    def _tensors(self) -> tuple[Tensor, ...]:
+        return (self._mask.to_local(),)
+
+    def _source_on(self, device: torch.device) -> tuple[Tensor]:
+        return (self._mask.to(device),)
 
     def _replicated(self, x: Tensor) -> Tensor:
         return type(self._mask).from_local(x, self._mask.device_mesh)

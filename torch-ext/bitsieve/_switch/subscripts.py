@@ -17,6 +17,7 @@ from .._checks import selection as mask_checks
 from .._indexing import index_select
 from .._indexing.add import index_add_repeatably_
 from .._selection import Selection, masked_select
+from .negative_ids import from_front
 
 Key = list[Any]
 Shape = tuple[int, ...]
@@ -43,7 +44,7 @@ def check_put(x: Tensor, key: Key, values: Tensor, accumulate: bool = False, *_:
 def take(x: Tensor, key: Key) -> Tensor | None:
     dim, index = len(key) - 1, key[-1]
     if index.dtype is not torch.bool:
-        rows = index_select(x, dim, _from_front(index, x.shape[dim]))
+        rows = index_select(x, dim, from_front(index.flatten(), x.shape[dim]))
         return rows if index.ndim == 1 else rows.resize_(_taken_shape(x, key, index.shape))
     if index.ndim == x.ndim:
         return masked_select(x, index)
@@ -59,7 +60,7 @@ def put_(x: Tensor, key: Key, values: Tensor, accumulate: bool = False, *_: bool
             return None
         # torch sorts these ids, so programs count on a gradient that has the same bits every time.
         rows = rows.flatten(dim, dim + index.ndim - 1)
-        return index_add_repeatably_(x, dim, _from_front(index, x.shape[dim]), rows)
+        return index_add_repeatably_(x, dim, from_front(index.flatten(), x.shape[dim]), rows)
     selection = Selection(index)
     if accumulate:
         rows = _broadcast(values, (old := selection.take(x, dim=dim)).shape)
@@ -96,12 +97,6 @@ def _is_row_major(x: Tensor, skipped: int = 0, stop: int = 0) -> bool:
     dims = list(zip(x.stride(), x.shape))
     stepping = [dim for dim in dims[:skipped] + dims[stop:] if dim[0]]
     return stepping == sorted(stepping, reverse=True)
-
-
-def _from_front(ids: Tensor, size: int) -> Tensor:
-    """As a vector with no negative ids. One out of range stays so, for the kernel to assert."""
-    ids = ids.flatten() if size < 2**31 else ids.flatten().long()
-    return torch.add(ids, ids < 0, alpha=size)
 
 
 def _broadcast(values: Tensor, shape: Shape) -> Tensor | None:

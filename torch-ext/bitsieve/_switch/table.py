@@ -11,18 +11,11 @@ from .. import _indexing as indexing
 from .. import _selection as selection
 from .._checks import indexing as index_checks
 from .._checks import selection as mask_checks
-from .._internals import OpOverload, index_put, is_in_place
-from .._runtime import INTERPRETED
-from .._runtime.override import Attempt
+from .._internals import OpOverload, index_put
 from . import subscripts, wins
-from .operands import bare
+from .negative_ids import wrapping_if_deterministic
 
 aten = torch.ops.aten
-
-# What the argument rules raise. torch then raises its own error, or finds a meaning.
-_REFUSALS = RuntimeError, IndexError, TypeError, ValueError
-# What a function raises before it writes. Where a GPU asserts, the interpreter's launchers raise.
-_SETBACKS = RuntimeError if INTERPRETED else torch.OutOfMemoryError
 
 
 class Row(NamedTuple):
@@ -38,24 +31,6 @@ class Row(NamedTuple):
     wins: Callable[..., bool]
     check: Callable[..., Any]
     run: Callable[..., Tensor | None]
-
-    def attempt(self, always: bool) -> Attempt:
-        check, run, writes = self.check, self.run, is_in_place(self.operator)
-
-        def check_and_run(*arguments: Any, **keywords: Any) -> Tensor | None:
-            if not (operands := bare(arguments, writes)):
-                return None
-            try:
-                check(*operands, **keywords)
-            except _REFUSALS:
-                return None
-            try:
-                result = run(*operands, **keywords)
-            except _SETBACKS:
-                return None
-            return arguments[0] if writes and result is not None else result
-
-        return Attempt(wins.always if always else self.wins, check_and_run)
 
 
 def _check_masked_scatter(x: Tensor, mask: Tensor, source: Tensor) -> None:
@@ -108,21 +83,31 @@ TABLE = {
         )
     ],
     "index_add": [
-        Row(aten.index_add.default, wins.index_add, _check_index_add, indexing.index_add),
-        Row(aten.index_add_.default, wins.index_add, _check_index_add, indexing.index_add_),
+        Row(
+            aten.index_add.default,
+            wins.index_add,
+            _check_index_add,
+            wrapping_if_deterministic(indexing.index_add),
+        ),
+        Row(
+            aten.index_add_.default,
+            wins.index_add,
+            _check_index_add,
+            wrapping_if_deterministic(indexing.index_add_),
+        ),
     ],
     "scatter_add": [
         Row(
             aten.scatter_add.default,
             wins.scatter_add,
             index_checks.scatter_add,
-            indexing.scatter_add,
+            wrapping_if_deterministic(indexing.scatter_add),
         ),
         Row(
             aten.scatter_add_.default,
             wins.scatter_add,
             index_checks.scatter_add,
-            indexing.scatter_add_,
+            wrapping_if_deterministic(indexing.scatter_add_),
         ),
     ],
     "index": [Row(aten.index.Tensor, wins.index, subscripts.check_take, subscripts.take)],

@@ -105,7 +105,7 @@ class Counts:
 
 
 class SmallSelection:
-    """Cases `size select`. Up to a tile of elements, a whole selection is one program."""
+    """Up to a tile of elements, a whole selection of a fixed size is one program."""
 
     TILE, WARPS = 4096, 16
 
@@ -282,6 +282,12 @@ class Gating:
     """Cases `moe layer training`."""
 
     ROWS, COLUMNS = 8, 128
+
+
+class UnusedRows:
+    """Cases `moe layer training`, where there are none: so many programs still fill the GPU."""
+
+    TILE, MOST_PROGRAMS = 4096, 1024
 
 
 class ProductTile(NamedTuple):

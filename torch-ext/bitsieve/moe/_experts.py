@@ -6,14 +6,19 @@ import torch
 from torch import Tensor, nn
 
 from .._experts import layer
+from .._experts.grouped_mm import projection
 from .._experts.parts import Parts, is_swiglu, parts_of
 from .._runtime import is_transformed, may_be_differentiated
 from .._runtime.devices import runs_kernels
+from .._triton import moe as kernels
 from ..reference import moe as reference
 from ._inference import infer, is_faster
 from ._move import combine_by_links, to_rows
 from ._plan import plan
 from ._swiglu import swiglu
+
+# Its kernel visits only the unused rows, where the reference's product passes over them all.
+_project = projection("moe_grouped_project", kernels.bind_clear_unused)
 
 
 def experts_forward(
@@ -38,7 +43,7 @@ def experts_forward(
         return infer(parts, fuses, *inputs)
     if fuses and not torch.compiler.is_compiling():  # a compiler fuses the module's own
         parts = parts._replace(activation=swiglu)
-    return layer.forward(module, parts, *inputs, _sort_tokens, _combine)
+    return layer.forward(parts, *inputs, _sort_tokens, _project, _combine)
 
 
 def _only_infers(parts: Parts, fuses: bool, x: Tensor, weights: Tensor) -> bool:

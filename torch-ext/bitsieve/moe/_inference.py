@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Any, Callable
 
 from torch import Tensor
@@ -12,7 +13,7 @@ from .._experts.grouped_mm import is_native
 from .._experts.layer import normalize
 from .._experts.parts import Parts, cast
 from .._ops import add_op_namespace_prefix
-from .._runtime import Operator, Route, Run, entry, refused
+from .._runtime import Operator, Route, Run, entry, refused, shortcut
 from .._triton import moe as kernels
 from .._triton.tuning import Product
 from ._move import combine_by_links
@@ -56,10 +57,12 @@ def _prepare_both_products(route: Route, *arguments: Any) -> Run:
 def _by_rows(parts: Parts, fuses: bool, x: Tensor, ids: Tensor, weights: Tensor) -> Tensor:
     up, activation, down, norm, _ = parts
     _, offsets, row_to_slot, slot_to_row = plan(ids, up.matrices.shape[0])
-    rows = _project_rows(x, up.matrices, up.bias, offsets, row_to_slot, up.transpose, fuses)
+    project = _project_unseen_rows if fuses else _project_rows.call
+    rows = project((x, up.matrices, up.bias, offsets, row_to_slot), (up.transpose, fuses))
     if not fuses:
         rows = _activate(activation, rows)
-    rows = _project_rows(rows, down.matrices, down.bias, offsets, None, down.transpose, False)
+    project = _project_unseen_rows if norm is None else _project_rows.call
+    rows = project((rows, down.matrices, down.bias, offsets, None), (down.transpose, False))
     if norm is not None:
         rows = normalize(norm, rows, offsets)
     return combine_by_links((rows, weights, slot_to_row, row_to_slot), ())
@@ -71,13 +74,17 @@ def _activate(activation: Callable[[Tensor], Tensor], rows: Tensor) -> Tensor:
     return cast(activated, rows.dtype)
 
 
-def _product(
-    name: str, selectors: str, prepare: Callable[..., Run], count_rows: Callable[..., int]
-) -> Operator:
-    def checked(x: Tensor, matrices: Tensor, bias: Tensor | None, *rest: Any) -> Run:
+def _checked(prepare: Callable[..., Run]) -> Callable[..., Run]:
+    def check_and_prepare(x: Tensor, matrices: Tensor, bias: Tensor | None, *rest: Any) -> Run:
         checks.product(x, matrices, bias, *rest[-2:])
         return prepare(x, matrices, bias, *rest)
 
+    return check_and_prepare
+
+
+def _product(
+    name: str, selectors: str, prepare: Callable[..., Run], count_rows: Callable[..., int]
+) -> Operator:
     def fake(x: Tensor, matrices: Tensor, bias: Tensor | None, *rest: Any) -> Tensor:
         width = checks.product(x, matrices, bias, *rest[-2:])
         return x.new_empty(count_rows(x, *rest[:-2]), width)
@@ -86,7 +93,7 @@ def _product(
         add_op_namespace_prefix(name),
         f"(Tensor x, Tensor matrices, Tensor? bias, {selectors}, bool transpose, bool is_gated)"
         " -> Tensor",
-        prepare=checked,
+        prepare=_checked(prepare),
         fake=fake,
         derivative=refused("experts_forward was traced without gradients, and has no derivative"),
     )
@@ -110,3 +117,7 @@ _project_rows = _product(
     kernels.prepare_project_rows,
     lambda x, offsets, row_to_slot: (x if row_to_slot is None else row_to_slot).shape[0],
 )
+
+# For rows that only our next kernel reads. It skips the unused ones, so they need no zeros.
+_uncleared = _checked(partial(kernels.prepare_project_rows, clears=False))
+_project_unseen_rows = entry(shortcut(_uncleared, loses_gradients=True)(_project_rows.bind))

@@ -102,6 +102,7 @@ to_rows: Operator = Operator(
     fake=lambda x, weights, slot_to_row, row_to_slot: x.new_empty(row_to_slot.shape[0], x.shape[1]),
     derivative=Derivative(_keep, _to_rows_backward, linear_in("x", "weights")),
     batch=_as_more_columns,
+    contiguous="weights slot_to_row row_to_slot",
 )
 
 _to_tokens: Operator = Operator(
@@ -111,6 +112,7 @@ _to_tokens: Operator = Operator(
     fake=lambda y, weights, slot_to_row, _: y.new_empty(slot_to_row.shape[0], y.shape[1]),
     derivative=Derivative(_keep, _to_tokens_backward, linear_in("y", "weights")),
     batch=_as_more_columns,
+    contiguous="weights slot_to_row row_to_slot",
 )
 
 _dots: Operator = Operator(
@@ -119,6 +121,7 @@ _dots: Operator = Operator(
     prepare=kernels.prepare_dots,
     fake=_fake_dots,
     derivative=Derivative(_keep, _dots_backward, linear_in("x", "y")),
+    contiguous="slot_to_row row_to_slot",
 )
 
 _rows_and_dots = Operator(
@@ -127,4 +130,5 @@ _rows_and_dots = Operator(
     " -> (Tensor, Tensor)",
     prepare=kernels.prepare_dispatch_and_dots,
     fake=lambda x, y, weights, *links: (y.new_empty(y.shape), _fake_dots(x, y, *links)),
+    contiguous="weights slot_to_row row_to_slot",
 )

@@ -115,4 +115,5 @@ _route_gradient: Operator = Operator(
     fake=lambda grad, logits, *_: logits.new_empty(logits.shape),
     derivative=refused("moe.route has no second derivative; reference.moe.route has"),
     batch=by_rows("grad", "logits", "ids"),
+    contiguous="ids",
 )

@@ -1,6 +1,6 @@
 from __future__ import annotations
 
-from functools import partial
+from typing import Callable
 
 import torch
 from torch import Tensor
@@ -28,23 +28,13 @@ def gather(
     dim, fill_value = checks.gather(input, dim, index, fill_value)
     index = safe_for_torch(index, input, input, dim)
 
-    def pick(x: Tensor, index: Tensor = index) -> Tensor:
+    def pick(x: Tensor, index: Tensor) -> Tensor:
         if x.ndim == 0 and not sparse_grad:  # torch's deterministic GPU backward needs a dim
             x = x[None]
         return torch.gather(x, dim, index, sparse_grad=sparse_grad)
 
-    def pick_or_fill(x: Tensor, fill: Tensor) -> Tensor:
-        size = (x.shape or (1,))[dim]
-        if surely(size == 0):  # gives the redirected indices something to read
-            x = x.sum(dim, keepdim=True, dtype=x.dtype)
-        valid = (index >= 0) & (index < size)
-        return pick(x, index.where(valid, 0)).where(valid, fill).contiguous()
-
     # A sparse gradient is not summed, and cannot pass through a cast.
-    move = partial(move_exactly, widen=computable if sparse_grad else summable)
-    if fill_value is None or surely(index.numel() == 0):
-        return move(pick, input)
-    return move(pick_or_fill, input, scalar_like(input, fill_value))
+    return _picked(pick, input, dim, index, fill_value, computable if sparse_grad else summable)
 
 
 def index_select(
@@ -57,7 +47,40 @@ def index_select(
 ) -> Tensor:
     """The pure-torch twin of `bitsieve.index_select`."""
     dim, fill_value = checks.index_select(input, dim, index, fill_value)
-    return gather(input, dim, checks.spread(input, dim, index), out=out, fill_value=fill_value)
+    spread = checks.spread(input, dim, index)
+    if out is not None or input.ndim == 0 or surely(spread.numel() == 0):
+        return gather(input, dim, spread, out=out, fill_value=fill_value)
+
+    def pick(x: Tensor, along_dim: Tensor) -> Tensor:
+        """Unlike `gather`, torch's function saves only the vector. But it raises another error."""
+        vector = along_dim.flatten()
+        x.new_zeros(()).expand(x.shape[dim]).gather(0, vector)
+        return x.index_select(dim, vector).contiguous()
+
+    along_dim = index.view([-1 if d == dim else 1 for d in range(input.ndim)])
+    return _picked(pick, input, dim, along_dim.to(torch.int64, copy=True), fill_value, summable)
+
+
+def _picked(
+    pick: Callable[[Tensor, Tensor], Tensor],
+    input: Tensor,
+    dim: int,
+    index: Tensor,
+    fill_value: Scalar | None,
+    widen: Callable[[Tensor], Tensor],
+) -> Tensor:
+    """`pick(input, index)`, bit for bit, with any `fill_value` where the index is out of range."""
+
+    def pick_or_fill(x: Tensor, fill: Tensor) -> Tensor:
+        size = (x.shape or (1,))[dim]
+        if surely(size == 0):  # gives the redirected indices something to read
+            x = x.sum(dim, keepdim=True, dtype=x.dtype)
+        valid = (index >= 0) & (index < size)
+        return pick(x, index.where(valid, 0)).where(valid, fill).contiguous()
+
+    if fill_value is None or surely(index.numel() == 0):
+        return move_exactly(lambda x: pick(x, index), input, widen=widen)
+    return move_exactly(pick_or_fill, input, scalar_like(input, fill_value), widen=widen)
 
 
 def safe_for_torch(index: Tensor, data: Tensor, indexed: Tensor, dim: int) -> Tensor:

@@ -9,11 +9,13 @@ from torch.nn.functional import pad
 from .._checks import out as outs
 from .._checks import selection as checks
 from .._checks import values
+from .._checks.devices import Device, is_on, moved, record_stream
 from .._checks.selection import Shape
 from .._checks.sizes import surely
 from .._checks.values import Scalar
 from .._internals import assert_on_device, in_func_transform
 from ._dtypes import computable, move_exactly, scalar_like
+from ._indexing import index_select
 
 
 def masked_select(input: Tensor, mask: Tensor, *, out: Tensor | None = None) -> Tensor:
@@ -118,19 +120,16 @@ class Selection:
         if not (is_empty or in_func_transform()):
             message = "source must have an entry for each true flag in mask, but is shorter"
             assert_on_device(self._count <= source.shape[dim], message)
-        n = math.prod(self._shape)
-        # Rows 0 to n - 1 are those of x, and the source's follow.
-        from_source = n + self._flags.cumsum(0) - 1
-        index = torch.arange(n, device=self._flags.device)
-        if not is_empty:
-            index = from_source.where(self._flags, index)
+        flags = self._flags.to(x.device)
+        # The source's rows count from 1, after a row of padding for the false flags.
+        index = flags.cumsum(0).where(flags & (not is_empty), 0)
+        is_new = (index > 0).view((*self._shape, *[1] * len(row_shape)))
 
         def merge(x: Tensor, source: Tensor) -> Tensor:
             # Along dim 0, since Inductor cannot reshape where a stride depends on data.
-            parts = x.reshape(*plane_shape, n, *row_shape), source
-            rows = torch.cat([part.movedim(dim, 0) for part in parts])
-            merged = rows.index_select(0, index.to(x.device)).movedim(0, dim)
-            return merged.reshape(x.shape).contiguous()
+            rows = pad(source.movedim(dim, 0), (0, 0) * (source.ndim - 1) + (1, 0))
+            spread = rows.index_select(0, index).movedim(0, dim).reshape(x.shape)
+            return spread.where(is_new, x).contiguous()
 
         return move_exactly(merge, x, source)
 
@@ -144,6 +143,20 @@ class Selection:
             return self._flags.nonzero()[:, 0]
         return nonzero_static(self._flags, size=size, fill_value=fill_value)[:, 0]
 
+    def to(self, device: Device) -> Selection:
+        if is_on(self._flags, device):
+            return self
+        return Selection(*self._source_on(torch.device(device)))
+
+    def record_stream(self, stream: torch.cuda.Stream) -> None:
+        record_stream(self._tensors(), stream)
+
+    def _tensors(self) -> tuple[Tensor, ...]:
+        return self._flags, self._count
+
+    def _source_on(self, device: torch.device) -> tuple[Tensor]:
+        return (moved(self._flags, device).view(self._shape),)
+
     def _beside(self, x: Tensor) -> Tensor:
         """A tensor on the device that `x` must be on."""
         return x if checks.crosses_to_gpu(self._count, x) else self._count
@@ -152,10 +165,6 @@ class Selection:
         self, x: Tensor, plane_shape: Shape, row_shape: Shape, index: Tensor, fill: Scalar
     ) -> Tensor:
         """The rows at these positions of the flattened mask. One past its end gives `fill`."""
-        dim, n = len(plane_shape), math.prod(self._shape)
-
-        def pick(x: Tensor, fill: Tensor) -> Tensor:
-            rows = x.reshape(*plane_shape, n, *row_shape), fill.expand(*plane_shape, 1, *row_shape)
-            return torch.cat(rows, dim).index_select(dim, index.to(x.device)).contiguous()
-
-        return move_exactly(pick, x, scalar_like(x, fill))
+        shape = (*plane_shape, math.prod(self._shape), *row_shape)
+        rows = move_exactly(lambda x: x.reshape(shape), x)
+        return index_select(rows, len(plane_shape), index.to(x.device), fill_value=fill)

@@ -5,6 +5,7 @@ from torch import Tensor
 
 from .._checks import indexing as checks
 from .._checks import out as outs
+from .._checks.devices import Device, is_on, moved, record_stream
 from .._checks.sizes import surely
 from .._checks.values import Scalar
 from ._dtypes import summable
@@ -62,7 +63,7 @@ class Index:
 
     @property
     def counts(self) -> Tensor:
-        return self._scatter(torch.ones_like(self._index).view(-1), "sum")[:-1]
+        return self._scatter(torch.ones_like(self._index).view(-1), "sum")[:-1].clone()
 
     def take(self, x: Tensor, *, fill_value: Scalar = 0) -> Tensor:
         fill_value = checks.take(x, self._index, self._size, fill_value)
@@ -76,6 +77,20 @@ class Index:
         if op == "mean":
             result = result / self._scatter(torch.ones_like(rows), "sum").clamp(min=1)
         return result[:-1].to(source.dtype).clone()
+
+    def to(self, device: Device) -> Index:
+        if is_on(self._index, device):
+            return self
+        return Index(*self._source_on(torch.device(device)))
+
+    def record_stream(self, stream: torch.cuda.Stream) -> None:
+        record_stream(self._tensors(), stream)
+
+    def _tensors(self) -> tuple[Tensor, ...]:
+        return (self._index,)
+
+    def _source_on(self, device: torch.device) -> tuple[Tensor, int]:
+        return moved(self._index, device), self._size
 
     def _extreme(self, rows: Tensor, op: str) -> Tensor:
         """torch's own gradient counts the zero that it starts from as a tie."""

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from .._checks import moe as checks
 from .._checks.moe import Plan
 from .._experts import layer
+from .._experts.grouped_mm import project
 from .._experts.parts import parts_of
 from . import _scores
 from ._dtypes import move_exactly, summable
@@ -145,7 +146,7 @@ def _if_mutual(there: Tensor, back: Tensor) -> Tensor:
 
 def _rows_or_zeros(x: Tensor, index: Tensor) -> Tensor:
     index = index.where(index >= 0, x.shape[0])
-    padded = torch.cat([x, x.new_zeros(1, x.shape[1])])
+    padded = nn.functional.pad(x, (0, 0, 0, 1))
     return padded.index_select(0, index.flatten()).view(*index.shape, x.shape[1])
 
 
@@ -155,7 +156,7 @@ def experts_forward(
     """The pure-torch twin of `bitsieve.moe.experts_forward`."""
     inputs = hidden_states, top_k_index, top_k_weights
     return layer.forward(
-        module, parts_of(module, *inputs), *inputs, _sort_tokens, _combine_by_links
+        parts_of(module, *inputs), *inputs, _sort_tokens, project, _combine_by_links
     )
 
 

@@ -27,9 +27,10 @@ from ..tuning import Atomics, Panels
 from .sums import Sum, alpha_bits
 from .walk import Geometry, load_index, positions, targets
 
-# This many leave each addend 32 bits below its target's largest, where float32 keeps 24.
-MAX_FIXED_POINT_ADDENDS = 1 << 22
-_SUM_BITS = 54
+_SUM_BITS, _FLOAT32_BITS = 54, 24
+# Each of n addends loses up to n * 2^-54 of the largest. Together, so many lose less than one
+# float32 rounding of it.
+MAX_FIXED_POINT_ADDENDS = 1 << (_SUM_BITS - _FLOAT32_BITS) // 2
 _NOT_FINITE = tl.constexpr(255)
 
 

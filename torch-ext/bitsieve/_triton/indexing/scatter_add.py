@@ -74,9 +74,17 @@ def _sorts(values: Tensor, job: Sum, width: int, must_repeat: bool) -> bool:
     # Sorting costs by the entry; a buffer of wider sums costs by the element.
     is_cheap = values.numel() // width * SortedRuns.SPARSITY <= max(elements, values.numel())
     if must_repeat:
-        is_too_long = values.shape[job.dim] > atomics.MAX_FIXED_POINT_ADDENDS
-        return is_cheap or is_too_long or dtype is torch.float64
+        return is_cheap or not _allows_fixed_point(values, job)
     return is_cheap and sum_dtype(dtype) != dtype and elements >= SortedRuns.MIN_ELEMENTS
+
+
+def _allows_fixed_point(values: Tensor, job: Sum) -> bool:
+    """It drops small addends beside large ones that cancel, so only deterministic mode gets it."""
+    return (
+        torch.are_deterministic_algorithms_enabled()
+        and values.shape[job.dim] <= atomics.MAX_FIXED_POINT_ADDENDS
+        and values.dtype is not torch.float64
+    )
 
 
 def _converted(job: Sum) -> Run:

@@ -79,9 +79,14 @@ def prepare_reduce(like: Tensor, job: Reduction) -> Run:
     join_pieces = _bind_join(job, wide, chunks, common)
     new_pieces = allocator(like, (chunks, job.width), wide)
 
-    def run(source: Tensor, *others: Tensor | None) -> None:
-        reduce_runs(source, *others, pieces := new_pieces())
-        join_pieces(*others, pieces)
+    def run(
+        source: Tensor, pairs: Tensor, starts: Tensor, base: Tensor | None, out: Tensor
+    ) -> None:
+        tensors = pairs, starts, base, out, new_pieces()
+        if out is base:  # a kernel that cannot be built must leave it as it was
+            join_pieces.build(*tensors)
+        reduce_runs(source, *tensors)
+        join_pieces(*tensors)
 
     return run
 

@@ -6,8 +6,10 @@ from .plan import prepare_plan
 from .product import prepare_project_rows, prepare_project_slots
 from .route import prepare_route, prepare_route_gradient
 from .swiglu import prepare_swiglu
+from .unused_rows import bind_clear_unused
 
 __all__ = [
+    "bind_clear_unused",
     "prepare_align_block_size",
     "prepare_combine",
     "prepare_dispatch",

@@ -41,10 +41,7 @@ def prepare_dispatch(
     scalars = x.stride(), tokens, rows, width
     constants = k, _batch(k, columns, Moving.BATCH_LINKS), _factor(x), columns, tile
     launch = _dispatch.bind(programs, scalars, constants, warps)
-    run = launch.into(allocator(x, (rows, width), dtype))
-    return lambda x, weights, slot_to_row, row_to_slot: run(
-        x, _flat(weights), slot_to_row.contiguous(), row_to_slot.contiguous()
-    )
+    return launch.into(allocator(x, (rows, width), dtype))
 
 
 def prepare_combine(
@@ -63,10 +60,7 @@ def prepare_combine(
     scalars = y.stride(), tokens, rows, width
     batch = _batch(k, columns, Moving.BATCH_BYTES // dtype.itemsize)
     launch = _combine.bind(programs, scalars, (k, batch, _factor(y), columns, tile), warps)
-    run = launch.into(allocator(y, (tokens, width), dtype))
-    return lambda y, weights, slot_to_row, row_to_slot: run(
-        y, _flat(weights), slot_to_row.contiguous(), row_to_slot.contiguous()
-    )
+    return launch.into(allocator(y, (tokens, width), dtype))
 
 
 def prepare_dots(x: Tensor, y: Tensor, slot_to_row: Tensor, row_to_slot: Tensor) -> Run:
@@ -81,8 +75,7 @@ def prepare_dots(x: Tensor, y: Tensor, slot_to_row: Tensor, row_to_slot: Tensor)
     launch = _bind_dots(x, y, slot_to_row, tokens * k)
     new_dots = allocator(y, (tokens, k), sum_dtype(dtype))
 
-    def run(x: Tensor, y: Tensor, slot_to_row: Tensor, row_to_slot: Tensor) -> Tensor:
-        links = slot_to_row.contiguous(), row_to_slot.contiguous()
+    def run(x: Tensor, y: Tensor, *links: Tensor) -> Tensor:
         launch(x, y, None, *links, None, dots := new_dots())
         return dots
 
@@ -104,7 +97,7 @@ def prepare_dispatch_and_dots(
 
     def run(x: Tensor, y: Tensor, *selector: Tensor) -> tuple[Tensor, Tensor]:
         results = new_rows(), new_dots()
-        launch(x, y, *map(Tensor.contiguous, selector), *results)
+        launch(x, y, *selector, *results)
         return results
 
     return run
@@ -121,10 +114,6 @@ def _bind_dots(x: Tensor, y: Tensor, slot_to_row: Tensor, places: int) -> Launch
 def _zeros(like: Tensor, shape: Dims, dtype: torch.dtype) -> Run:
     new_out = allocator(like, shape, dtype)
     return lambda *_: new_out().zero_()
-
-
-def _flat(weights: Tensor | None) -> Tensor | None:
-    return None if weights is None else weights.contiguous()
 
 
 def _batch(k: int, columns: int, most: int) -> int:

@@ -6,7 +6,7 @@ plan or, when slots are few, among the ids themselves.
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 import triton.language as tl
@@ -22,6 +22,7 @@ from ..primitives.rows import power_of_two, tile_origin, tiles
 from ..tuning import Product, ProductTile
 from .schedule import block_and_tile, block_of_rows, rank_of_slot, slots_from_rank
 from .swiglu import swiglu
+from .unused_rows import bind_clear_unused
 
 _SUM_TILE = tl.constexpr(Product.SUM_TILE)
 _MULTIPLIES_16_BITS = tl.constexpr(not INTERPRETED)
@@ -67,11 +68,21 @@ def prepare_project_rows(
     row_to_slot: Tensor | None,
     transpose: bool,
     is_gated: bool,
+    clears: bool = True,
 ) -> Run:
-    """The result has the rows of an unpadded plan. Those past the last offset are not written."""
+    """The result has an unpadded plan's rows. If it `clears`, the unused ones are zero."""
     rows = len(x if row_to_slot is None else row_to_slot)
-    run = _bind(x, matrices, bias, None, rows, transpose, is_gated)
-    return lambda x, matrices, bias, *plan: run(x, matrices, bias, None, None, *plan)
+    width = _shape(matrices, transpose, is_gated).width
+    project = _bind(x, matrices, bias, None, rows, transpose, is_gated)
+    clear = bind_clear_unused(rows, width, len(offsets)) if clears and rows * width else None
+
+    def run(x: Tensor, matrices: Tensor, bias: Any, offsets: Tensor, row_to_slot: Any) -> Tensor:
+        out = project(x, matrices, bias, None, None, offsets, row_to_slot)
+        if clear:
+            clear(out, offsets)
+        return out
+
+    return run
 
 
 def _shape(matrices: Tensor, transpose: bool, is_gated: bool) -> _Shape:
@@ -202,7 +213,11 @@ def _product(
             matrix = rounded(matrix.to(tl.float32), x_ptr)
         if not _MULTIPLIES_16_BITS:
             x, matrix = x.to(tl.float32), matrix.to(tl.float32)
+        if PRECISION == "tf32x3":  # it rounds to TF32, which takes the largest floats to infinity
+            x, matrix = x * 0.5, matrix * 0.5
         total = tl.dot(x, matrix, total, input_precision=PRECISION)
+    if PRECISION == "tf32x3":
+        total *= 4
 
     if bias_ptr is not None:
         bias_ptr += expert.to(tl.int64) * bias_strides[0] + column * bias_strides[1]

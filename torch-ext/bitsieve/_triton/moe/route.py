@@ -64,7 +64,7 @@ def prepare_route_gradient(
     scalars = *logits.stride(), *grad.stride(), tokens, fill_bits(scale, score_dtype(logits))
     constants = ids.shape[1], "softmax" if softmax else score, renormalize, experts, rows
     run = _route_gradient.bind(tiles(tokens, rows), scalars, constants, warps).into(new_out)
-    return lambda grad, logits, ids: run(logits, grad, ids.contiguous())
+    return lambda grad, logits, ids: run(logits, grad, ids)
 
 
 def _tiling(tokens: int, lanes: int) -> tuple[int, int]:

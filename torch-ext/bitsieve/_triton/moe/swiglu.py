@@ -59,4 +59,4 @@ def _swiglu(
         slope = share * (1 + gate * (1 - share))  # of silu
         out_ptr += row * 2 * width + column
         tl.store(out_ptr, rounded(grad * value * slope, out_ptr), inside)
-        tl.store(out_ptr + width, rounded(grad * gate * share, out_ptr), inside)
+        tl.store(out_ptr + width, rounded(grad * (gate * share), out_ptr), inside)

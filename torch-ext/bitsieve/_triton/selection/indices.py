@@ -19,7 +19,7 @@ from ..tuning import Indices, Sparse
 from .ranked import find, groups_for, look_up, selected_count
 
 
-def coordinates_allocator(beside: Tensor, ndim: int, fill: int | None) -> Run:
+def _coordinates_allocator(beside: Tensor, ndim: int, fill: int | None) -> Run:
     """As in torch, exact results are column-major and padded ones row-major."""
     empty = empty_beside(beside)
     return lambda size: empty((size, ndim), (1, size) if fill is None else (ndim, 1), torch.int64)
@@ -32,7 +32,7 @@ def prepare_indices(
 
     With no `size`, each run is told how many are selected. `like` only names the device.
     """
-    new_out, n = coordinates_allocator(like, len(shape), fill), math.prod(shape)
+    new_out, n = _coordinates_allocator(like, len(shape), fill), math.prod(shape)
     room = n if size is None else size
     tile, warps = Indices.BY_COLUMN if fill is None or len(shape) == 1 else Indices.BY_ROW
     programs, columns = row_tiling(n, width, tile)
@@ -118,7 +118,7 @@ def store_coordinates(
     place: tl.tensor,
     keep: tl.tensor,
 ) -> None:
-    """Unravel each kept position into row `place` of a result from `coordinates_allocator`."""
+    """Unravel each kept position into row `place` of the result, column-major if exact."""
     # Streaming stores are faster, but would evict a row-major sector half written.
     CACHE: tl.constexpr = ".cs" if fill is None or len(shape) == 1 else ""
     if fill is None:

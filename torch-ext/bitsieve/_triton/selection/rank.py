@@ -51,16 +51,15 @@ def prepare_rank(mask: Tensor, row_dims: int, width: int) -> Run:
 
 
 def prepare_rank_and_wait(mask: Tensor, row_dims: int, width: int) -> Run:
-    """As `prepare_rank`, but with a function that brings the count to the host. Call it once."""
+    """As `prepare_rank`, but with a function that brings the count to the host."""
     bind_pack, device = _packer(mask, row_dims, width), mask.get_device()
 
     def fit(mask: Tensor) -> Run:
         pack, new_bits = bind_pack(mask)
 
         def run(mask: Tensor) -> tuple[Tensor, Callable[[], int]]:
-            bits, box = new_bits(), mailbox.borrow(device)
-            pack(mask, bits, None, box.count, box.tally)
-            return bits, box.collect
+            bits = new_bits()
+            return bits, mailbox.borrow(device).post(pack, mask, bits, None).read
 
         return run
 
@@ -73,12 +72,11 @@ def prepare_rank_and_post(mask: Tensor, row_dims: int, width: int) -> Run:
     new_count, device = allocator(mask, (), torch.int64), mask.get_device()
 
     def run(mask: Tensor) -> tuple[Tensor, Tensor, mailbox.Ticket | None]:
-        if (box := mailbox.borrow_for_ticket(device)) is None:
-            bits, count = prepare_rank(mask, row_dims, width)(mask)
-            return bits, count, None
-        bits, count = new_bits(), new_count()
-        pack(mask, bits, count, box.count, box.tally)
-        return bits, count, mailbox.Ticket(box)
+        bits, count = new_bits(), new_count()  # first, so that no failure loses a mailbox
+        if (box := mailbox.borrow_unless_scarce(device)) is not None:
+            return bits, count, box.post(pack, mask, bits, count)
+        bits, count = prepare_rank(mask, row_dims, width)(mask)
+        return bits, count, None
 
     return run
 

@@ -1,11 +1,9 @@
-"""Selections that fit one program: a single launch, which ranks by a cumulative sum.
+"""Selections of a fixed size that fit one program: one launch, which ranks by a cumulative sum.
 
 Each launcher returns None for what does not fit.
 """
 
 from __future__ import annotations
-
-from typing import Callable
 
 import torch
 import triton
@@ -13,14 +11,13 @@ import triton.language as tl
 from torch import Tensor
 
 from ..._checks.values import Scalar
-from ..._runtime import INTERPRETED, Run, allocator, mailbox, resizable
-from ..._runtime.devices import empty_beside
-from ..._runtime.launch import Launch, kernel
+from ..._runtime import INTERPRETED, Run, allocator
+from ..._runtime.launch import kernel
 from ..primitives.flags import flag_source, load_flags
 from ..primitives.layout import first_position, layout_of, offsets
 from ..primitives.payload import fill_bits, pad
 from ..tuning import SmallSelection
-from .indices import coordinates_allocator, pad_coordinates, store_coordinates
+from .indices import pad_coordinates, store_coordinates
 from .put import SHORT_SOURCE
 
 _MOST, _WARPS = SmallSelection.TILE, SmallSelection.WARPS
@@ -29,27 +26,6 @@ TILE = tl.constexpr(_MOST)
 
 def _fits(x: Tensor, size: int = 1) -> bool:
     return 0 < x.numel() <= _MOST and size <= _MOST and x.itemsize <= 8 and x.ndim > 0
-
-
-def prepare_select(x: Tensor, mask: Tensor) -> Run | None:
-    if not _fits(x):
-        return None
-    layouts, device = (layout_of(mask), layout_of(x)), x.get_device()
-    empty, dtype = empty_beside(x), x.dtype
-
-    def fit(x: Tensor, mask: Tensor) -> Run:
-        # Room for everything lets the copy run before the count is known.
-        n = x.numel()
-        launch = _select.bind(1, (*layouts, n, n, None), (), _WARPS)
-
-        def run(x: Tensor, mask: Tensor) -> Tensor:
-            out, box = empty((n,), (1,), dtype), mailbox.borrow(device)
-            launch(mask, x, out, box.count)
-            return out.resize_(box.collect())
-
-        return run
-
-    return resizable(fit, x, mask)
 
 
 def prepare_select_static(x: Tensor, mask: Tensor, size: int, fill: Scalar) -> Run | None:
@@ -83,43 +59,13 @@ def prepare_scatter(base: Tensor, mask: Tensor, source: Tensor) -> Run | None:
     return run
 
 
-def prepare_nonzero(x: Tensor) -> Run | None:
-    if not _fits(x):
-        return None
-    ndim, device, bind = x.ndim, x.get_device(), _nonzero_binder(x)
-    new_out = coordinates_allocator(x, ndim, None)
-
-    def fit(x: Tensor) -> Run:
-        launch = bind(x, n := x.numel(), None)
-
-        def run(x: Tensor) -> Tensor:
-            out, box = new_out(n), mailbox.borrow(device)
-            launch(x, out, box.count)
-            count = box.collect()
-            return out.as_strided_((count, ndim), (1, count))
-
-        return run
-
-    return resizable(fit, x)
-
-
 def prepare_nonzero_static(x: Tensor, size: int, fill: int) -> Run | None:
     if not _fits(x, size):
         return None
-    launch, new_out = _nonzero_binder(x)(x, size, fill), coordinates_allocator(x, x.ndim, fill)
-
-    def run(x: Tensor) -> Tensor:
-        launch(x, out := new_out(size), None)
-        return out
-
-    return run
-
-
-def _nonzero_binder(x: Tensor) -> Callable[[Tensor, int, int | None], Launch]:
     layout, flags = flag_source(x, x.ndim)
-    return lambda x, size, fill: _nonzero.bind(
-        1, (layout, x.numel(), tuple(x.shape), size, fill), (flags.magnitude,), _WARPS
-    )
+    scalars = layout, x.numel(), tuple(x.shape), size, fill
+    launch = _nonzero.bind(1, scalars, (flags.magnitude,), _WARPS)
+    return launch.into(allocator(x, (size, x.ndim), torch.int64))
 
 
 @triton.jit
@@ -145,13 +91,12 @@ def _select(
     size: tl.tensor,
     fill: tl.tensor,
 ) -> None:
-    """Post the count first, so that the host goes on while the copy runs."""
+    """Write each selected element to its rank, and pad the rest."""
     position, keep, rank, count = _rank_all(mask_ptr, mask_layout, n)
     tl.store(count_ptr, count)
     value = tl.load(x_ptr + offsets(position, layout), keep)
     tl.store(out_ptr + rank, value, keep & (rank < size))
-    if fill is not None:
-        pad(out_ptr, first_position(TILE), count, size, fill, TILE)
+    pad(out_ptr, first_position(TILE), count, size, fill, TILE)
 
 
 @kernel(unspecialized="n available", asserts=True)
@@ -178,7 +123,6 @@ def _scatter(
 def _nonzero(
     x_ptr: tl.tensor,
     out_ptr: tl.tensor,
-    count_ptr: tl.tensor,
     layout: tl.tuple,
     n: tl.tensor,
     shape: tl.tuple,
@@ -186,11 +130,7 @@ def _nonzero(
     fill: tl.tensor,
     MAGNITUDE: tl.constexpr,
 ) -> None:
-    """With no `fill`, post the count, and lay the columns that far apart."""
+    """Write each selected element's coordinates to its rank, and pad the rest."""
     position, keep, rank, count = _rank_all(x_ptr, layout, n, MAGNITUDE)
-    if fill is None:
-        tl.store(count_ptr, count)
-        size = count
-    else:
-        pad_coordinates(out_ptr, first_position(TILE), count, size, fill, shape, TILE)
+    pad_coordinates(out_ptr, first_position(TILE), count, size, fill, shape, TILE)
     store_coordinates(out_ptr, size, fill, shape, position, rank, keep & (rank < size))

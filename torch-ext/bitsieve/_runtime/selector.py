@@ -1,0 +1,63 @@
+"""What a `Selection` and an `Index` share: moving between devices, streams and files."""
+
+from __future__ import annotations
+
+from typing import Any, Callable, ClassVar, TypeVar
+
+import torch
+from torch import Tensor
+
+from .._checks.devices import Device, is_on, record_stream
+from .devices import runs_kernels
+from .streams import PerStream
+
+Self = TypeVar("Self", bound="Selector")
+
+
+class Selector:
+    """Holds a mask or an index in the form that its device works with: a kernel's or a reference's.
+
+    Every form has `_tensors()`, which are all that it holds, and `_source_on(device)`, which gives
+    back the arguments that it was read from.
+    """
+
+    # Files store this name for the form, and the names of its class and of its attributes.
+    _stored_as: ClassVar[str]
+    _kernels_form: ClassVar[type]
+    _reference_form: ClassVar[type]
+    _read: ClassVar[Callable[..., Any]]
+
+    def __init__(self, tensor: Tensor, *options: Any) -> None:
+        self._form = type(self)._read((tensor,), options)
+        self._device, self._suits_device = tensor.device, True
+        self._copies: PerStream[Any] = PerStream()
+
+    def to(self: Self, device: Device) -> Self:
+        """Return the same on `device`. As with a tensor, that is itself if it is there already."""
+        if is_on(self._form._tensors()[0], device):
+            return self
+        return type(self)(*self._form._source_on(torch.device(device)))
+
+    def record_stream(self, stream: torch.cuda.Stream) -> None:
+        """As `Tensor.record_stream`: keep its memory until the work queued on `stream` is done."""
+        record_stream(self._form._tensors(), stream)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {self._stored_as: self._form}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """`map_location` may have moved the form. Its data may not be loaded yet, so it stays."""
+        self._form, self._copies = state[self._stored_as], PerStream()
+        held = self._form._tensors()[0]
+        unsuited = self._reference_form if runs_kernels(held) else self._kernels_form
+        self._device, self._suits_device = held.device, not isinstance(self._form, unsuited)
+
+    def _at_home(self) -> Any:
+        return self._form if self._suits_device else self._copy_on(self._device)
+
+    def _copy_on(self, device: torch.device) -> Any:
+        def read_again() -> Any:
+            tensor, *options = self._form._source_on(device)
+            return type(self)._read((tensor,), tuple(options))
+
+        return self._copies.get(device, read_again)

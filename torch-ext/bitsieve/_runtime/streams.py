@@ -1,0 +1,54 @@
+"""Tensors that outlive the call that makes them, which no stream or memory pool may get wrong."""
+
+from __future__ import annotations
+
+from concurrent.futures import Future
+from threading import Thread
+from typing import Callable, Generic, TypeVar
+
+import torch
+
+from .._internals import current_stream
+from .routes import is_observed
+
+T = TypeVar("T")
+
+
+def lasting(device: torch.device, make: Callable[[], T]) -> T:
+    """Return `make()`, queued on the current stream, but called from a thread of its own.
+
+    The caller's thread may be in `inference_mode`, or may allocate from the pool of a CUDA graph,
+    as under `mode="reduce-overhead"`, where nothing is allowed to stay.
+    """
+    stream = torch.cuda.current_stream(device) if device.type == "cuda" else None
+    made: Future[T] = Future()
+
+    def work() -> None:
+        try:
+            if stream is not None:
+                torch.cuda.set_stream(stream)
+            made.set_result(make())
+        except BaseException as error:
+            made.set_exception(error)
+
+    Thread(target=work).start()  # an executor takes no work once the main thread has ended
+    return made.result()
+
+
+class PerStream(Generic[T]):
+    """What is made on first use. Each stream makes its own, so none reads another's too soon."""
+
+    def __init__(self) -> None:
+        self._made: dict[torch.device, dict[int, T]] = {}
+
+    def get(self, device: torch.device, make: Callable[[], T]) -> T:
+        # A trace may run on any stream, and a checkpoint's two passes must make the same calls.
+        if torch.compiler.is_compiling() or is_observed():
+            return make()
+        is_gpu, by_stream = device.type == "cuda", self._made.setdefault(device, {})
+        if (stream := current_stream(device.index) if is_gpu else 0) not in by_stream:
+            # A capture has a stream of its own, and begins by waiting for all others.
+            if is_gpu and torch.cuda.is_current_stream_capturing():
+                return next(iter(by_stream.values())) if by_stream else make()
+            by_stream[stream] = lasting(device, make)
+        return by_stream[stream]

@@ -1,0 +1,75 @@
+"""Trying one call by its row of the table, and the reasons to hand it back instead."""
+
+from __future__ import annotations
+
+import warnings
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from .._internals import is_in_place
+from .._runtime import INTERPRETED
+from .._runtime.building import BuildError
+from .._runtime.override import Attempt
+from . import wins
+from .operands import bare
+from .table import Row
+
+# What the argument rules raise. torch then raises its own error, or finds a meaning.
+_REFUSALS = RuntimeError, IndexError, TypeError, ValueError
+# What a function raises before it writes. Where a GPU asserts, the interpreter's launchers raise.
+_SETBACKS = RuntimeError if INTERPRETED else torch.OutOfMemoryError
+
+_reported: set[type] = set()
+
+
+class Builds:
+    """A switch stops trying after one kernel fails to build, since each failure is slow."""
+
+    def __init__(self) -> None:
+        self.have_failed = False
+
+    def fail(self, error: BuildError) -> None:
+        """Warn once for each kind of cause, however many switches a program opens."""
+        self.have_failed = True
+        if (cause := type(error.__cause__)) not in _reported:
+            _reported.add(cause)
+            warnings.warn(f"bitsieve's switch hands all calls back to torch. {error}", stacklevel=1)
+
+
+def attempt(row: Row, always: bool, builds: Builds) -> Attempt:
+    is_faster, writes = wins.always if always else row.wins, is_in_place(row.operator)
+
+    def accepted(*arguments: Any, **keywords: Any) -> list[Any] | None:
+        if operands := bare(arguments, writes):
+            try:
+                row.check(*operands, **keywords)
+            except _REFUSALS:
+                return None
+        return operands
+
+    def wanted(*arguments: Any) -> bool:
+        try:
+            return not builds.have_failed and is_faster(*arguments)
+        except BuildError as error:
+            builds.fail(error)
+        except Exception:
+            # A rule reads arguments that nothing has checked, but good ones must not trip it.
+            if accepted(*arguments):
+                raise
+        return False
+
+    def run(*arguments: Any, **keywords: Any) -> Tensor | None:
+        if not (operands := accepted(*arguments, **keywords)):
+            return None
+        try:
+            result = row.run(*operands, **keywords)
+        except BuildError as error:
+            builds.fail(error)
+            return None
+        except _SETBACKS:
+            return None
+        return arguments[0] if writes and result is not None else result
+
+    return Attempt(wanted, run)

@@ -1,0 +1,28 @@
+"""Ids that count from the end, which torch takes in places and the functions never do."""
+
+from __future__ import annotations
+
+from typing import Any, Callable
+
+import torch
+from torch import Tensor
+
+from .._checks.indexing import unexpanded
+
+
+def from_front(ids: Tensor, size: int) -> Tensor:
+    """With no negative ids. One out of range stays so, for the kernel to assert."""
+    ids = ids if size < 2**31 else ids.long()
+    return torch.add(ids, ids < 0, alpha=size)
+
+
+def wrapping_if_deterministic(add: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    """In that mode a GPU's sums by index are torch's `index_put_`, and so take negative ids."""
+
+    def run(x: Tensor, dim: int, index: Tensor, addends: Tensor, **options: Any) -> Tensor:
+        if torch.are_deterministic_algorithms_enabled():
+            entries, key = unexpanded(index)
+            index = from_front(entries, x.shape[dim])[key].expand(index.shape)
+        return add(x, dim, index, addends, **options)
+
+    return run
