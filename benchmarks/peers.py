@@ -15,7 +15,7 @@ from typing import Any, Callable
 import torch
 from torch import Tensor
 
-from .timing import Call
+from .timing import Call, device_time
 
 _CUB_SOURCE = Path(__file__).with_name("cub_select.cu")
 
@@ -24,6 +24,12 @@ def compiled(function: Callable[..., Any], *arguments: Any) -> Call:
     torch.compiler.reset()
     optimized = torch.compile(lambda *a: function(*a), fullgraph=True, dynamic=False)
     return lambda: optimized(*arguments)
+
+
+def fastest(calls: list[Call]) -> Call:
+    """Several ways to one result, which are timed when the first call comes."""
+    best = functools.cache(lambda: min(calls, key=device_time))
+    return lambda: best()()
 
 
 def flag_gems(name: str, *arguments: Any, module: str = "ops") -> Call | None:

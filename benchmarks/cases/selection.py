@@ -12,6 +12,7 @@ from torch import Tensor
 
 from .. import peers
 from ..timing import Call
+from ..torch_compaction import SPELLINGS
 from .contest import BF16, F32, Case, Contest, data, label, like_torch
 
 
@@ -157,9 +158,10 @@ def compaction(bitsieve: Any, rows: int, k: int) -> Contest:
     yv = data(rows, k, dtype=BF16)
     yi = torch.randint(128, (rows, k), dtype=torch.int32, device="cuda")
     arguments = yv, yi, bitsieve.pack_bits(_mask(rows, 128))
-    calls = {
+    calls: dict[str, Call | None] = {
         "ours": partial(bitsieve.compaction, *arguments),
-        "torch": partial(bitsieve.compaction_torch, *arguments),
+        "torch": peers.fastest([partial(spelling, *arguments) for spelling in SPELLINGS]),
+        "compiled": peers.fastest([peers.compiled(spelling, *arguments) for spelling in SPELLINGS]),
         "triton_kernels": peers.triton_kernels("compaction", *arguments),
     }
     return Contest(2 * (yv.nbytes + yi.nbytes) + 16 * rows, calls, tuple(calls))
