@@ -165,6 +165,23 @@ def test_saved_tensors_may_come_back_in_any_layout(impl, name, rows, cold_to_war
             compare(gradients(call, x), want)
 
 
+@pytest.mark.parametrize("width", [40, slow(96), slow(2048)])
+@pytest.mark.parametrize("step", ["combine", "softmax", "sigmoid"])
+def test_a_sum_along_a_saved_row_has_the_same_bits_in_any_layout(bitsieve, step, width):
+    moe, x, weights = bitsieve.moe, randn(8, width), randn(4, 2)
+    plan = moe.plan(randint(0, 3, 4, 2), 3)
+
+    def call(x, weights):
+        if step == "combine":
+            return moe.combine(x, plan, weights)
+        return moe.route(x, 7, score=step, renormalize=step == "sigmoid")[0] + weights.sum()
+
+    want = gradients(call, x, weights)
+    for layout in LAYOUTS:
+        with saved_tensors_hooks(torch.Tensor.detach, layout):
+            assert_same(gradients(call, x, weights), want)
+
+
 def test_an_index_whose_lists_come_back_column_major(impl):
     x, groups = randn(3).requires_grad_(), impl.Index(tensor([0, 2, 2, 1, 0]), 3)
     with saved_tensors_hooks(lambda saved: saved.t().contiguous().t(), lambda saved: saved):

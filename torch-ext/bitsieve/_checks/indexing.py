@@ -169,14 +169,21 @@ def spread(input: Tensor, dim: int, index: Tensor) -> Tensor:
     return index.view([size if d == dim else 1 for d, size in enumerate(shape)]).expand(shape)
 
 
-def unexpanded(index: Tensor) -> tuple[Tensor, tuple[slice | None, ...]]:
-    """The index without the dims that it is expanded along, and the key that puts them back."""
-    dims = zip(index.shape, index.stride())
-    repeats = [surely(stride == 0) and surely(size > 1) for size, stride in dims]
-    if not any(repeats):
-        return index, ()
-    first = tuple(0 if is_expanded else slice(None) for is_expanded in repeats)
-    return index[first], tuple(None if is_expanded else slice(None) for is_expanded in repeats)
+def unexpanded(index: Tensor) -> tuple[Tensor, list[int]]:
+    """The index without the dims that it is expanded along, and those dims in order."""
+    dims: list[int] = []
+    for dim, (size, stride) in enumerate(zip(index.shape, index.stride())):
+        if surely(stride == 0) and surely(size > 1):
+            index = index.select(dim - len(dims), 0)
+            dims.append(dim)
+    return index, dims
+
+
+def expanded(entries: Tensor, dims: list[int], shape: torch.Size) -> Tensor:
+    """The inverse of `unexpanded`."""
+    for dim in dims:
+        entries = entries.unsqueeze(dim)
+    return entries.expand(shape) if dims else entries
 
 
 def cropped(src: Tensor, index: Tensor) -> Tensor:

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .._checks.indexing import unexpanded
+from .._checks.indexing import expanded, unexpanded
 from .._checks.sizes import surely
 from .._internals import sparse_gather_gradient
 from .._ops import add_op_namespace_prefix
@@ -20,17 +20,14 @@ def _keep_index(ctx: Any, result: Tensor, *tensors: Tensor) -> tuple[Tensor]:
     ctx.shape, index, ctx.expansion = tensors[0].shape, tensors[-1], None
     if 0 not in index.stride():
         return (index,)
-    entries, key = unexpanded(index)
-    ctx.expansion = key, index.shape
+    entries, dims = unexpanded(index)
+    ctx.expansion = dims, index.shape
     return (entries,)
 
 
 def _kept_index(ctx: Any) -> Tensor:
     (entries,) = ctx.saved_tensors
-    if ctx.expansion is None:
-        return entries
-    key, shape = ctx.expansion
-    return entries[key].expand(shape)
+    return expanded(entries, *ctx.expansion) if ctx.expansion else entries
 
 
 def _gather_backward(ctx: Any, grad: Tensor, dim: int, fill: Any, sparse: bool) -> tuple[Tensor]:

@@ -7,7 +7,7 @@ from typing import Any, Callable
 import torch
 from torch import Tensor
 
-from .._checks.indexing import unexpanded
+from .._checks.indexing import expanded, unexpanded
 
 
 def from_front(ids: Tensor, size: int) -> Tensor:
@@ -21,8 +21,8 @@ def wrapping_if_deterministic(add: Callable[..., Tensor]) -> Callable[..., Tenso
 
     def run(x: Tensor, dim: int, index: Tensor, addends: Tensor, **options: Any) -> Tensor:
         if torch.are_deterministic_algorithms_enabled():
-            entries, key = unexpanded(index)
-            index = from_front(entries, x.shape[dim])[key].expand(index.shape)
+            entries, dims = unexpanded(index)
+            index = expanded(from_front(entries, x.shape[dim]), dims, index.shape)
         return add(x, dim, index, addends, **options)
 
     return run

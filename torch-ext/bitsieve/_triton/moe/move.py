@@ -21,7 +21,7 @@ from ..._runtime import Run, allocator
 from ..._runtime.launch import Launch, kernel
 from ..primitives.layout import Dims, first_position, known_multiple
 from ..primitives.payload import by_parts, in_float32, rounded, sum_dtype, widened
-from ..primitives.rows import power_of_two, row_tile, row_tiling, tiles
+from ..primitives.rows import power_of_two, row_sums, row_tile, row_tiling, tiles
 from ..tuning import Moving
 
 
@@ -278,4 +278,4 @@ def _dots(
             is_unfilled = (slot < rows) & ~is_filled
             tl.store(rows_ptr + slot * width + column, tl.zeros_like(x), is_unfilled & in_row)
         first += COLUMNS
-    tl.store(out_ptr + slot, tl.where(is_linked, tl.sum(total, 1, keep_dims=True), 0), slot < slots)
+    tl.store(out_ptr + slot, tl.where(is_linked, row_sums(total), 0), slot < slots)

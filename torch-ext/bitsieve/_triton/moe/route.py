@@ -11,7 +11,7 @@ from ..._runtime import Run, allocator
 from ..._runtime.launch import kernel
 from ..primitives.layout import first_position
 from ..primitives.payload import fill_bits, from_bits, rounded, widened
-from ..primitives.rows import lanes_for, power_of_two, tiles
+from ..primitives.rows import lanes_for, power_of_two, row_sums, tiles
 from ..tuning import Routing
 from .choice import best_experts
 from .scores import log_slopes, own_scores, shares, softmax_terms
@@ -168,7 +168,7 @@ def _route_gradient(
     counted = inside & (logits == logits) if SCORE == "softmax" and not RENORMALIZE else is_chosen
     if SCORE == "softmax" or RENORMALIZE:
         p = shares(logits, counted, SCORE)
-        grad = p * (grad - tl.sum(p * grad, 1, keep_dims=True))
+        grad = p * (grad - row_sums(p * grad))
     else:
         grad *= own_scores(logits, SCORE)
     if SCORE != "softmax":

@@ -10,6 +10,8 @@ import torch
 import triton
 import triton.language as tl
 
+from ..primitives.rows import row_sums
+
 _LOWEST_32, _LOWEST_64 = (tl.constexpr(torch.finfo(t).min) for t in (torch.float32, torch.float64))
 
 
@@ -18,7 +20,7 @@ def softmax_terms(logits: tl.tensor, counted: tl.tensor) -> tl.tuple:
     """Each row's largest logit, and its sum of exponentials relative to that."""
     logits = tl.where(counted, logits, float("-inf"))
     peak = tl.max(logits, 1, keep_dims=True)
-    return peak, tl.sum(tl.exp(logits - peak), 1, keep_dims=True)
+    return peak, row_sums(tl.exp(logits - peak))
 
 
 @triton.jit
@@ -68,5 +70,5 @@ def shares(logits: tl.tensor, counted: tl.tensor, SCORE: tl.constexpr) -> tl.ten
             scores = 1 / (tl.exp(shift) + tl.exp(shift - logits))
         else:
             scores = _sqrt_softplus(logits, shift)
-        total = tl.sum(tl.where(counted, scores, 0), 1, keep_dims=True)
+        total = row_sums(tl.where(counted, scores, 0))
     return tl.where(counted, scores / tl.where(total == 0, 1, total), 0)

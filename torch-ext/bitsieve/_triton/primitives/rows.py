@@ -8,6 +8,8 @@ from __future__ import annotations
 import triton
 import triton.language as tl
 
+from .sort import log2
+
 
 def tiles(n: int, tile: int) -> int:
     """As triton.cdiv, whose wrapper takes microseconds on the host."""
@@ -52,3 +54,11 @@ def row_tile(width: tl.tensor, COLUMNS: tl.constexpr, TILE: tl.constexpr) -> tl.
     """This program's rows, in 64 bits, and its columns, shaped to broadcast."""
     row, column = tile_origin(width, COLUMNS, TILE)
     return row + tl.arange(0, TILE // COLUMNS)[:, None], column + tl.arange(0, COLUMNS)[None, :]
+
+
+@triton.jit
+def row_sums(x: tl.tensor) -> tl.tensor:
+    """Each row's sum, as a column. Added in pairs, its bits do not follow the operands' strides."""
+    for _ in tl.static_range(log2(x.shape[1])):
+        x = tl.sum(x.reshape(x.shape[0], x.shape[1] // 2, 2), 2)
+    return x
