@@ -14,11 +14,13 @@ oldest-tests := -m loader
 newest := --no-deps kernels triton
 newest-tests := -m "loader or compiler or framework and not once"
 # torch pins an older Triton, so it lies under the overlay above.
-torch := --no-warn-conflicts 'torch>=2.16'
+torch := --no-warn-conflicts -r requirements-newest.txt
 newest-under := :$(CURDIR)/build/torch/site-packages
 # With its dependencies. It limits the version of kernels, so it cannot share the overlay above.
 transformers := --no-warn-conflicts transformers kernels 'numpy<2.4'
 transformers-tests := -m models tests/moe
+# The benchmarks run beside it. Other peers may be on the caller's path.
+BESIDE_NEWEST_TRANSFORMERS := PYTHONPATH=$(CURDIR)/build/transformers/site-packages:$$PYTHONPATH $(PYTHON)
 
 .PHONY: demo test versions lint fuzz sanitize bench sweep switch generate figures variants
 
@@ -55,14 +57,14 @@ fuzz: variants
 sanitize: sanitize-memcheck sanitize-racecheck sanitize-initcheck
 
 # Without torch's caching allocator, each tensor has its own bounds and starts uninitialised.
-sanitize-%: SANITIZED = SANITIZER=$* PYTORCH_NO_CUDA_MEMORY_CACHING=1 compute-sanitizer --tool $* \
+sanitize-%: SANITIZED = PYTORCH_NO_CUDA_MEMORY_CACHING=1 compute-sanitizer --tool $* \
 	--error-exitcode 1 --print-limit 5 $(PYTHON)
 sanitize-%: variants
 	$(SANITIZED) -m tests.workload
 	$(SANITIZED) -m pytest -q tests/test_properties.py tests/switch/test_like_torch.py::test_taken
 
-bench: variants
-	$(PYTHON) -m benchmarks.run $(ARGS)
+bench: variants overlay-transformers
+	$(BESIDE_NEWEST_TRANSFORMERS) -m benchmarks.run $(ARGS)
 
 sweep: variants
 	$(PYTHON) -m benchmarks.sweep $(ARGS)
@@ -71,9 +73,8 @@ switch: variants
 	$(PYTHON) -m benchmarks.switch.sweep
 	$(PYTHON) -m benchmarks.switch.programs
 
-# Beside the newest transformers.
 generate: variants overlay-transformers
-	PYTHONPATH=$(CURDIR)/build/transformers/site-packages $(PYTHON) -m benchmarks.generate $(ARGS)
+	$(BESIDE_NEWEST_TRANSFORMERS) -m benchmarks.generate $(ARGS)
 
 figures: $(SETUP)
 	$(PYTHON) -m benchmarks.figures $(ARGS)

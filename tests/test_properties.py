@@ -388,9 +388,7 @@ def moving_both_ways(bitsieve, draw):
 
 
 def _expert_ids(layout, shape, experts, density):
-    """A dropped slot's row passes unwritten through the activation, which initcheck reports."""
-    if os.environ.get("SANITIZER") == "initcheck":
-        return layout.integers(shape, 0, max(int(experts * density), 1), torch.int64)
+    """Some name no expert, at either end."""
     return layout.integers(shape, -1, int(experts * density) + 2, torch.int64)
 
 
