@@ -21,6 +21,7 @@ _FIGURE = re.compile(r"[\d.]+x?|fails|")
 _MEMORY = ("peak", "scratch")
 _SPREAD: dict[str, Callable[[list[float]], float]] = {
     "worst": min,
+    "median": statistics.median,
     "geometric mean": statistics.geometric_mean,
     "best": max,
 }
@@ -34,7 +35,7 @@ _GAINS = [
     ("`x.masked_scatter(mask, y)`", "`masked_scatter`", "2^26 float32", "scatter 2^26 f32"),
     ("`mask.nonzero()`", "`nonzero`", "8192 x 8192", "nonzero 8192x8192"),
     ("`argsort`, `gather`", "`Selection.compact`", "256 x 8192 x 128", "compact 256x8192x128"),
-    ("the same on top-k", "`compaction`", "2^20 x 8", "compaction 2^20x8"),
+    ("`cumsum`, `scatter_` on a top-k", "`compaction`", "2^20 x 8", "compaction 2^20x8"),
     ("`x.gather(1, index)`", "`gather`", "16384 x 4096 float32", "gather 16384x4096 dim 1 f32"),
     ("`x.gather(0, index)`", "the same", "the same", "gather 16384x4096 dim 0 f32"),
     (
@@ -50,11 +51,18 @@ _GAINS = [
         "moe routing T=8192 E=256 k=8",
     ),
     (
-        *("transformers' experts", "`moe.use_in`", "a Qwen3-30B-A3B layer, 8192 tokens"),
-        "moe inference Qwen3 bf16 T=8192",
+        *("transformers {transformers}'s experts", "`moe.use_in`"),
+        *("a Qwen3-30B-A3B layer, 8192 tokens", "moe inference Qwen3 bf16 T=8192"),
     ),
     ("the same, in training", "the same", "the same", "moe layer training T=8192"),
 ]
+# The families that have random problems too, and their function's name among those.
+_SWEPT = {
+    "`masked_select` and its backward": "masked_select",
+    "`gather`": "gather",
+    "`index_select`": "index_select",
+    "`index_add`": "index_add",
+}
 # Each family of cases, by a pattern for their names.
 _FAMILIES = {
     "small eager calls": "eager ",
@@ -145,13 +153,29 @@ def _best_peer(times: dict[str, float]) -> str | None:
     return min(peers, key=times.__getitem__, default=None)
 
 
+def _swept_speedups(run: Run, function: str) -> list[float]:
+    cases = run["sweep"]["functions"][function]["cases"]
+    return [case["torch"] / case["ours"] for case in cases.values()]
+
+
+def _typical_speedup(run: Run, title: str) -> float:
+    """The median over this case's random problems or, if it has none, over its family's cases."""
+    family, pattern = next(item for item in _FAMILIES.items() if re.match(item[1], title))
+    if family in _SWEPT:
+        return statistics.median(_swept_speedups(run, _SWEPT[family]))
+    timed = (_times(*item) for item in run["cases"].items() if re.match(pattern, item[0]))
+    return statistics.median(times["torch"] / times["ours"] for times in timed)
+
+
 def gains(run: Run) -> Rows:
-    rows = [["In torch", "In bitsieve", "On", "µs", "Gain", "Over the best other peer"]]
+    rows = [["In torch", "In bitsieve", "On", "µs", "Gain", "Typical", "Over the best other peer"]]
     for *labels, title in _GAINS:
         times = _times(title, run["cases"][title])
         ours, peer = times["ours"], _best_peer(times)
+        speedups = times["torch"] / ours, _typical_speedup(run, title)
         lead = f"{times[peer] / ours:.1f}x, {_PEERS.get(peer, peer)}" if peer else ""
-        rows.append([*labels, _number(ours), f"{times['torch'] / ours:.1f}x", lead])
+        row = [label.format(**run["versions"]) for label in labels]
+        rows.append([*row, _number(ours), *(f"{speedup:.1f}x" for speedup in speedups), lead])
     return rows
 
 
@@ -194,13 +218,16 @@ def scale(run: Run) -> Rows:
 
 
 def sweep(run: Run) -> Rows:
-    rows = [["function", "problems", "slower than torch", *_SPREAD]]
+    by_function = {}
     for function, swept in run["sweep"]["functions"].items():
         if swept["failed"]:
             raise ValueError(f"{function} failed on {len(swept['failed'])} problems of the sweep")
-        speedups = [case["torch"] / case["ours"] for case in swept["cases"].values()]
+        by_function[f"`{function}`"] = _swept_speedups(run, function)
+    by_function["all"] = [speedup for speedups in by_function.values() for speedup in speedups]
+    rows = [["function", "problems", "slower than torch", *_SPREAD]]
+    for label, speedups in by_function.items():
         counts = len(speedups), sum(speedup < 1 for speedup in speedups)
-        rows.append([f"`{function}`", *map(str, counts), *_spread(speedups)])
+        rows.append([label, *map(str, counts), *_spread(speedups)])
     return rows
 
 
