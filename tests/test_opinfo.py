@@ -10,7 +10,8 @@ NAMES = [
     *("gather", "index_select", "index_add", "scatter_add"),
 ]
 
-pytestmark = pytest.mark.xdist_group("opinfo")  # one worker pays for the import
+# One worker pays for the import. On a GPU, compiling costs more, so all workers share the tests.
+pytestmark = [] if ON_GPU else [pytest.mark.xdist_group("opinfo")]
 
 
 @pytest.fixture(params=NAMES)
