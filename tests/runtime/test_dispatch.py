@@ -71,6 +71,7 @@ def test_first_and_second_gradients(impl, name):
 @pytest.mark.parametrize("name", DIFFERENTIABLE)
 def test_torch_func_grad(bitsieve, name):
     x, *rest = operands(5)
+    x = (64 * x).round() / 64  # Sums of these are exact in any order.
 
     def gradient(package):
         return torch.func.grad(lambda x: DIFFERENTIABLE[name](package, x, *rest).sum())(x)
