@@ -66,9 +66,9 @@ assert_on_device = torch._assert_async
 
 def stands_for_plain_tensor(kind: type) -> bool:
     """Whether it is a tracer's tensor, or one that only waits for a collective."""
-    name = kind.__module__, kind.__name__  # the last one's module may not be imported
-    awaiting = "torch.distributed._functional_collectives", "AsyncCollectiveTensor"
-    return kind in (FakeTensor, FunctionalTensor) or name == awaiting
+    # The last goes by name, since a torch that is built without `distributed` cannot import it.
+    is_awaited = kind.__name__ == "AsyncCollectiveTensor" and kind.__module__.startswith("torch.")
+    return kind in (FakeTensor, FunctionalTensor) or is_awaited
 
 
 def tensor_guard(tensors: Sequence[Tensor], sizes: Any, strides: Any) -> Callable[..., bool]:
