@@ -56,16 +56,12 @@ fuzz: variants
 
 sanitize: sanitize-memcheck sanitize-racecheck sanitize-initcheck
 
-# In these two, torch copies rows that its grouped_mm did not write, before we zero them.
-sanitize-initcheck: PROPERTIES := -k 'not inference and not gated_layer'
-
 # Without torch's caching allocator, each tensor has its own bounds and starts uninitialised.
-sanitize-%: SANITIZED = PYTORCH_NO_CUDA_MEMORY_CACHING=1 compute-sanitizer --tool $* \
+sanitize-%: SANITIZED = SANITIZER=$* PYTORCH_NO_CUDA_MEMORY_CACHING=1 compute-sanitizer --tool $* \
 	--error-exitcode 1 --print-limit 5 $(PYTHON)
 sanitize-%: variants
 	$(SANITIZED) -m tests.workload
-	$(SANITIZED) -m pytest -q $(PROPERTIES) tests/test_properties.py \
-		tests/switch/test_like_torch.py::test_taken
+	$(SANITIZED) -m pytest -q tests/test_properties.py tests/switch/test_like_torch.py::test_taken
 
 bench: variants overlay-transformers
 	$(BESIDE_NEWEST_TRANSFORMERS) -m benchmarks.run $(ARGS)
