@@ -2,23 +2,20 @@
 
 from __future__ import annotations
 
-from typing import Any, Callable, ClassVar, TypeVar
+from typing import Any, Callable, ClassVar
 
 import torch
 from torch import Tensor
 
-from .._checks.devices import Device, is_on, record_stream
+from .._checks.devices import Movable
 from .devices import runs_kernels
 from .streams import PerStream
 
-Self = TypeVar("Self", bound="Selector")
 
-
-class Selector:
+class Selector(Movable):
     """Holds a mask or an index in the form that its device works with: a kernel's or a reference's.
 
-    Every form has `_tensors()`, which are all that it holds, and `_source_on(device)`, which gives
-    back the arguments that it was read from.
+    Every form has the `_tensors` and the `_source_on` of a `Movable`.
     """
 
     # Files store this name for the form, and the names of its class and of its attributes.
@@ -32,16 +29,6 @@ class Selector:
         self._device, self._suits_device = tensor.device, True
         self._copies: PerStream[Any] = PerStream()
 
-    def to(self: Self, device: Device) -> Self:
-        """Return the same on `device`. As with a tensor, that is itself if it is there already."""
-        if is_on(self._form._tensors()[0], device):
-            return self
-        return type(self)(*self._form._source_on(torch.device(device)))
-
-    def record_stream(self, stream: torch.cuda.Stream) -> None:
-        """As `Tensor.record_stream`: keep its memory until the work queued on `stream` is done."""
-        record_stream(self._form._tensors(), stream)
-
     def __getstate__(self) -> dict[str, Any]:
         return {self._stored_as: self._form}
 
@@ -51,6 +38,12 @@ class Selector:
         held = self._form._tensors()[0]
         unsuited = self._reference_form if runs_kernels(held) else self._kernels_form
         self._device, self._suits_device = held.device, not isinstance(self._form, unsuited)
+
+    def _tensors(self) -> tuple[Tensor, ...]:
+        return self._form._tensors()
+
+    def _source_on(self, device: torch.device) -> tuple[Any, ...]:
+        return self._form._source_on(device)
 
     def _at_home(self) -> Any:
         return self._form if self._suits_device else self._copy_on(self._device)

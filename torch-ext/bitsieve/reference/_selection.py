@@ -9,7 +9,7 @@ from torch.nn.functional import pad
 from .._checks import out as outs
 from .._checks import selection as checks
 from .._checks import values
-from .._checks.devices import Device, is_on, moved, record_stream
+from .._checks.devices import Movable, moved
 from .._checks.selection import Shape
 from .._checks.sizes import surely
 from .._checks.values import Scalar
@@ -69,7 +69,7 @@ def nonzero_static(input: Tensor, *, size: int, fill_value: int = -1) -> Tensor:
     return found.where(found >= 0, scalar_like(found, fill_value)).contiguous()
 
 
-class Selection:
+class Selection(Movable):
     """The pure-torch twin of `bitsieve.Selection`."""
 
     def __init__(self, mask: Tensor) -> None:
@@ -142,14 +142,6 @@ class Selection:
         if size is None:
             return self._flags.nonzero()[:, 0]
         return nonzero_static(self._flags, size=size, fill_value=fill_value)[:, 0]
-
-    def to(self, device: Device) -> Selection:
-        if is_on(self._flags, device):
-            return self
-        return Selection(*self._source_on(torch.device(device)))
-
-    def record_stream(self, stream: torch.cuda.Stream) -> None:
-        record_stream(self._tensors(), stream)
 
     def _tensors(self) -> tuple[Tensor, ...]:
         return self._flags, self._count

@@ -5,7 +5,7 @@ from torch import Tensor
 
 from .._checks import indexing as checks
 from .._checks import out as outs
-from .._checks.devices import Device, is_on, moved, record_stream
+from .._checks.devices import Movable, moved
 from .._checks.sizes import surely
 from .._checks.values import Scalar
 from ._dtypes import summable
@@ -53,7 +53,7 @@ def _add(input: Tensor, dim: int, index: Tensor, addends: Tensor, alpha: Scalar)
     return base.scatter_add(dim, index, addends).to(input.dtype).contiguous().view(input.shape)
 
 
-class Index:
+class Index(Movable):
     """The pure-torch twin of `bitsieve.Index`."""
 
     def __init__(self, index: Tensor, size: int) -> None:
@@ -77,14 +77,6 @@ class Index:
         if op == "mean":
             result = result / self._scatter(torch.ones_like(rows), "sum").clamp(min=1)
         return result[:-1].to(source.dtype).clone()
-
-    def to(self, device: Device) -> Index:
-        if is_on(self._index, device):
-            return self
-        return Index(*self._source_on(torch.device(device)))
-
-    def record_stream(self, stream: torch.cuda.Stream) -> None:
-        record_stream(self._tensors(), stream)
 
     def _tensors(self) -> tuple[Tensor, ...]:
         return (self._index,)
