@@ -35,6 +35,7 @@ _GAINS = [
     ("`x.masked_scatter(mask, y)`", "`masked_scatter`", "2^26 float32", "scatter 2^26 f32"),
     ("`mask.nonzero()`", "`nonzero`", "8192 x 8192", "nonzero 8192x8192"),
     ("`argsort`, `gather`", "`Selection.compact`", "256 x 8192 x 128", "compact 256x8192x128"),
+    ("`cumsum`, `scatter_` on a top-k", "`compaction`", "2^20 x 8", "compaction 2^20x8"),
     ("`x.gather(1, index)`", "`gather`", "16384 x 4096 float32", "gather 16384x4096 dim 1 f32"),
     ("`x.gather(0, index)`", "the same", "the same", "gather 16384x4096 dim 0 f32"),
     (
