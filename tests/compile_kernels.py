@@ -33,7 +33,7 @@ def compiling_instead_of_launching(bitsieve, target, compiled, every_variant):
             return
         function, keywords = kernel.function, {"num_warps": launch.warps, **kernel.options}
         bind = create_function_from_signature(function.signature, function.params, backend)
-        bound = bind(*launch.arguments(tensors), **keywords)
+        bound = bind(*launch.arguments, **keywords)
         options, *source = function._pack_args(backend, keywords, *bound)
         binary = triton.compile(ASTSource(function, *source), target, options.__dict__)
         compiled.setdefault(kernel, []).append(binary)

@@ -1,7 +1,6 @@
 """Loads the package through get_kernel: on the GPU if there is one, else in the interpreter."""
 
 import gc
-import math
 import os
 import subprocess
 import sys
@@ -83,7 +82,9 @@ def launches(bitsieve):
             return proceed()
         # On a GPU, a launch keeps the variant that its first tensors chose.
         variant = [x if x is None else (x.dtype, x.data_ptr() % 16 == 0) for x in tensors]
-        assert _VARIANTS.setdefault(launch, variant) == variant, "a launch changed its variant"
+        assert _VARIANTS.setdefault(launch.bound, variant) == variant, (
+            "a launch changed its variant"
+        )
         with confined_to(tensors), without_idle_work():
             proceed()
 
@@ -106,7 +107,7 @@ def either_mode(request):
 @pytest.fixture
 def small_gpu(bitsieve, monkeypatch):
     """Lets inputs that the interpreter can afford take every path of gather and take."""
-    tuning, devices = bitsieve._triton.tuning, bitsieve._runtime.devices
+    devices, tuning = bitsieve._runtime.devices, bitsieve._triton.indexing.tuning
     small = devices.caches(torch.empty(0, device=DEVICE))._replace(l2=75_000)
     monkeypatch.setattr(devices, "_caches_of", lambda _: small)
     monkeypatch.setattr(tuning.Panels, "PANEL_L2", 0.4)
@@ -115,10 +116,7 @@ def small_gpu(bitsieve, monkeypatch):
     monkeypatch.setattr(tuning.Slabs, "SLAB_L2", 0.4)
     monkeypatch.setattr(tuning.StagedGather, "MIN_LINES", 1)
     monkeypatch.setattr(tuning.Atomics, "OWNED_MIN_LINES", 1)
-    monkeypatch.setattr(tuning.Sparse, "MIN_ELEMENTS", 1)
-    monkeypatch.setattr(tuning.Prefetch, "READ_L2", 0.13)
-    monkeypatch.setattr(tuning.Prefetch, "LEAST_INPUT_L2", 0.4)
-    monkeypatch.setattr(tuning.Prefetch, "MOST_INPUT_L2", math.inf)
+    monkeypatch.setattr(bitsieve._triton.selection.tuning.Sparse, "MIN_ELEMENTS", 1)
     bitsieve._runtime.cache.clear()
     yield
     bitsieve._runtime.cache.clear()

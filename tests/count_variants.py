@@ -43,7 +43,7 @@ def compile_nothing(*_, **__):
 
 def both_ways(launch, tensors, proceed):
     proceed()
-    kernel, arguments = launch.kernel, launch.arguments(tensors)
+    kernel, arguments = launch.kernel, launch.arguments
     kernel.function[(launch.programs,)](*arguments, num_warps=launch.warps, **kernel.options)
     ours, tritons = (
         [x.data_ptr() if isinstance(x, torch.Tensor) else x for x in (*run[:6], *run[9:])]

@@ -56,8 +56,9 @@ def test_only_kernels_and_launch_code_import_triton():
 @pytest.mark.parametrize(
     ("folder", "allowed"),
     [
-        ("_checks", set()),
-        ("reference", {"_checks", "_experts"}),
+        ("_symbolic", set()),
+        ("_checks", {"_formats", "_symbolic"}),
+        ("reference", {"_checks", "_experts", "_formats", "_views"}),
         ("_experts", {"_checks", "_ops", "_runtime"}),
     ],
 )

@@ -43,7 +43,7 @@ def select(bitsieve, x, index):
         for data in (x[:, :9], x[:, :360].unflatten(1, (9, 40))):
             packed = rows.compact(data, size=4, side=side)
             put(None, packed, bits, data[0, 0].numel(), data.shape, False, (len(x),), side)
-    wide, few = x[:1].expand(9000, -1), x[:5].flatten()[:9000] > 2.5  # prefetched, and searched
+    wide, few = x[:1].expand(9000, -1), x[:5].flatten()[:9000] > 2.5  # These are searched.
     bitsieve.Selection(few).take(wide)
     bitsieve.masked_select(wide, few[:, None])
     bitsieve.masked_select(wide, mask[:1].repeat(9000, 1))
@@ -87,6 +87,7 @@ def add(bitsieve, x, index):
     bitsieve.index_add_(x.clone(), 1, ids[:9], x[:, :9])
     bitsieve.scatter_add(x.float(), 1, index[:, :9], x.float())
     bitsieve.index_add(x[:1, :1], 0, ids[:1] * 0, x[:1, :1])
+    bitsieve.Index(index[:3], 5000)  # Its table of counts is scanned.
     skewed = index[:3] * (index[:3] > 30) - (index[:3] == 1).long()
     source = x[:3, :, None].expand(-1, -1, 5)
     for op, size in (("sum", 1), ("mean", 40), ("amax", 2**20)):  # the last takes two passes

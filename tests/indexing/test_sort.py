@@ -6,18 +6,23 @@ import torch
 from ..helpers import DEVICE, assert_same, randint, slow
 
 # lines, taken, size, and the launches that they need
-ONE_BLOCK, MERGED = ["_sort_blocks"], ["_sort_blocks", "_scan_table", "_merge_blocks"]
+ONE_BLOCK, MERGED = ["_sort_blocks"], ["_sort_blocks", "_merge_blocks"]
+SCANNED = ["_sort_blocks", "_scan_table", "_merge_blocks"]
 CASES = [
     ((1, 1, 0), ONE_BLOCK),
     ((3, 64, 5), ONE_BLOCK),
     ((2, 300, 1500), ONE_BLOCK),
+    ((1, 2049, 2100), ONE_BLOCK),
     ((2, 4100, 40), MERGED),
-    ((1, 2049, 2100), MERGED),
-    ((2, 2100, 2**20 + 1), [*MERGED, *MERGED, "_search"]),
+    ((1, 4097, 4095), MERGED),
+    ((2, 4097, 4096), SCANNED),
+    ((1, 4100, 2**20 + 1), [*MERGED, *MERGED, "_search"]),
     slow((300, 200, 7), ONE_BLOCK),
     ((2, 50, 2**40), [*ONE_BLOCK, *ONE_BLOCK, "_search"]),
-    slow((1, 4_000_037, 200_003), [*MERGED, *MERGED, "_search"]),
-    slow((3, 1_100_000, 511), MERGED),
+    slow((1, 400_009, 30_011), [*MERGED, *MERGED, "_search"]),
+    slow((3, 300_007, 100), MERGED),
+    slow((1, 4_000_037, 200_003), [*SCANNED, *SCANNED, "_search"]),
+    slow((3, 1_100_000, 511), SCANNED),
     slow((500, 4001, 9), ONE_BLOCK),
     slow((1001, 2048, 4096), ONE_BLOCK),
     slow((1, 100_000, 2**31 + 5), [*MERGED, *MERGED, *MERGED, "_search"]),
@@ -33,7 +38,7 @@ def test_order_targets_and_starts(bitsieve, launches, shape, kernels):
     run = sorting.prepare_sort(
         index, (1,), sorting.Lines(*shape), "by entry" if by_entry else "by target"
     )
-    pairs, starts = (x.long().view(lines, -1) for x in run(index))
+    pairs, starts = (x.long().view(lines, -1) for x in run((), index))
     targets, order = pairs[:, ::2], pairs[:, 1::2]
     assert launches == kernels
 
@@ -49,8 +54,8 @@ def test_order_targets_and_starts(bitsieve, launches, shape, kernels):
 
 def test_ignoring_the_lowest_bits_saves_a_pass(bitsieve, launches):
     sorting, size = bitsieve._triton.indexing.sort, 2**20 + 1
-    index = randint(0, size + 1, 2100)
-    run = sorting.prepare_sort(index, (1,), sorting.Lines(1, 2100, size), None, ignored_bits=14)
+    index = randint(0, size + 1, 4100)
+    run = sorting.prepare_sort(index, (1,), sorting.Lines(1, 4100, size), None, ignored_bits=14)
     order = (index >> 14).argsort(stable=True)
-    assert_same(run(index)[0].long(), torch.stack([index[order], order], 1))
+    assert_same(run((), index)[0].long(), torch.stack([index[order], order], 1))
     assert launches == MERGED

@@ -24,7 +24,7 @@ class SwiGLU(Experts):
 def either_path(request, bitsieve, monkeypatch):
     """Gives the launches to expect. A few slots are planned too if they do not count as few."""
     if request.param == "rows":
-        monkeypatch.setattr(bitsieve._triton.tuning.Product, "FEW_SLOTS", -1)
+        monkeypatch.setattr(bitsieve._triton.moe.tuning.Product, "FEW_SLOTS", -1)
     return BY_SLOTS if request.param == "slots" else BY_ROWS
 
 

@@ -161,18 +161,16 @@ def test_an_assertion_on_a_tensor_has_its_message(internals):
         internals.assert_on_device(torch.tensor(False), "too short")
 
 
-def test_a_guard_tells_tensors_apart_by_all_but_data_and_address(internals):
+def test_a_guard_tells_tensors_apart_by_all_but_data_sizes_and_strides(internals):
     x = randn(4, 4, dtype=torch.cfloat)
-    accepts = internals.tensor_guard([x], None, None)
-    assert accepts(torch.zeros_like(x)) and accepts(x.repeat(2, 1)[1:5])
-    others = x[:3], x.t(), x.cdouble(), x.conj(), x.to("meta"), x.clone().requires_grad_()
+    accepts = internals.tensor_guard([x])
+    assert all(map(accepts, [torch.zeros_like(x), x.repeat(2, 1)[1:], x[:, :3], x.t()]))
+    others = x[0], x.cdouble(), x.conj(), x.to("meta"), x.clone().requires_grad_()
     assert not any(map(accepts, [*others, torch.nn.Parameter(x, False), None]))
     with torch.inference_mode():
         assert not accepts(x)
 
-    any_rows = internals.tensor_guard([x], [[None, 4]], [[4, 1]])
-    assert any_rows(x[:3]) and not any_rows(x[:, :3])
-    both = internals.tensor_guard([x, x + 0], None, None)
+    both = internals.tensor_guard([x, x + 0])
     assert both(x + 0, x) and not both(x, x)
 
 
@@ -317,8 +315,8 @@ def test_a_starter_launches_with_addresses_for_tensors(bitsieve, internals):
     with bitsieve._runtime.launch.watching(lambda launch, _, go: (launches.append(launch), go())):
         words = bitsieve.pack_bits(mask).zero_()
     (launch,) = launches
-    start, header = internals.starter_of(launch.variant.compiled)
-    arguments = mask.data_ptr(), words.data_ptr(), *launch.scalars, *launch.constants
+    start, header = internals.starter_of(launch.bound.variant.compiled)
+    arguments = mask.data_ptr(), words.data_ptr(), *launch.arguments[2:]
     start(1, 1, 1, torch.cuda.current_stream().cuda_stream, *header, *arguments)
     assert words.tolist() == [0b101]
 

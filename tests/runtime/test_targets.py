@@ -54,4 +54,4 @@ def test_paths_follow_the_caches(bitsieve, monkeypatch):
     bitsieve._runtime.cache.clear()
     planes, _, singly, _ = (launch.kernel.name for launch in launches)
     assert (planes, singly) == ("_gather_planes", "_gather_direct")
-    assert [launch.constants[0] for launch in launches[1::2]] == [0, 16]  # the panel's lines
+    assert [launch.arguments[-2] for launch in launches[1::2]] == [0, 16]  # the panel's lines

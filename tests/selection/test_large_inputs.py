@@ -1,4 +1,4 @@
-"""What only large inputs get: a search for sparse masks, and a prefetch during the wait."""
+"""What only large inputs get: a search for sparse masks."""
 
 import pytest
 import torch
@@ -57,20 +57,3 @@ def test_sparse_coordinates(bitsieve, launches, shape):
     for size in (9, len(want) + 513):
         assert_same(bitsieve.nonzero_static(mask, size=size), padded(want, size, -1))
     assert launches.count("_search_indices") == 3
-
-
-@pytest.mark.parametrize(("shape", "kernel"), [((), "_take_elements"), ((4,), "_take_tiles")])
-@pytest.mark.parametrize("requires_grad", [False, True])
-def test_reading_starts_before_the_count_is_known(bitsieve, launches, shape, kernel, requires_grad):
-    x, mask = randn(9001, *shape), random_mask(9001, *[1] * len(shape))
-    assert_same(
-        bitsieve.masked_select(x.requires_grad_(requires_grad), mask), x.masked_select(mask)
-    )
-    assert launches == ["_pack", kernel, kernel]
-
-
-def test_a_known_count_needs_no_prefetch(bitsieve, launches):
-    x, selection = randn(9001), bitsieve.Selection(random_mask(9001))
-    selection.indices()
-    selection.take(x)
-    assert launches.count("_take_elements") == 1

@@ -247,7 +247,7 @@ def test_deterministic_sums_take_negative_ids_as_on_a_gpu(bitsieve, name, is_exp
 @pytest.mark.parametrize(("name", "call"), numbered(TAKEN))
 def test_no_rule_trips_on_a_good_call(bitsieve, monkeypatch, either_mode, name, call):
     """With no threshold on sizes, each rule runs past its first comparison."""
-    tuning = bitsieve._triton.tuning
+    tuning = bitsieve._wins.thresholds
     for policy, thresholds in [
         (tuning.PickWins, ["ROWS", "SINGLY", "ELEMENTS"]),
         (tuning.SumWins, ["FEWEST", "SORTED_ROWS"]),

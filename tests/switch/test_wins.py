@@ -46,7 +46,7 @@ def test_large_calls_are_taken_and_small_ones_not(bitsieve, name, arguments):
 
 
 def test_what_torch_does_as_fast_is_not_taken_at_any_size(bitsieve):
-    wins, n = bitsieve._switch.wins, 2**27
+    wins, n = bitsieve._wins.rules, 2**27
     assert not wins.index_select(data(n), 0, ids(n))
     assert not wins.index(data(n), [ids(n)])
     assert not wins.scatter_add(data(n), 0, ids(n), data(n))

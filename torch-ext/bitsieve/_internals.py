@@ -71,10 +71,10 @@ def stands_for_plain_tensor(kind: type) -> bool:
     return kind in (FakeTensor, FunctionalTensor) or is_awaited
 
 
-def tensor_guard(tensors: Sequence[Tensor], sizes: Any, strides: Any) -> Callable[..., bool]:
-    """Dynamo's test that tensors are like these. A size or a stride of None may differ."""
-    guards = _C._dynamo.guards.TensorGuards
-    return guards(*tensors, dynamic_dims_sizes=sizes, dynamic_dims_strides=strides).check
+def tensor_guard(tensors: Sequence[Tensor]) -> Callable[..., bool]:
+    """Dynamo's test that tensors are like these, whatever their sizes and strides."""
+    guards, free = _C._dynamo.guards.TensorGuards, [[None] * x.ndim for x in tensors]
+    return guards(*tensors, dynamic_dims_sizes=free, dynamic_dims_strides=free).check
 
 
 # The dispatcher.

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Hashable
-from typing import Any
+from typing import Any, Literal, get_args
 
 import torch
 from torch import Tensor
@@ -14,7 +13,8 @@ from . import values
 from .sizes import holds, match, surely
 from .values import Scalar
 
-REDUCTIONS = "sum", "mean", "amax", "amin"
+Op = Literal["sum", "mean", "amax", "amin"]
+REDUCTIONS = get_args(Op)
 
 _SUMMABLE = (
     *(torch.bool, torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64),
@@ -28,12 +28,6 @@ def gather_out(out: Tensor, input: Tensor, index: Tensor) -> None:
     outs.check(out, input)
     values.tensor("index", index, input)
     outs.check_resize(out, index, input, index)
-
-
-def gather_rows_pass(input: Tensor, index: Tensor, dim: int, *_: object) -> bool:
-    """Whether a call with elements passes, given that it has passed with other leading sizes."""
-    rows, index_rows = input.shape[0], index.shape[0]
-    return 0 < index_rows <= rows or (dim % input.ndim == 0 and index_rows > rows > 0)
 
 
 def gather(
@@ -78,12 +72,6 @@ def index_select(
         return dim, values.fill("fill_value", fill_value, input.dtype)
     _has_targets(input, dim, index)
     return dim, None
-
-
-def index_select_rows_class(input: Tensor, index: Tensor, dim: int, *_: object) -> Hashable:
-    """Along any dim but the first, the index's length is an inner size of the result."""
-    rows, taken = input.shape[0], index.shape[0]
-    return rows > 0 < taken and (dim % input.ndim == 0 or (taken,))
 
 
 def index_add(
@@ -161,38 +149,6 @@ def reduce(source: Tensor, index: Tensor, op: str) -> None:
 
 def selected_shape(input: Tensor, dim: int, index: Tensor) -> tuple[int, ...]:
     return tuple(index.numel() if d == dim else size for d, size in enumerate(input.shape))
-
-
-def spread(input: Tensor, dim: int, index: Tensor) -> Tensor:
-    """A vector of indices as the view that `gather` and `scatter_add` take for it."""
-    shape = selected_shape(input, dim, index)
-    return index.view([size if d == dim else 1 for d, size in enumerate(shape)]).expand(shape)
-
-
-def unexpanded(index: Tensor) -> tuple[Tensor, list[int]]:
-    """The index without the dims that it is expanded along, and those dims in order."""
-    dims: list[int] = []
-    for dim, (size, stride) in enumerate(zip(index.shape, index.stride())):
-        if surely(stride == 0) and surely(size > 1):
-            index = index.select(dim - len(dims), 0)
-            dims.append(dim)
-    return index, dims
-
-
-def expanded(entries: Tensor, dims: list[int], shape: torch.Size) -> Tensor:
-    """The inverse of `unexpanded`."""
-    for dim in dims:
-        entries = entries.unsqueeze(dim)
-    return entries.expand(shape) if dims else entries
-
-
-def cropped(src: Tensor, index: Tensor) -> Tensor:
-    """The part of `src` that the index covers, in the index's shape."""
-    if surely(index.numel() == 0):
-        return src[None][:0].reshape(index.shape)
-    if src.ndim != index.ndim:
-        return src.reshape(-1)[:1].reshape(index.shape)
-    return src[tuple(slice(size) for size in index.shape)]
 
 
 def dim_of(input: Tensor, dim: int) -> int:

@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple, cast
+from typing import Any, Literal, cast, get_args
 
 import torch
 from torch import Tensor
 
+from .._formats import Plan  # Files from commit bcfb04f look for it in this module.
 from . import values
 from .sizes import holds, least, match, surely
 
+Score = Literal["softmax", "sigmoid", "sqrt_softplus"]
+
+_SCORES = get_args(Score)
 MAX_EXPERTS = 8192
 MAX_ROWS = 2**31 - 2**16  # a plan is int32, and so are the positions in its last block
 
@@ -18,22 +22,6 @@ _INTEGERS = (
     *(torch.int32, torch.int64, torch.int16, torch.int8),
     *(torch.uint32, torch.uint64, torch.uint16, torch.uint8),
 )
-
-
-class Plan(NamedTuple):
-    """Slots sorted by expert, in int32 tensors. Slot `t * k + j` is token t's j-th choice.
-
-    Attributes:
-        counts: `[E]`, the slots kept for each expert.
-        offsets: `[E]`, the end of each expert's rows, padding included: `grouped_mm`'s `offs`.
-        row_to_slot: `[rows]`, with -1 for padding and unused rows.
-        slot_to_row: `[T, k]`, with -1 for a dropped slot.
-    """
-
-    counts: Tensor
-    offsets: Tensor
-    row_to_slot: Tensor
-    slot_to_row: Tensor
 
 
 def route(
@@ -49,7 +37,7 @@ def route(
     _matrix("logits", logits, "[T, E]")
     _floats("logits", logits)
     experts = _between("the number of experts in logits", logits.shape[1], 1, MAX_EXPERTS)
-    if score not in ("softmax", "sigmoid", "sqrt_softplus"):
+    if score not in _SCORES:
         raise ValueError(f"score must be 'softmax', 'sigmoid' or 'sqrt_softplus', got {score!r}")
     if bias is not None:
         values.tensor("bias", bias, logits)

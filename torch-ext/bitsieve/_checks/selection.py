@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from typing import Literal
 
 import torch
 from torch import Tensor
@@ -12,6 +13,7 @@ from .sizes import holds, match, surely
 from .values import Scalar
 
 Shape = tuple[int, ...]
+Side = Literal["left", "right"]
 
 
 def must_broadcast(input: Tensor, mask: Tensor) -> bool:

@@ -47,4 +47,4 @@ def match(shape: Sequence[int], wanted: Sequence[int]) -> bool:
 
 def least(a: int, b: int) -> int:
     # Dynamo calls a symbolic size an int, and traces `min` but not `sym_min` of two constants.
-    return min(a, b) if type(a) is int and type(b) is int else torch.sym_min(a, b)
+    return torch.sym_min(a, b) if torch.SymInt in (type(a), type(b)) else min(a, b)

@@ -9,6 +9,7 @@ from typing import Any, Union, cast
 import torch
 from torch import Tensor
 
+from .._symbolic import Outline, Symbol
 from .sizes import holds, surely
 
 Scalar = Union[bool, int, float, complex]
@@ -27,7 +28,7 @@ _OPAQUE = (
 
 def tensor(name: str, value: Any, beside: Tensor | None = None) -> None:
     """`value` is an ordinary dense tensor, on the same device as `beside`."""
-    if not isinstance(value, Tensor):
+    if not isinstance(value, (Tensor, Outline)):
         raise TypeError(f"{name} must be a Tensor, got {type(value).__name__}")
     if value.layout is not torch.strided or value.is_nested or value.is_quantized:
         raise NotImplementedError(f"{name} must be dense, got a sparse, nested or quantized tensor")
@@ -67,7 +68,7 @@ def integer(name: str, value: Any) -> int:
     if type(value) is int:
         return value
     number = _from_numpy(value)
-    if type(number) is int or isinstance(number, torch.SymInt):
+    if type(number) is int or isinstance(number, (torch.SymInt, Symbol)):
         return cast(int, number)  # operator.index would pin a symbolic size to its present value
     if isinstance(number, bool) or not hasattr(number, "__index__"):
         raise TypeError(f"{name} must be an int, got {type(value).__name__}")

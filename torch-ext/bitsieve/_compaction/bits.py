@@ -25,12 +25,12 @@ def unpack_bits(words: Tensor, n: int) -> Tensor:
     return _unpack_bits((words,), (n,))
 
 
-def _prepare_pack_bits(route: Route, mask: Tensor) -> Run:
+def _prepare_pack_bits(route: Route, mask: Tensor) -> Run[[Tensor], Tensor]:
     checks.pack_bits(mask)
     return _pack.bind(route, mask)
 
 
-def _prepare_unpack_bits(route: Route, words: Tensor, n: int) -> Run:
+def _prepare_unpack_bits(route: Route, words: Tensor, n: int) -> Run[[Tensor], Tensor]:
     return _unpack.bind(route, words, checks.unpack_bits(words, n))
 
 
@@ -43,20 +43,22 @@ def _fake_words(mask: Tensor) -> Tensor:
 
 
 _pack_bits = entry(_prepare_pack_bits, reference.pack_bits, sharded=carrying(_rows))
-_unpack_bits = entry(_prepare_unpack_bits, reference.unpack_bits, sharded=carrying(_rows))
+_unpack_bits = entry(
+    _prepare_unpack_bits, reference.unpack_bits, sizes="n", sharded=carrying(_rows)
+)
 
-_pack: Operator = Operator(
+_pack = Operator(
     add_op_namespace_prefix("pack_bits"),
     "(Tensor mask) -> Tensor",
     prepare=kernels.prepare_pack_bits,
     fake=_fake_words,
-    batch=lambda batch, mask: _pack(mask),
+    batch=lambda batch, mask: batch.operator(mask),
 )
 
-_unpack: Operator = Operator(
+_unpack = Operator(
     add_op_namespace_prefix("unpack_bits"),
     "(Tensor words, SymInt n) -> Tensor",
     prepare=kernels.prepare_unpack_bits,
     fake=lambda words, n: words.new_empty((*words.shape[:-1], n), dtype=torch.bool),
-    batch=lambda batch, words, n: _unpack(words, n),
+    batch=lambda batch, words, n: batch.operator(words, n),
 )

@@ -51,12 +51,12 @@ def compaction(
 
 def _prepare_compaction(
     route: Route, yv: Tensor, yi: Tensor, bitmask: Tensor, sentinel: int, fill_value: Scalar | None
-) -> Run:
+) -> Run[[Tensor, Tensor, Tensor], tuple[Tensor, Tensor]]:
     fills = checks.compaction(yv, yi, bitmask, sentinel, fill_value)
     if bitmask.ndim == 2:
         return _compact.bind(route, yv, yi, bitmask, *fills)
     run = _compact.bind(route, yv, yi, bitmask[:, None], *fills)
-    return lambda yv, yi, bitmask: run(yv, yi, bitmask[:, None])
+    return lambda sizes, yv, yi, bitmask: run(sizes, yv, yi, bitmask[:, None])
 
 
 def _rows(yv: Tensor, yi: Tensor, bitmask: Tensor, *fills: Any) -> list[Carried]:
@@ -73,19 +73,20 @@ def _compact_backward(ctx: Any, grad: Tensor, *fills: Scalar) -> tuple[Tensor]:
 
 
 def _spread_backward(ctx: Any, grad: Tensor) -> tuple[Tensor]:
-    return _compact(grad, *ctx.saved_tensors, -1, 0)[:1]
+    yi, bitmask = ctx.saved_tensors
+    return _compact(grad, yi, bitmask, -1, 0)[:1]
 
 
 def _batch(batch: Batch, data: Tensor, yi: Tensor, bitmask: Tensor, *fills: Scalar) -> Any:
     """By rows, once the mask has exactly one for each."""
     rows = yi.shape[-2]
     bitmask = bitmask[..., :rows, :].expand(*bitmask.shape[:-2], rows, -1)
-    return by_rows(*batch.operator.tensor_names)(batch, data, yi, bitmask, *fills)
+    return by_rows(*batch.schema.tensors)(batch, data, yi, bitmask, *fills)
 
 
 _compaction = entry(_prepare_compaction, reference.compaction, sharded=carrying(_rows))
 
-_compact: Operator = Operator(
+_compact = Operator(
     add_op_namespace_prefix("compact"),
     "(Tensor yv, Tensor yi, Tensor bitmask, SymInt sentinel, Scalar fill) -> (Tensor, Tensor)",
     prepare=kernels.prepare_compact,
@@ -95,7 +96,7 @@ _compact: Operator = Operator(
 )
 
 # Its transpose, which sends compacted values back to where they came from.
-_spread: Operator = Operator(
+_spread = Operator(
     add_op_namespace_prefix("spread"),
     "(Tensor values, Tensor yi, Tensor bitmask) -> Tensor",
     prepare=kernels.prepare_spread,

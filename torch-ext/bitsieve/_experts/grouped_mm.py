@@ -10,7 +10,7 @@ from torch.nn import functional
 
 from .._internals import release_saved
 from .._ops import add_op_namespace_prefix
-from .._runtime import Derivative, Operator, Run, linear_in
+from .._runtime import Derivative, Operator, Run, Sizes, linear_in
 
 # torch's kernel takes no more. Further calls each begin with a group of all earlier rows.
 _MOST_GROUPS = 1023
@@ -57,6 +57,10 @@ def _launch_outer(left: Tensor, right: Tensor, offsets: Tensor) -> Tensor:
     return functional.grouped_mm(_row_major(left).mT, _row_major(right), offs=offsets).contiguous()
 
 
+def _run_outer(sizes: Sizes, left: Tensor, right: Tensor, offsets: Tensor) -> Tensor:
+    return _launch_outer(left, right, offsets)
+
+
 def _fake_project(rows: Tensor, weight: Tensor, offsets: Tensor, transpose: bool) -> Tensor:
     return rows.new_empty(rows.shape[0], weight.shape[1 if transpose else 2])
 
@@ -74,20 +78,26 @@ def _outer_backward(ctx: Any, grad: Tensor) -> tuple[Tensor, Tensor]:
     return project(right, grad, offsets, True), project(left, grad, offsets, False)
 
 
-def projection(name: str, bind_clear: Callable[[int, int, int], Run]) -> Operator:
+def projection(
+    name: str, bind_clear: Callable[[int, int, int], Run[[Tensor, Tensor], None]]
+) -> Operator[..., ..., Tensor]:
     """An operator that multiplies each group of rows by its own matrix.
 
     Rows past the last offset are not read, and give zeros. torch leaves them unwritten, so
-    `bind_clear(rows, width, groups)` must return a `clear(result, offsets)` that zeroes them.
+    `bind_clear(rows, width, groups)` must return a `clear(sizes, result, offsets)` to zero them.
     """
 
-    def prepare(rows: Tensor, weight: Tensor, offsets: Tensor, transpose: bool) -> Run:
+    def prepare(
+        rows: Tensor, weight: Tensor, offsets: Tensor, transpose: bool
+    ) -> Run[[Tensor, Tensor, Tensor], Tensor]:
         if not (rows.numel() and weight.numel()):
-            return lambda rows, weight, ends: _fake_project(rows, weight, ends, transpose).zero_()
-        clear = bind_clear(len(rows), weight.shape[1 if transpose else 2], len(offsets))
+            return lambda sizes, rows, weight, ends: _fake_project(
+                rows, weight, ends, transpose
+            ).zero_()
+        clear = bind_clear(rows.shape[0], weight.shape[1 if transpose else 2], offsets.shape[0])
 
-        def run(rows: Tensor, weight: Tensor, offsets: Tensor) -> Tensor:
-            clear(result := _launch_project(rows, weight, offsets, transpose), offsets)
+        def run(sizes: Sizes, rows: Tensor, weight: Tensor, offsets: Tensor) -> Tensor:
+            clear(sizes, result := _launch_project(rows, weight, offsets, transpose), offsets)
             return result
 
         return run
@@ -113,7 +123,7 @@ def projection(name: str, bind_clear: Callable[[int, int, int], Run]) -> Operato
     return operator
 
 
-def _clear_in_torch(result: Tensor, offsets: Tensor) -> None:
+def _clear_in_torch(sizes: Sizes, result: Tensor, offsets: Tensor) -> None:
     row = torch.arange(len(result), device=result.device)
     result.masked_fill_(row[:, None] >= offsets[-1], 0)
 
@@ -121,10 +131,10 @@ def _clear_in_torch(result: Tensor, offsets: Tensor) -> None:
 project = projection("grouped_project", lambda *_: _clear_in_torch)
 
 # For each group, the sum of its rows' outer products.
-_outer: Operator = Operator(
+_outer = Operator(
     add_op_namespace_prefix("grouped_outer"),
     "(Tensor left, Tensor right, Tensor offsets) -> Tensor",
-    prepare=lambda left, right, offsets: _launch_outer,
+    prepare=lambda left, right, offsets: _run_outer,
     fake=_fake_outer,
     derivative=Derivative(_keep_all, _outer_backward, linear_in("left", "right")),
     contiguous="offsets",

@@ -14,8 +14,12 @@ from .._checks.sizes import surely
 from .._checks.values import Scalar
 from .._runtime import Route, Run, bind_in_place, carrying, entry, shortcut
 from .._triton import indexing as kernels
+from .._views import cropped, spread
 from . import operators as ops
 from . import sharded
+
+# It takes the input, the addends and the index.
+Add = Run[[Tensor, Tensor, Tensor], Tensor]
 
 _write_in_place = partial(kernels.prepare_scatter_add_onto, in_place=True)
 _bind_in_place = partial(bind_in_place, ops.scatter_add_onto, _write_in_place)
@@ -60,38 +64,44 @@ def scatter_add_(input: Tensor, dim: int, index: Tensor, src: Tensor) -> Tensor:
     return _scatter_add_in_place((input, src, index), (dim,))
 
 
-def _bind_repeatably(_: Route, *arguments: Any) -> Run:
+def _bind_repeatably(_: Route, *arguments: Any) -> Add:
     return _write_in_place(*arguments, repeats=True)
 
 
-def _index_add_entry(bind: Callable[..., Run], twin: Run, *, in_place: bool = False) -> Run:
-    def by_address(input: Tensor, source: Tensor, index: Tensor, dim: int, alpha: Scalar) -> Run:
+def _index_add_entry(
+    bind: Callable[..., Add], twin: Callable[..., Tensor], *, in_place: bool = False
+) -> Callable[..., Tensor]:
+    def by_address(input: Tensor, source: Tensor, index: Tensor, dim: int, alpha: Scalar) -> Add:
         """The kernels need only the address of the view, so no call has to make it."""
-        return bind(Route.DIRECT, input, source, checks.spread(input, dim, index), dim, alpha)
+        return bind(Route.DIRECT, input, source, spread(input, dim, index), dim, alpha)
 
     @shortcut(by_address, loses_gradients=True)
     def bind_vector(
         route: Route, input: Tensor, source: Tensor, index: Tensor, dim: int, alpha: Scalar
-    ) -> Run:
-        add = bind(route, input, source, checks.spread(input, dim, index), dim, alpha)
-        return lambda input, source, index: add(input, source, checks.spread(input, dim, index))
+    ) -> Add:
+        add = bind(route, input, source, spread(input, dim, index), dim, alpha)
+        return lambda sizes, input, source, index: add(
+            sizes, input, source, spread(input, dim, index)
+        )
 
     def prepare(
         route: Route, input: Tensor, source: Tensor, index: Tensor, dim: int, alpha: Scalar
-    ) -> Run:
+    ) -> Add:
         dim, alpha = checks.index_add(input, dim, index, source, alpha)
         return bind_vector(route, input, source, index, dim, alpha)
 
     return entry(prepare, twin, sharded=carrying(sharded.index_add, in_place=in_place))
 
 
-def _scatter_add_entry(bind: Callable[..., Run], twin: Run, *, in_place: bool = False) -> Run:
-    def prepare(route: Route, input: Tensor, src: Tensor, index: Tensor, dim: int) -> Run:
+def _scatter_add_entry(
+    bind: Callable[..., Add], twin: Callable[..., Tensor], *, in_place: bool = False
+) -> Callable[..., Tensor]:
+    def prepare(route: Route, input: Tensor, src: Tensor, index: Tensor, dim: int) -> Add:
         dim = checks.scatter_add(input, dim, index, src)
         if src.ndim == index.ndim and all(surely(a == b) for a, b in zip(src.shape, index.shape)):
             return bind(route, input, src, index, dim, 1)
-        add = bind(route, input, checks.cropped(src, index), index, dim, 1)
-        return lambda input, src, index: add(input, checks.cropped(src, index), index)
+        add = bind(route, input, cropped(src, index), index, dim, 1)
+        return lambda sizes, input, src, index: add(sizes, input, cropped(src, index), index)
 
     return entry(prepare, twin, sharded=carrying(sharded.scatter_add, in_place=in_place))
 

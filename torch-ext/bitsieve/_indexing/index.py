@@ -8,6 +8,7 @@ from torch import Tensor
 from .. import reference
 from .._checks import indexing as checks
 from .._checks.devices import moved
+from .._checks.indexing import Op
 from .._checks.values import Scalar
 from .._runtime import Route, Run, entry
 from .._runtime.selector import Selector
@@ -28,7 +29,7 @@ class SortedIndex:
     def take(self, x: Tensor, *, fill_value: Scalar) -> Tensor:
         return _take((x, *self._lists), (fill_value,))
 
-    def reduce(self, source: Tensor, op: str) -> Tensor:
+    def reduce(self, source: Tensor, op: Op) -> Tensor:
         return _reduce((source, *self._lists), (op,))
 
     def _tensors(self) -> tuple[Tensor, ...]:
@@ -39,28 +40,28 @@ class SortedIndex:
         return moved(index, device), starts.shape[0] - 2
 
 
-def _prepare_sort(route: Route, index: Tensor, size: int) -> Run:
+def _prepare_sort(route: Route, index: Tensor, size: int) -> Run[[Tensor], SortedIndex]:
     sort = ops.sort_index.bind(route, index, checks.groups(index, size))
-    return lambda index: SortedIndex(
-        index.clone(memory_format=torch.contiguous_format), *sort(index)
+    return lambda sizes, index: SortedIndex(
+        index.clone(memory_format=torch.contiguous_format), *sort(sizes, index)
     )
 
 
 def _prepare_take(
     route: Route, x: Tensor, index: Tensor, pairs: Tensor, starts: Tensor, fill: Scalar
-) -> Run:
+) -> Run[[Tensor, Tensor, Tensor, Tensor], Tensor]:
     fill = checks.take(x, index, starts.shape[0] - 2, fill)
     return ops.take_rows.bind(route, x, index, pairs, starts, fill)
 
 
 def _prepare_reduce(
-    route: Route, source: Tensor, index: Tensor, pairs: Tensor, starts: Tensor, op: str
-) -> Run:
+    route: Route, source: Tensor, index: Tensor, pairs: Tensor, starts: Tensor, op: Op
+) -> Run[[Tensor, Tensor, Tensor, Tensor], Tensor]:
     checks.reduce(source, index, op)
     return ops.reduce_rows.bind(route, source, index, pairs, starts, op)
 
 
-_sort = entry(_prepare_sort, reference.Index, sharded=ShardedIndex)
+_sort = entry(_prepare_sort, reference.Index, sizes="size", sharded=ShardedIndex)
 _take, _reduce = entry(_prepare_take), entry(_prepare_reduce)
 
 
@@ -86,7 +87,7 @@ class Index(Selector):
         """Return `x[index]`, with `fill_value` in the rows of dropped entries."""
         return self._at_home().take(x, fill_value=fill_value)
 
-    def reduce(self, source: Tensor, op: str = "sum") -> Tensor:
+    def reduce(self, source: Tensor, op: Op = "sum") -> Tensor:
         """Reduce each target's rows by "sum", "mean", "amax" or "amin". With no rows, it gets 0.
 
         `source` has a row for each entry: `[*index.shape, ...]` gives `[size, ...]`.

@@ -7,12 +7,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .._checks.indexing import expanded, unexpanded
 from .._checks.sizes import surely
 from .._internals import sparse_gather_gradient
 from .._ops import add_op_namespace_prefix
 from .._runtime import Batch, Derivative, Operator, linear_in
 from .._triton import indexing as kernels
+from .._views import expanded, unexpanded
 
 
 def _keep_index(ctx: Any, result: Tensor, *tensors: Tensor) -> tuple[Tensor]:
@@ -81,7 +81,7 @@ def _onto_batch(
     )
 
 
-gather: Operator = Operator(
+gather = Operator(
     add_op_namespace_prefix("gather"),
     "(Tensor input, int dim, Tensor index, Scalar? fill, bool sparse_grad) -> Tensor",
     prepare=kernels.prepare_gather,
@@ -90,7 +90,7 @@ gather: Operator = Operator(
     batch=_gather_batch,
 )
 
-scatter_add: Operator = Operator(
+scatter_add = Operator(
     add_op_namespace_prefix("scatter_add"),
     "(Tensor values, int dim, Tensor index, SymInt[] shape) -> Tensor",
     prepare=kernels.prepare_scatter_add,
@@ -99,7 +99,7 @@ scatter_add: Operator = Operator(
     batch=_scatter_add_batch,
 )
 
-scatter_add_onto: Operator = Operator(
+scatter_add_onto = Operator(
     add_op_namespace_prefix("scatter_add_onto"),
     "(Tensor input, Tensor src, int dim, Tensor index, Scalar alpha) -> Tensor",
     prepare=kernels.prepare_scatter_add_onto,

@@ -9,10 +9,15 @@ from .. import reference
 from .._checks import indexing as checks
 from .._checks import out as outs
 from .._checks.values import Scalar
-from .._runtime import Route, Run, carrying, entry, resizable, shortcut
+from .._runtime import Route, Run, Sizes, carrying, entry, shortcut
 from .._triton import indexing as kernels
+from .._views import spread
 from . import operators as ops
 from . import sharded
+
+# It takes the input and the index.
+Pick = Run[[Tensor, Tensor], Tensor]
+PickFor = Run[[Tensor, Tensor, Tensor], Tensor]
 
 
 def gather(
@@ -47,7 +52,7 @@ def index_select(
     if out is None:
         return _index_select((input, index), (dim, fill_value))
     dim, fill_value = checks.index_select(input, dim, index, fill_value)
-    return gather(input, dim, checks.spread(input, dim, index), out=out, fill_value=fill_value)
+    return gather(input, dim, spread(input, dim, index), out=out, fill_value=fill_value)
 
 
 def _prepare_gather(
@@ -57,20 +62,20 @@ def _prepare_gather(
     dim: int,
     fill_value: Scalar | None,
     sparse_grad: bool,
-) -> Run:
+) -> Pick:
     dim, fill_value = checks.gather(input, dim, index, fill_value)
     return ops.gather.bind(route, input, index, dim, fill_value, bool(sparse_grad))
 
 
 def _prepare_gather_for(
     route: Route, input: Tensor, index: Tensor, out: Tensor, dim: int, fill_value: Scalar | None
-) -> Run:
+) -> PickFor:
     return _bind_gather_for(route, input, index, out, *checks.gather(input, dim, index, fill_value))
 
 
 def _prepare_in_place(
     input: Tensor, index: Tensor, out: Tensor, dim: int, fill: Scalar | None
-) -> Run | None:
+) -> PickFor | None:
     if (
         out.shape != index.shape
         or not out.is_contiguous()
@@ -78,15 +83,15 @@ def _prepare_in_place(
         or out.itemsize > 8
     ):
         return None
-    # Two, since `out` may be aligned otherwise than a new tensor.
-    into_out = kernels.prepare_gather(input, index, dim, fill)
+    into_out = kernels.bind_gather(input, index, dim, fill)
     into_new = kernels.prepare_gather(input, index, dim, fill)
 
-    def run(input: Tensor, index: Tensor, out: Tensor) -> Tensor:
+    def run(sizes: Sizes, input: Tensor, index: Tensor, out: Tensor) -> Tensor:
         if outs.shares_storage(out, input) or outs.shares_storage(out, index):
-            return into_new(input, index)
+            return into_new(sizes, input, index)
         torch.autograd.graph.increment_version(out)
-        return into_out(input, index, out)
+        into_out(sizes, input, index, out)
+        return out
 
     return run
 
@@ -94,39 +99,31 @@ def _prepare_in_place(
 @shortcut(_prepare_in_place, loses_gradients=True)
 def _bind_gather_for(
     route: Route, input: Tensor, index: Tensor, out: Tensor, dim: int, fill: Scalar | None
-) -> Run:
+) -> PickFor:
     """The result is `out` itself, or a new tensor that is yet to be delivered."""
     run = ops.gather.bind(route, input, index, dim, fill, False)
-    return lambda input, index, out: run(input, index)
+    return lambda sizes, input, index, out: run(sizes, input, index)
 
 
 def _prepare_index_select(
     route: Route, input: Tensor, index: Tensor, dim: int, fill_value: Scalar | None
-) -> Run:
+) -> Pick:
     return _bind_vector(route, input, index, *checks.index_select(input, dim, index, fill_value))
 
 
-def _prepare_by_address(input: Tensor, index: Tensor, dim: int, fill: Scalar | None) -> Run | None:
+def _prepare_by_address(input: Tensor, index: Tensor, dim: int, fill: Scalar | None) -> Pick:
     """The kernels need only the address of the index's view, so no call has to make it."""
-    run = kernels.prepare_gather(input, checks.spread(input, dim, index), dim, fill)
-    if (fit := getattr(run, "fit", None)) is None:
-        return None
-    return resizable(lambda x, index: fit(x, checks.spread(x, dim, index)), input, index)
+    return kernels.prepare_gather(input, spread(input, dim, index), dim, fill)
 
 
 @shortcut(_prepare_by_address, loses_gradients=True)
-def _bind_vector(route: Route, input: Tensor, index: Tensor, dim: int, fill: Scalar | None) -> Run:
-    run = ops.gather.bind(route, input, checks.spread(input, dim, index), dim, fill, False)
-    return lambda input, index: run(input, checks.spread(input, dim, index))
+def _bind_vector(route: Route, input: Tensor, index: Tensor, dim: int, fill: Scalar | None) -> Pick:
+    run = ops.gather.bind(route, input, spread(input, dim, index), dim, fill, False)
+    return lambda sizes, input, index: run(sizes, input, spread(input, dim, index))
 
 
 _index_select = entry(
-    _prepare_index_select,
-    reference.index_select,
-    checks.index_select_rows_class,
-    carrying(sharded.index_select),
+    _prepare_index_select, reference.index_select, sharded=carrying(sharded.index_select)
 )
-_gather = entry(
-    _prepare_gather, reference.gather, checks.gather_rows_pass, carrying(sharded.gather)
-)
+_gather = entry(_prepare_gather, reference.gather, sharded=carrying(sharded.gather))
 _gather_for = entry(_prepare_gather_for, lambda out, **others: reference.gather(**others))

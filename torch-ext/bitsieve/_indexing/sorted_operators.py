@@ -11,11 +11,12 @@ import torch
 from torch import Tensor
 
 from .._ops import add_op_namespace_prefix
-from .._runtime import Batch, Derivative, Operator, linear_in
+from .._runtime import Batch, Derivative, Operator, Primal, linear_in
 from .._triton import indexing as kernels
 from ..reference._dtypes import summable
 
 _LISTS = "Tensor index, Tensor pairs, Tensor starts"
+_Lists = tuple[Tensor, Tensor, Tensor]
 _EXTREMES = "amax", "amin"
 
 
@@ -33,7 +34,8 @@ def _fake_reduce(source: Tensor, index: Tensor, *others: Any) -> Tensor:
 
 
 def _take_backward(ctx: Any, grad: Tensor, fill: Any) -> tuple[Tensor]:
-    return (reduce_rows(grad, *ctx.saved_tensors, "sum"),)
+    lists: _Lists = ctx.saved_tensors
+    return (reduce_rows(grad, *lists, "sum"),)
 
 
 def _keep_for_reduce(ctx: Any, result: Tensor, source: Tensor, *lists: Tensor) -> Any:
@@ -42,7 +44,7 @@ def _keep_for_reduce(ctx: Any, result: Tensor, source: Tensor, *lists: Tensor) -
 
 def _reduce_backward(ctx: Any, grad: Tensor, op: str) -> tuple[Tensor]:
     saved = ctx.saved_tensors
-    lists = saved[:3]
+    lists: _Lists = saved[:3]
     if op == "sum":
         return (take_rows(grad, *lists, 0),)
     if op == "mean":
@@ -52,8 +54,9 @@ def _reduce_backward(ctx: Any, grad: Tensor, op: str) -> tuple[Tensor]:
     return (take_rows(_shared(grad, ties), *lists, 0).where(is_tied, 0),)
 
 
-def _reduce_tangent(operator: Operator, tensors: Any, tangents: Any, options: Any) -> Tensor:
-    (source, *lists), tangent = tensors, tangents[0]
+def _reduce_tangent(primal: Primal, tangents: Any) -> Tensor:
+    operator, _, tensors, options = primal
+    source, lists, tangent = tensors[0], tensors[1:], tangents[0]
     if options[0] not in _EXTREMES:
         return operator(tangent, *lists, *options)
     is_tied, ties = _ties(source, operator(*tensors, *options), lists)
@@ -61,7 +64,7 @@ def _reduce_tangent(operator: Operator, tensors: Any, tangents: Any, options: An
     return _shared(total, ties).to(tangent.dtype)
 
 
-def _ties(source: Tensor, extreme: Tensor, lists: Any) -> tuple[Tensor, Tensor]:
+def _ties(source: Tensor, extreme: Tensor, lists: _Lists) -> tuple[Tensor, Tensor]:
     """Which elements are their target's extreme, and how many each target has."""
     source, extreme = source.detach(), extreme.detach()
     is_tied = (source == take_rows(extreme, *lists, 0)) | source.isnan()
@@ -75,19 +78,19 @@ def _shared(total: Tensor, among: Tensor) -> Tensor:
 
 def _as_columns(batch: Batch, data: Tensor, *others: Any) -> Any:
     """With one index for all, the batch is one more dim of each row."""
-    if batch.names != {batch.operator.tensor_names[0]}:
+    if not batch.varies_only_in_data():
         return None
     return batch.operator(data.movedim(0, -1), *others).movedim(-1, 0)
 
 
-sort_index: Operator = Operator(
+sort_index = Operator(
     add_op_namespace_prefix("sort_index"),
     "(Tensor index, SymInt size) -> (Tensor, Tensor)",
     prepare=kernels.prepare_sort_index,
     fake=_fake_sort,
 )
 
-take_rows: Operator = Operator(
+take_rows = Operator(
     add_op_namespace_prefix("take_rows"),
     f"(Tensor x, {_LISTS}, Scalar fill) -> Tensor",
     prepare=kernels.prepare_take_rows,
@@ -99,7 +102,7 @@ take_rows: Operator = Operator(
     contiguous="index pairs starts",
 )
 
-reduce_rows: Operator = Operator(
+reduce_rows = Operator(
     add_op_namespace_prefix("reduce_rows"),
     f"(Tensor source, {_LISTS}, str op) -> Tensor",
     prepare=kernels.prepare_reduce_rows,

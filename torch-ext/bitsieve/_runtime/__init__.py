@@ -1,31 +1,46 @@
 """How a call reaches a kernel."""
 
+from .._symbolic import Sizes, later, pinned
 from .batching import Batch, by_rows
-from .calls import Run, entry, resizable
-from .derivatives import Derivative, is_transformed, linear_in, may_be_differentiated, refused
+from .calls import entry
+from .derivatives import (
+    Derivative,
+    Primal,
+    is_transformed,
+    linear_in,
+    may_be_differentiated,
+    refused,
+)
 from .devices import INTERPRETED, allocator
 from .in_place import bind_in_place
 from .operator import Operator
 from .routes import Route, shortcut
+from .runs import Allocate, Run
+from .schema import StoredFlag
 from .sharding import Carried, carrying
 
 __all__ = [
     "INTERPRETED",
+    "Allocate",
     "Batch",
     "Carried",
     "Derivative",
     "Operator",
+    "Primal",
     "Route",
     "Run",
+    "Sizes",
+    "StoredFlag",
     "allocator",
     "bind_in_place",
     "by_rows",
     "carrying",
     "entry",
     "is_transformed",
+    "later",
     "linear_in",
     "may_be_differentiated",
+    "pinned",
     "refused",
-    "resizable",
     "shortcut",
 ]

@@ -6,15 +6,13 @@ dim, and so must every result. It returns None to leave a call to the loop.
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any, Callable, NamedTuple
+from typing import Any, Callable, NamedTuple
 
 import torch
 from torch import Tensor
 
-from .calls import Run, Values
-
-if TYPE_CHECKING:
-    from .operator import Operator
+from .runs import Values
+from .schema import Schema
 
 Rule = Callable[..., Any]
 
@@ -22,9 +20,14 @@ Rule = Callable[..., Any]
 class Batch(NamedTuple):
     """A batch of calls to an operator: their number, and the names of the tensors that vary."""
 
-    operator: Operator
+    operator: Callable[..., Any]
+    schema: Schema
     size: int
     names: frozenset[str]
+
+    def varies_only_in_data(self) -> bool:
+        """Whether all calls share their selector, which is every tensor after the first."""
+        return self.names == {self.schema.tensors[0]}
 
     def spread(self, name: str, x: Tensor) -> Tensor:
         """Return the tensor of this name with a batch dim, whether it had one or not."""
@@ -39,7 +42,7 @@ def by_rows(*names: str) -> Rule:
             return None
         operands = list(arguments)
         for name in names:
-            place = batch.operator.tensor_names.index(name)
+            place = batch.schema.tensors.index(name)
             stack = batch.spread(name, operands[place])
             operands[place], rows = stack.flatten(0, 1), stack.shape[:2]
         return _each(lambda result: result.unflatten(0, rows), batch.operator(*operands))
@@ -47,30 +50,32 @@ def by_rows(*names: str) -> Rule:
     return rule
 
 
-def vmap_kernel(operator: Operator, rule: Rule | None) -> Run:
+def vmap_kernel(
+    operator: Callable[..., Any], schema: Schema, fake: Callable[..., Any], rule: Rule | None
+) -> Callable[..., Any]:
     def kernel(info: Any, schema_dims: Values, *arguments: Any) -> tuple[Any, Any]:
-        tensors, options = operator.split(arguments)
-        dims, _ = operator.split(schema_dims)
+        tensors, options = schema.split(arguments)
+        dims, _ = schema.split(schema_dims)
         tensors = tuple(x if dim is None else x.movedim(dim, 0) for x, dim in zip(tensors, dims))
-        names = frozenset(name for name, dim in zip(operator.tensor_names, dims) if dim is not None)
-        batch = Batch(operator, info.batch_size, names)
+        names = frozenset(name for name, dim in zip(schema.tensors, dims) if dim is not None)
+        batch = Batch(operator, schema, info.batch_size, names)
         result = rule(batch, *tensors, *options) if rule else None
         if result is None:
-            result = _loop(batch, tensors, options)
+            result = _loop(batch, fake, tensors, options)
         return result, _each(lambda _: 0, result)
 
     return kernel
 
 
-def _loop(batch: Batch, tensors: Values, options: Values) -> Any:
+def _loop(batch: Batch, fake: Callable[..., Any], tensors: Values, options: Values) -> Any:
     operator = batch.operator
 
     def sample(pick: Callable[[Tensor], Tensor]) -> list[Tensor]:
-        named = zip(operator.tensor_names, tensors)
+        named = zip(batch.schema.tensors, tensors)
         return [pick(x) if name in batch.names else x for name, x in named]
 
     if batch.size == 0:
-        shaped = operator.fake(*sample(lambda x: x.new_empty(x.shape[1:])), *options)
+        shaped = fake(*sample(lambda x: x.new_empty(x.shape[1:])), *options)
         return _each(lambda x: x.new_empty(0, *x.shape), shaped)
     results = [operator(*sample(lambda x: x[i]), *options) for i in range(batch.size)]  # noqa: B023
     if isinstance(results[0], Tensor):

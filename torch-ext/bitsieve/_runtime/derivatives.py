@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any, Callable, NamedTuple, NoReturn
+from functools import partial
+from typing import Any, Callable, NamedTuple, NoReturn
 
 import torch
 from torch import Tensor
@@ -10,13 +11,23 @@ from torch.autograd import Function
 from torch.autograd.forward_ad import unpack_dual
 
 from .. import _internals as internals
-from .calls import Run, Values
-
-if TYPE_CHECKING:
-    from .operator import Operator
+from .._symbolic import later
+from .runs import Run, Values
+from .schema import Schema
 
 Gradients = tuple[Any, ...]
-Tangent = Callable[["Operator", Values, Values, Values], Any]
+
+
+class Primal(NamedTuple):
+    """A call to an operator, whose tangent is wanted."""
+
+    operator: Callable[..., Any]
+    schema: Schema
+    tensors: Values
+    options: Values
+
+
+Tangent = Callable[[Primal, Values], Any]
 
 
 class Derivative(NamedTuple):
@@ -25,7 +36,7 @@ class Derivative(NamedTuple):
     Attributes:
         keep: `keep(ctx, result, *tensors)` returns the tensors for `ctx.saved_tensors`.
         backward: `backward(ctx, grad, *options)` returns the gradients of the first few tensors.
-        tangent: `tangent(operator, tensors, tangents, options)`, which `linear_in` can make.
+        tangent: `tangent(primal, tangents)`, which `linear_in` can make.
     """
 
     keep: Callable[..., Values]
@@ -39,11 +50,12 @@ def linear_in(*groups: str, fill: str | None = None) -> Tangent:
     It is the operator itself, on a group's tangents and with a fill of zero, summed over groups.
     """
 
-    def tangent(operator: Operator, tensors: Values, tangents: Values, options: Values) -> Any:
-        names, total = operator.tensor_names, None
+    def tangent(primal: Primal, tangents: Values) -> Any:
+        operator, schema, tensors, options = primal
+        names, total = schema.tensors, None
         options = tuple(
             0 if name == fill and value is not None else value
-            for name, value in zip(operator.option_names, options)
+            for name, value in zip(schema.options, options)
         )
         for group in groups:
             places = [names.index(name) for name in group.split()]
@@ -85,16 +97,27 @@ def may_be_differentiated(*tensors: Tensor | None) -> bool:
     return is_transformed()
 
 
-def recorder(operator: Operator) -> Callable[[Run, Values], Run]:
+def recorder(
+    schema: Schema, derivative: Derivative
+) -> Callable[[Run[..., Any], Values], Run[..., Any]]:
     """Return what wraps a bound `run` in a node of autograd's graph."""
-    apply = _apply(Function, operator.name, **_reverse_mode(operator))
-    return lambda run, options: lambda *operands: apply(*operands, run, options)
+    apply = _apply(Function, schema.name, **_reverse_mode(schema, derivative))
+
+    def record(run: Run[..., Any], options: Values) -> Run[..., Any]:
+        options_of = later(options)
+        return lambda sizes, *operands: apply(*operands, partial(run, sizes), options_of(sizes))
+
+    return record
 
 
-def autograd_kernel(operator: Operator) -> Run:
+def autograd_kernel(
+    operator: Callable[..., Any],
+    registered: internals.OpOverload,
+    schema: Schema,
+    derivative: Derivative,
+) -> Callable[..., Any]:
     """The dispatcher calls it as it does a built-in operator's: once for each transform."""
-    assert operator.derivative
-    methods, tangent = _reverse_mode(operator), operator.derivative.tangent
+    methods = _reverse_mode(schema, derivative)
     record = methods.pop("forward")
 
     def forward(ctx: Any, *arguments: Any) -> Any:
@@ -107,12 +130,12 @@ def autograd_kernel(operator: Operator) -> Run:
         # Left off, forward mode would give an outer `jvp` zeros.
         with internals.enabling_tangents(True):
             tensors = tuple(map(_without_tangent, ctx.saved_tensors))
-            first = tangent(operator, tensors, tangents, ctx.options)
+            first = derivative.tangent(Primal(operator, schema, tensors, ctx.options), tangents)
         return (first, *[None] * ctx.more_results)
 
     # A `Function` would pass through torch.func's transforms again, as the dispatcher just has.
     apply, apply_at_this_level = (
-        _apply(base, operator.name, forward=forward, jvp=jvp, **methods)
+        _apply(base, schema.name, forward=forward, jvp=jvp, **methods)
         for base in (Function, internals.SingleLevelFunction)
     )
 
@@ -120,7 +143,7 @@ def autograd_kernel(operator: Operator) -> Run:
         has_grad, has_tangents = torch.is_grad_enabled(), internals.tangents_are_enabled()
 
         def run(*_: Any) -> Any:
-            return internals.call_below_autograd(operator.registered, keys, *arguments)
+            return internals.call_below_autograd(registered, keys, *arguments)
 
         def run_for_outer_transforms(*_: Any) -> Any:  # `apply` switches both modes off
             with torch.set_grad_enabled(has_grad), internals.enabling_tangents(has_tangents):
@@ -128,7 +151,7 @@ def autograd_kernel(operator: Operator) -> Run:
 
         if not (has_grad or has_tangents):
             return run()
-        tensors, options = operator.split(arguments)
+        tensors, options = schema.split(arguments)
         if not internals.in_func_transform():
             return apply(*tensors, run, options)
         with internals.allowing_single_level():
@@ -137,11 +160,10 @@ def autograd_kernel(operator: Operator) -> Run:
     return kernel
 
 
-def _reverse_mode(operator: Operator) -> dict[str, Run]:
+def _reverse_mode(schema: Schema, derivative: Derivative) -> dict[str, Callable[..., Any]]:
     """The methods of a Function whose last two arguments are `run` and the options."""
-    assert operator.derivative
-    keep, gradients, _ = operator.derivative
-    count = len(operator.tensor_names)
+    keep, gradients, _ = derivative
+    count = len(schema.tensors)
 
     def forward(ctx: Any, *arguments: Any) -> Any:
         *operands, run, ctx.options = arguments
@@ -164,7 +186,7 @@ def _reverse_mode(operator: Operator) -> dict[str, Run]:
     return {"forward": forward, "backward": backward}
 
 
-def _apply(base: type, name: str, **methods: Run) -> Run:
+def _apply(base: type, name: str, **methods: Callable[..., Any]) -> Callable[..., Any]:
     members = {key: staticmethod(method) for key, method in methods.items()}
     return internals.bare_apply(type(name, (base,), members))
 

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from functools import cache, partial
+from functools import cache
 from typing import Any, Callable, NamedTuple
 
 import torch
 from torch import Tensor
 
 from .._internals import TRITON, current_gpu, empty_on_cpu, empty_on_gpu, shared_memory_limit
+from .._symbolic import Sizes, contiguous_strides, later
 from .building import building
 
 if HAS_TRITON := bool(TRITON):
@@ -64,17 +65,12 @@ def empty_beside(x: Tensor) -> Callable[[tuple[int, ...], tuple[int, ...], torch
     return empty_on_gpu if x.is_cuda else empty_on_cpu
 
 
-def allocator(beside: Tensor, shape: Sequence[int], dtype: torch.dtype) -> Callable[[], Tensor]:
+def allocator(
+    beside: Tensor, shape: Sequence[int], dtype: torch.dtype
+) -> Callable[[Sizes], Tensor]:
     """Return a function that makes a new contiguous tensor."""
-    return partial(empty_beside(beside), tuple(shape), contiguous_strides(shape), dtype)
-
-
-def contiguous_strides(shape: Sequence[int]) -> tuple[int, ...]:
-    strides, step = (), 1
-    for size in shape[::-1]:
-        strides = (step, *strides)  # type: ignore[assignment]
-        step *= size or 1
-    return strides
+    empty, arguments = empty_beside(beside), later((tuple(shape), contiguous_strides(shape), dtype))
+    return lambda sizes: empty(*arguments(sizes))
 
 
 def on_device(device: int, run: Callable[..., Any], *operands: Any) -> Any:

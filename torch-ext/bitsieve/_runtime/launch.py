@@ -1,10 +1,11 @@
-"""Launching a kernel with little host time: bind its scalars once, then pass only tensors."""
+"""Launching a kernel with little host time: bind its arguments once, then pass only tensors."""
 
 from __future__ import annotations
 
 import contextlib
+import inspect
 from collections.abc import Iterator
-from typing import Any, Callable, NamedTuple
+from typing import Any, Callable, Concatenate, Generic, Literal, NamedTuple, ParamSpec, overload
 
 import torch
 import triton
@@ -12,10 +13,10 @@ from torch import Tensor
 
 from .._checks.values import INTEGER_OF_SIZE
 from .._internals import TESTED_TRITONS, TRITON, current_stream, starter_of, verdicts_on
+from .._symbolic import Sizes, later, pinned
 from .building import building
 from .devices import INTERPRETED
-
-Values = tuple[Any, ...]
+from .runs import Allocate, Run, Values
 
 # ROCm also specialises on the size of a tensor's storage, which no key here holds.
 _KEEPS_VARIANTS = TRITON in TESTED_TRITONS and not INTERPRETED and torch.version.hip is None
@@ -31,28 +32,84 @@ _UNSIGNED = torch.uint8, torch.uint16, torch.uint32, torch.uint64
 _NATIVE = frozenset({*INTEGER_OF_SIZE.values(), *_UNSIGNED, *_FLOATS})
 
 
-class Kernel:
+Named = ParamSpec("Named")
+
+
+class Kernel(Generic[Named]):
     """A Triton kernel whose parameters are pointers, then scalars, then constexprs.
 
     A pointer takes a tensor or None, and the first names the device. A scalar takes an integer, a
     flat tuple of them, or None.
     """
 
-    def __init__(self, name: str, function: Any, asserts: bool) -> None:
-        self.name, self.function = name, function
+    def __init__(self, function: Any, pointers: int, unspecialized: str, asserts: bool) -> None:
+        self.name, self._unspecialized = function.__name__, unspecialized.split()
+        self.function = triton.jit(do_not_specialize=self._unspecialized)(function)
         self.options = _ASSERTING if asserts else _OPTIONS
         self.variants: dict[Values, _Variant] = {}
+        named = list(inspect.signature(function).parameters.values())[pointers:]
+        self._constants = [p.name for p in named if "constexpr" in p.annotation]
+        self._scalars = [p.name for p in named if p.name not in self._constants]
 
-    def bind(
-        self, programs: int, scalars: Values, constants: Values = (), warps: int = 4
-    ) -> Launch:
-        return Launch(self, programs, scalars, constants, warps)
+    def bind(self, programs: int, warps: int = 4, *_: Named.args, **named: Named.kwargs) -> Launch:
+        """Take all arguments but the pointers, by name."""
+        if strays := named.keys() ^ {*self._scalars, *self._constants}:
+            raise TypeError(f"{self.name} is bound with too many or too few of {sorted(strays)}")
+        constants = tuple(pinned(named[name]) for name in self._constants)
+        for name in self._scalars:
+            _pin_variant(named[name], is_specialized=name not in self._unspecialized)
+        scalars = tuple(named[name] for name in self._scalars)
+        return Launch(self, pinned(warps), later((programs, (*scalars, *constants))), constants)
 
 
-def kernel(*, unspecialized: str = "", asserts: bool = False) -> Callable[[Any], Kernel]:
+def _pin_variant(scalar: Any, is_specialized: bool) -> None:
+    """Ask what Triton does of an integer, so that one path's launch always has one variant."""
+    if isinstance(scalar, tuple):
+        for item in scalar:
+            _pin_variant(item, is_specialized)
+    elif scalar is not None and not (is_specialized and scalar == 1):
+        _ = -(2**31) <= scalar < 2**31 or scalar < 2**63
+        _ = is_specialized and scalar % 16 == 0
+
+
+# An overload for each number of pointers shows mypy which parameters are left to `bind`.
+@overload
+def kernel(
+    pointers: Literal[2], unspecialized: str = "", asserts: bool = False
+) -> Callable[[Callable[Concatenate[Any, Any, Named], None]], Kernel[Named]]: ...
+@overload
+def kernel(
+    pointers: Literal[3], unspecialized: str = "", asserts: bool = False
+) -> Callable[[Callable[Concatenate[Any, Any, Any, Named], None]], Kernel[Named]]: ...
+@overload
+def kernel(
+    pointers: Literal[4], unspecialized: str = "", asserts: bool = False
+) -> Callable[[Callable[Concatenate[Any, Any, Any, Any, Named], None]], Kernel[Named]]: ...
+@overload
+def kernel(
+    pointers: Literal[5], unspecialized: str = "", asserts: bool = False
+) -> Callable[[Callable[Concatenate[Any, Any, Any, Any, Any, Named], None]], Kernel[Named]]: ...
+@overload
+def kernel(
+    pointers: Literal[6], unspecialized: str = "", asserts: bool = False
+) -> Callable[
+    [Callable[Concatenate[Any, Any, Any, Any, Any, Any, Named], None]], Kernel[Named]
+]: ...
+@overload
+def kernel(
+    pointers: Literal[7], unspecialized: str = "", asserts: bool = False
+) -> Callable[
+    [Callable[Concatenate[Any, Any, Any, Any, Any, Any, Any, Named], None]], Kernel[Named]
+]: ...
+@overload
+def kernel(
+    pointers: Literal[8], unspecialized: str = "", asserts: bool = False
+) -> Callable[
+    [Callable[Concatenate[Any, Any, Any, Any, Any, Any, Any, Any, Named], None]], Kernel[Named]
+]: ...
+def kernel(pointers: int, unspecialized: str = "", asserts: bool = False) -> Any:
     """Decorate a kernel. It is not recompiled for the values of its `unspecialized` scalars."""
-    jit = triton.jit(do_not_specialize=unspecialized.split())
-    return lambda function: Kernel(function.__name__, jit(function), asserts)
+    return lambda function: Kernel(function, pointers, unspecialized, asserts)
 
 
 class _Variant(NamedTuple):
@@ -65,66 +122,71 @@ class _Variant(NamedTuple):
 
 
 class Launch:
-    """A kernel with all but its tensors, which must always have the same dtypes and alignment."""
+    """A kernel with all but its tensors, which must always have the same dtypes and alignment.
 
-    __slots__ = ("constants", "kernel", "programs", "scalars", "variant", "warps")
+    Attributes:
+        measured: gives a call's programs, and its arguments after the pointers.
+    """
+
+    __slots__ = ("constants", "kernel", "measured", "variant", "warps")
 
     def __init__(
-        self, kernel: Kernel, programs: int, scalars: Values, constants: Values, warps: int
+        self,
+        kernel: Kernel[...],
+        warps: int,
+        measured: Callable[[Sizes], tuple[int, Values]],
+        constants: Values,
     ) -> None:
-        self.kernel, self.programs, self.warps = kernel, programs, warps
-        self.scalars, self.constants = scalars, constants
+        self.kernel, self.warps, self.measured, self.constants = kernel, warps, measured, constants
         self.variant: _Variant | None = None
 
-    def __call__(self, *tensors: Any) -> None:
-        addresses = []  # given a tensor, Triton would ask the driver where it is
+    def __call__(self, sizes: Sizes, *tensors: Tensor | None, programs: int = 0) -> None:
+        """`programs` replaces the number that was bound, where only a count can tell it."""
+        bound_programs, arguments = self.measured(sizes)
+        addresses = []  # Given a tensor, Triton would ask the driver where it is.
         for x in tensors:
             addresses.append(None if x is None else x.data_ptr())
-        if variant := self.variant or self._find_variant(tensors, addresses, self.programs):
+        programs = programs or bound_programs
+        if variant := self.variant or self._find_variant(programs, tensors, arguments):
             start, header, device, _ = variant
-            stream = current_stream(device)
-            start(self.programs, 1, 1, stream, *header, *addresses, *self.scalars, *self.constants)
+            start(programs, 1, 1, current_stream(device), *header, *addresses, *arguments)
 
-    def into(self, new_result: Callable[[], Tensor]) -> Callable[..., Tensor]:
-        """Return a `run` that makes the result, and launches with it after its own tensors."""
-
-        def run(*tensors: Any) -> Tensor:
-            self(*tensors, result := new_result())
-            return result
-
-        return run
-
-    def build(self, *tensors: Any) -> None:
+    def build(self, sizes: Sizes, *tensors: Tensor | None) -> None:
         """Compile now, for a launch that must not fail after an earlier one has written."""
         if self.variant is None:
-            self._find_variant(tensors, [None if x is None else x.data_ptr() for x in tensors], 0)
+            self._find_variant(0, tensors, self.measured(sizes)[1])
 
-    def arguments(self, tensors: Values) -> Values:
-        """As Triton is shown them."""
-        return *map(_in_native_dtype, tensors), *self.scalars, *self.constants
-
-    def _find_variant(
-        self, tensors: Values, addresses: list[Any], programs: int
-    ) -> _Variant | None:
+    def _find_variant(self, programs: int, tensors: Values, arguments: Values) -> _Variant | None:
         """Return None after launching so many programs through Triton, which compiles first."""
         if not _KEEPS_VARIANTS:
-            self._through_triton(tensors, programs)
+            self._through_triton(programs, tensors, arguments)
             return None
         # The key must tell apart all that Triton does, or a wrong variant runs silently.
         device, variants = tensors[0].get_device(), self.kernel.variants
-        key: Values = device, self.warps, self.constants, verdicts_on(self.scalars)
-        for x, address in zip(tensors, addresses):
-            key += (None,) if x is None else (x.dtype, not address & 15)
+        scalars = arguments[: len(arguments) - len(self.constants)]
+        key: Values = device, self.warps, self.constants, verdicts_on(scalars)
+        for x in tensors:
+            key += (None,) if x is None else (x.dtype, not x.data_ptr() & 15)
         self.variant = variant = variants.get(key)
         if variant is None:
-            compiled = self._through_triton(tensors, programs)
+            compiled = self._through_triton(programs, tensors, arguments)
             self.variant = variants[key] = _Variant(*starter_of(compiled), device, compiled)
         return variant
 
-    def _through_triton(self, tensors: Values, programs: int) -> Any:
-        launch, arguments = self.kernel.function[(programs,)], self.arguments(tensors)
+    def _through_triton(self, programs: int, tensors: Values, arguments: Values) -> Any:
+        launch, pointers = self.kernel.function[(programs,)], map(_in_native_dtype, tensors)
         with building(f"the kernel {self.kernel.name}"):
-            return launch(*arguments, num_warps=self.warps, **self.kernel.options)
+            return launch(*pointers, *arguments, num_warps=self.warps, **self.kernel.options)
+
+
+def into(launch: Run[..., None], new_result: Allocate) -> Run[..., Tensor]:
+    """Return a `run` that makes the result, and launches with it after its own tensors."""
+
+    def run(sizes: Sizes, *tensors: Tensor | None) -> Tensor:
+        launch(sizes, *tensors, result := new_result(sizes))
+        return result
+
+    return run
 
 
 def _in_native_dtype(x: Tensor | None) -> Tensor | None:
@@ -137,15 +199,30 @@ def _in_native_dtype(x: Tensor | None) -> Tensor | None:
     return torch.view_as_real(x) if x.itemsize == 16 else x.view(INTEGER_OF_SIZE[x.itemsize])
 
 
+class Watched(NamedTuple):
+    """One start of a launch, with its `arguments` as Triton is shown them."""
+
+    bound: Launch
+    kernel: Kernel[...]
+    programs: int
+    warps: int
+    arguments: Values
+
+
 @contextlib.contextmanager
-def watching(watcher: Callable[[Launch, Values, Callable[[], None]], None]) -> Iterator[None]:
-    """For tests: give every launch to `watcher(launch, tensors, proceed)`. Blocks nest."""
+def watching(watcher: Callable[[Watched, Values, Callable[[], None]], None]) -> Iterator[None]:
+    """For tests: give every launch to `watcher(watched, tensors, proceed)`. Blocks nest."""
     proceed = Launch.__call__
 
-    def watched(launch: Launch, *tensors: Any) -> None:
-        watcher(launch, tensors, lambda: proceed(launch, *tensors))
+    def watch(launch: Launch, sizes: Sizes, *tensors: Any, programs: int = 0) -> None:
+        bound_programs, arguments = launch.measured(sizes)
+        arguments = *map(_in_native_dtype, tensors), *arguments
+        watched = Watched(
+            launch, launch.kernel, programs or bound_programs, launch.warps, arguments
+        )
+        watcher(watched, tensors, lambda: proceed(launch, sizes, *tensors, programs=programs))
 
-    Launch.__call__ = watched  # type: ignore[method-assign, assignment]
+    Launch.__call__ = watch  # type: ignore[method-assign, assignment]
     try:
         yield
     finally:

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from .._internals import assert_in_graph
+from .._symbolic import Sizes
 from .streams import lasting
 
 _EMPTY = -1
@@ -40,11 +41,11 @@ class Mailbox:
         self._cell = ctypes.c_int64.from_address(self.count.data_ptr())
         _all.append(self)
 
-    def post(self, launch: Callable[..., None], *tensors: Tensor | None) -> Ticket:
+    def post(self, launch: Callable[..., None], sizes: Sizes, *tensors: Tensor | None) -> Ticket:
         """Launch with the cell and the tally after these tensors."""
         ticket = Ticket(self)
         try:
-            launch(*tensors, self.count, self.tally)
+            launch(sizes, *tensors, self.count, self.tally)
         except BaseException:
             self._cancel()
             raise

@@ -6,7 +6,7 @@ import enum
 from collections.abc import Sequence
 from functools import reduce
 from operator import or_
-from typing import Any, Callable
+from typing import Any, Callable, TypeVar
 
 import torch
 from torch import Tensor
@@ -24,6 +24,8 @@ class Route(enum.Enum):
 
 DIRECT, RECORDED, DISPATCHED = Route
 
+Bind = TypeVar("Bind", bound=Callable[..., Any])
+
 ORDINARY_TYPES = frozenset({Tensor, torch.nn.Parameter})
 # With any other key a tensor is more than its memory: conjugated, batched, all zero, meta...
 _ORDINARY_NAMES = ("CPU", "CUDA", "ADInplaceOrView", "AutogradCPU", "AutocastCPU", "AutocastCUDA")
@@ -37,22 +39,23 @@ def is_observed() -> bool:
 
 
 def eager_route(tensors: Sequence[Any]) -> Route:
-    """The shortest route with gradients on, outside Dynamo and forward mode."""
+    """The shortest route outside Dynamo and forward mode."""
     if is_observed():
         return DISPATCHED
     for x in tensors:
         if type(x) not in ORDINARY_TYPES or key_bits(x) & ~_ORDINARY_KEYS:
             return DISPATCHED
-    return RECORDED if any(x.requires_grad for x in tensors) else DIRECT
+    is_recorded = torch.is_grad_enabled() and any(x.requires_grad for x in tensors)
+    return RECORDED if is_recorded else DIRECT
 
 
-def shortcut(prepare: Callable[..., Any], *, loses_gradients: bool) -> Callable[[Any], Any]:
+def shortcut(prepare: Callable[..., Any], *, loses_gradients: bool) -> Callable[[Bind], Bind]:
     """Decorate a way to bind operators with a launcher that gives the same result sooner.
 
     The launcher serves calls that no tracer needs to see, unless it returns None.
     """
 
-    def decorate(bind: Callable[..., Any]) -> Callable[..., Any]:
+    def decorate(bind: Bind) -> Any:
         def choose(route: Route, *arguments: Any) -> Any:
             if route is DIRECT or (route is RECORDED and not loses_gradients):
                 return prepare(*arguments) or bind(route, *arguments)

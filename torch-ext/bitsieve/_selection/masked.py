@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, Callable
 
 import torch
 from torch import Tensor
@@ -13,9 +13,17 @@ from .._checks import selection as checks
 from .._checks import values
 from .._checks.values import Scalar
 from .._internals import view_as_new
-from .._runtime import Route, Run, carrying, entry, shortcut
+from .._runtime import Route, Run, Sizes, carrying, entry, shortcut
 from .._triton import selection as kernels
 from . import operators as ops
+
+Select = Run[[Tensor, Tensor], Tensor]
+SelectAndCount = Run[[Tensor, Tensor], tuple[Tensor, Tensor]]
+Scatter = Run[[Tensor, Tensor, Tensor], Tensor]
+Locate = Run[[Tensor], Tensor]
+
+# The ranked bits do not exist yet when the second operator is bound, and its launcher needs none.
+_BITS: Any = None
 
 
 def masked_select(input: Tensor, mask: Tensor, *, out: Tensor | None = None) -> Tensor:
@@ -72,7 +80,7 @@ def nonzero_static(input: Tensor, *, size: int, fill_value: int = -1) -> Tensor:
     return _nonzero_static((input,), (size, fill_value))
 
 
-def _prepare_select(route: Route, input: Tensor, mask: Tensor) -> Run:
+def _prepare_select(route: Route, input: Tensor, mask: Tensor) -> Select:
     if checks.must_broadcast(input, mask):
         return _on_broadcast(_prepare_select, route, input, mask)
     return _bind_select(route, input, mask)
@@ -80,7 +88,7 @@ def _prepare_select(route: Route, input: Tensor, mask: Tensor) -> Run:
 
 def _prepare_select_static(
     route: Route, input: Tensor, mask: Tensor, size: int | None, fill_value: Scalar
-) -> Run:
+) -> SelectAndCount:
     if checks.must_broadcast(input, mask):
         return _on_broadcast(_prepare_select_static, route, input, mask, size, fill_value)
     size = input.numel() if size is None else values.size(size)
@@ -88,55 +96,63 @@ def _prepare_select_static(
     return _bind_select_static(route, input, mask, size, fill_value)
 
 
-def _prepare_scatter(route: Route, input: Tensor, mask: Tensor, source: Tensor) -> Run:
+def _prepare_scatter(route: Route, input: Tensor, mask: Tensor, source: Tensor) -> Scatter:
     if checks.must_broadcast(input, mask):
         return _on_broadcast(_prepare_scatter, route, input, mask, source)
     checks.source(source, input)
     return _bind_scatter(route, input, mask, source)
 
 
-def _prepare_scatter_in_place(route: Route, input: Tensor, mask: Tensor, source: Tensor) -> Run:
-    must_expand, shape = checks.mask_in_place(input, mask), input.shape
+def _prepare_scatter_in_place(route: Route, input: Tensor, mask: Tensor, source: Tensor) -> Scatter:
+    must_expand = checks.mask_in_place(input, mask)
     checks.source(source, input)
-    dims, width = ops.flag_dims(mask := mask.expand(shape))
+    dims, width = ops.flag_dims(mask := mask.expand(input.shape))
     rank = ops.rank.bind(route, mask, dims, width)
-    put = ops.bind_put_in_place(route, input, source, None, width, shape, True, (), None)
-    if must_expand:
-        return lambda input, mask, source: put(input, source, rank(mask.expand(shape))[0])
-    return lambda input, mask, source: put(input, source, rank(mask)[0])
+    put = ops.bind_put_in_place(route, input, source, _BITS, width, input.shape, True, (), None)
+
+    def run(sizes: Sizes, input: Tensor, mask: Tensor, source: Tensor) -> Tensor:
+        bits, _ = rank(sizes, mask.expand(input.shape) if must_expand else mask)
+        return put(sizes, input, source, bits)
+
+    return run
 
 
-def _on_broadcast(prepare: Run, route: Route, input: Tensor, mask: Tensor, *rest: Any) -> Run:
+def _on_broadcast(
+    prepare: Callable[..., Run[..., Any]], route: Route, input: Tensor, mask: Tensor, *rest: Any
+) -> Run[..., Any]:
     run = prepare(route, *torch.broadcast_tensors(input, mask), *rest)
-    return lambda input, mask, *rest: run(*torch.broadcast_tensors(input, mask), *rest)
+    return lambda sizes, input, mask, *rest: run(
+        sizes, *torch.broadcast_tensors(input, mask), *rest
+    )
 
 
-def _prepare_nonzero(route: Route, input: Tensor, as_tuple: bool) -> Run:
+def _prepare_nonzero(route: Route, input: Tensor, as_tuple: bool) -> Run[[Tensor], Any]:
     values.tensor("input", input)
     if not as_tuple:
         return _bind_nonzero(route, input)
-    run = _bind_nonzero(route, torch.atleast_1d(input))
-    return lambda input: run(input if input.ndim else input[None]).unbind(1)
+    run = _bind_nonzero(route, input if input.ndim else input[None])
+    return lambda sizes, input: run(sizes, input if input.ndim else input[None]).unbind(1)
 
 
-def _prepare_nonzero_static(route: Route, input: Tensor, size: int, fill_value: int) -> Run:
+def _prepare_nonzero_static(route: Route, input: Tensor, size: int, fill_value: int) -> Locate:
     values.tensor("input", input)
     return _bind_nonzero_static(route, input, values.size(size), checks.index_fill(fill_value))
 
 
-# The ranked bits do not exist yet when the second operator is bound, and its launcher needs none.
-def _bind_select(route: Route, input: Tensor, mask: Tensor) -> Run:
+def _bind_select(route: Route, input: Tensor, mask: Tensor) -> Select:
     dims, width = ops.flag_dims(mask)
     planes = ops.plane_shape(mask, dims)
     first_plane = (0,) * len(planes)
     flags = mask[first_plane] if planes else mask
-    rank: Any = ops.bind_rank_and_wait(route, flags, dims - len(planes), width)
-    take: Any = ops.take.bind(route, input, None, width, None, None, (), planes, None)
-    run: Any = _take_ranked(rank, take)
-    if planes:
-        return lambda input, mask: _flattened(run(input, mask[first_plane]))
-    if hasattr(take, "fit") and dims:  # with no dims, the leading size is part of the width
-        run.fit = lambda input, mask: _take_ranked(rank.fit(mask), None, take.fit)
+    rank = ops.bind_rank_and_wait(route, flags, dims - len(planes), width)
+    take = ops.take.bind(route, input, _BITS, width, None, None, (), planes, None)
+
+    def run(sizes: Sizes, input: Tensor, mask: Tensor) -> Tensor:
+        bits, wait = rank(sizes, mask)
+        return take(sizes, input, bits, wait())
+
+    if first_plane:
+        return lambda sizes, input, mask: _flattened(run(sizes, input, mask[first_plane]))
     return run
 
 
@@ -145,83 +161,54 @@ def _flattened(result: Tensor) -> Tensor:
     return view_as_new(result, [result.numel()])
 
 
-def _take_ranked(rank: Run, take: Any, fit_take: Any = None) -> Run:
-    def run(input: Tensor, mask: Tensor) -> Tensor:
-        nonlocal take
-        bits, wait = rank(mask)
-        if take is None:  # free while the GPU counts
-            take = fit_take(input, None)
-        if hasattr(take, "prefetch"):
-            take.prefetch(input, bits)
-        return take(input, bits, wait())
-
-    return run
-
-
-def _select_row_class(input: Tensor, mask: Tensor) -> bool:
-    return input.shape == mask.shape and _has_elements(input)
-
-
-def _has_elements(input: Tensor, *_: bool) -> bool:
-    return input.numel() > 0
-
-
 @shortcut(kernels.small.prepare_select_static, loses_gradients=True)
-def _bind_select_static(route: Route, input: Tensor, mask: Tensor, size: int, fill: Scalar) -> Run:
+def _bind_select_static(
+    route: Route, input: Tensor, mask: Tensor, size: int, fill: Scalar
+) -> SelectAndCount:
     dims, width = ops.flag_dims(mask)
     rank = ops.rank.bind(route, mask, dims, width)
-    take = ops.take.bind(route, input, None, width, size, fill, (), (), None)
+    take = ops.take.bind(route, input, _BITS, width, size, fill, (), (), None)
 
-    def run(input: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
-        bits, count = rank(mask)
-        return take(input, bits), count
+    def run(sizes: Sizes, input: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
+        bits, count = rank(sizes, mask)
+        return take(sizes, input, bits), count
 
     return run
 
 
 @shortcut(kernels.small.prepare_scatter, loses_gradients=True)
-def _bind_scatter(route: Route, input: Tensor, mask: Tensor, source: Tensor) -> Run:
+def _bind_scatter(route: Route, input: Tensor, mask: Tensor, source: Tensor) -> Scatter:
     dims, width = ops.flag_dims(mask)
     rank = ops.rank.bind(route, mask, dims, width)
-    put = ops.put.bind(route, input, source, None, width, input.shape, True, (), None)
-    return lambda input, mask, source: put(input, source, rank(mask)[0])
+    put = ops.put.bind(route, input, source, _BITS, width, input.shape, True, (), None)
+    return lambda sizes, input, mask, source: put(sizes, input, source, rank(sizes, mask)[0])
 
 
-def _bind_nonzero(route: Route, input: Tensor) -> Run:
+def _bind_nonzero(route: Route, input: Tensor) -> Locate:
     dims, width = ops.flag_dims(input)
-    rank: Any = ops.bind_rank_and_wait(route, input, dims, width)
+    rank = ops.bind_rank_and_wait(route, input, dims, width)
+    indices = ops.indices.bind(route, input, width, input.shape, None, None)
 
-    def listing(rank: Run) -> Any:
-        indices = None
+    def run(sizes: Sizes, input: Tensor) -> Tensor:
+        bits, wait = rank(sizes, input)
+        return indices(sizes, bits, wait())
 
-        def run(input: Tensor) -> Tensor:
-            nonlocal indices
-            bits, wait = rank(input)
-            if indices is None:  # free while the GPU counts
-                indices = ops.indices.bind(route, input, width, input.shape, None, None)
-            return indices(bits, wait())
-
-        return run
-
-    run = listing(rank)
-    if hasattr(rank, "fit") and dims:
-        run.fit = lambda input: listing(rank.fit(input))
     return run
 
 
 @shortcut(kernels.small.prepare_nonzero_static, loses_gradients=False)
-def _bind_nonzero_static(route: Route, input: Tensor, size: int, fill: int) -> Run:
+def _bind_nonzero_static(route: Route, input: Tensor, size: int, fill: int) -> Locate:
     dims, width = ops.flag_dims(input)
     rank = ops.rank.bind(route, input, dims, width)
     indices = ops.indices.bind(route, input, width, input.shape, size, fill)
-    return lambda input: indices(rank(input)[0])
+    return lambda sizes, input: indices(sizes, rank(sizes, input)[0])
 
 
-_select = entry(_prepare_select, reference.masked_select, _select_row_class)
-_select_static = entry(_prepare_select_static, reference.masked_select_static)
+_select = entry(_prepare_select, reference.masked_select)
+_select_static = entry(_prepare_select_static, reference.masked_select_static, sizes="size")
 _scatter = entry(_prepare_scatter, reference.masked_scatter)
 _scatter_in_place = entry(
     _prepare_scatter_in_place, reference.masked_scatter_, sharded=carrying(in_place=True)
 )
-_nonzero = entry(_prepare_nonzero, reference.nonzero, _has_elements)
-_nonzero_static = entry(_prepare_nonzero_static, reference.nonzero_static)
+_nonzero = entry(_prepare_nonzero, reference.nonzero)
+_nonzero_static = entry(_prepare_nonzero_static, reference.nonzero_static, sizes="size")

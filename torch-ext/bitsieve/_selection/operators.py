@@ -12,13 +12,14 @@ from __future__ import annotations
 
 import math
 from functools import partial
-from typing import Any
+from typing import Any, Callable
 
 import torch
 from torch import Tensor
 
 from .._checks.selection import Shape
 from .._checks.sizes import surely
+from .._formats import GROUP, ranked_length
 from .._ops import add_op_namespace_prefix
 from .._runtime import (
     Batch,
@@ -26,13 +27,13 @@ from .._runtime import (
     Operator,
     Route,
     Run,
+    Sizes,
     bind_in_place,
     linear_in,
     mailbox,
     shortcut,
 )
 from .._triton import selection as kernels
-from .._triton.tuning import Ranking
 
 
 def flag_dims(mask: Tensor) -> tuple[int, int]:
@@ -53,27 +54,31 @@ def plane_shape(mask: Tensor, dims: int) -> Shape:
 
 
 @shortcut(kernels.prepare_rank_and_wait, loses_gradients=False)
-def bind_rank_and_wait(route: Route, mask: Tensor, dims: int, width: int) -> Run:
+def bind_rank_and_wait(
+    route: Route, mask: Tensor, dims: int, width: int
+) -> Run[[Tensor], tuple[Tensor, Callable[[], int]]]:
     """As `rank.bind`, but the second result is `wait()`, which gives the count as an int."""
     run = rank.bind(route, mask, dims, width)
 
-    def start(mask: Tensor) -> tuple[Tensor, Run]:
-        bits, count = run(mask)
+    def start(sizes: Sizes, mask: Tensor) -> tuple[Tensor, Callable[[], int]]:
+        bits, count = run(sizes, mask)
         return bits, lambda: mailbox.fetch(count)
 
     return start
 
 
 @shortcut(kernels.prepare_rank_and_post, loses_gradients=False)
-def bind_rank_and_post(route: Route, mask: Tensor, dims: int, width: int) -> Run:
+def bind_rank_and_post(
+    route: Route, mask: Tensor, dims: int, width: int
+) -> Run[[Tensor], tuple[Tensor, Tensor, mailbox.Ticket | None]]:
     """As `rank.bind`, with a third result: a ticket for `mailbox.fetch`, or None."""
     run = rank.bind(route, mask, dims, width)
-    return lambda mask: (*run(mask), None)
+    return lambda sizes, mask: (*run(sizes, mask), None)
 
 
 def _fake_rank(mask: Tensor, dims: int, width: int) -> tuple[Tensor, Tensor]:
-    groups = abs(math.prod(mask.shape[:dims]) - 1) // Ranking.GROUP + 1  # an empty mask has one
-    length = groups * Ranking.INT64S_PER_GROUP + 1
+    groups = abs(math.prod(mask.shape[:dims]) - 1) // GROUP + 1  # an empty mask has one
+    length = ranked_length(groups)
     return mask.new_empty(length, dtype=torch.int64), mask.new_empty((), dtype=torch.int64)
 
 
@@ -96,8 +101,8 @@ def _keep_for_take(ctx: Any, result: Tensor, x: Tensor, bits: Tensor) -> tuple[T
 def _take_backward(
     ctx: Any, grad: Tensor, width: int, size: int, fill: Any, row: Shape, planes: Shape, side: Any
 ) -> tuple[Tensor]:
-    width = width * math.prod(row)
-    return (put(None, grad, *ctx.saved_tensors, width, ctx.shape, False, planes, side),)
+    (bits,) = ctx.saved_tensors
+    return (put(None, grad, bits, width * math.prod(row), ctx.shape, False, planes, side),)
 
 
 def _keep_for_put(
@@ -149,7 +154,7 @@ def _put_batch(
     return put(base, source, bits, width * batch.size, (*shape, batch.size), *rest).movedim(-1, 0)
 
 
-rank: Operator = Operator(
+rank = Operator(
     add_op_namespace_prefix("make_plan"),
     "(Tensor mask, int row_dims, SymInt width) -> (Tensor, Tensor)",
     prepare=kernels.prepare_rank,
@@ -157,7 +162,7 @@ rank: Operator = Operator(
 )
 
 # With a `row_shape`, `width` and `size` count rows of that shape.
-take: Operator = Operator(
+take = Operator(
     add_op_namespace_prefix("take"),
     "(Tensor x, Tensor plan, SymInt width, SymInt size, Scalar? fill, SymInt[] row_shape=[],"
     " SymInt[] plane_shape=[], str? side=None) -> Tensor",
@@ -169,7 +174,7 @@ take: Operator = Operator(
     contiguous="plan",
 )
 
-put: Operator = Operator(
+put = Operator(
     add_op_namespace_prefix("put"),
     "(Tensor? base, Tensor source, Tensor plan, SymInt width, SymInt[] shape, bool strict,"
     " SymInt[] plane_shape=[], str? side=None) -> Tensor",
@@ -182,7 +187,7 @@ put: Operator = Operator(
 
 bind_put_in_place = partial(bind_in_place, put, kernels.prepare_put_in_place)
 
-indices: Operator = Operator(
+indices = Operator(
     add_op_namespace_prefix("indices"),
     "(Tensor plan, SymInt width, SymInt[] shape, SymInt size, SymInt? fill) -> Tensor",
     prepare=kernels.prepare_indices,
@@ -191,7 +196,7 @@ indices: Operator = Operator(
     contiguous="plan",
 )
 
-counts: Operator = Operator(
+counts = Operator(
     add_op_namespace_prefix("row_counts"),
     "(Tensor plan, SymInt width, SymInt[] shape) -> Tensor",
     prepare=kernels.prepare_counts,
@@ -199,7 +204,7 @@ counts: Operator = Operator(
     contiguous="plan",
 )
 
-offsets: Operator = Operator(
+offsets = Operator(
     add_op_namespace_prefix("row_offsets"),
     "(Tensor plan, SymInt width, SymInt[] shape) -> Tensor",
     prepare=kernels.prepare_offsets,

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from functools import partial
 from typing import Any, Callable
 
 import torch
@@ -14,10 +13,11 @@ from .._checks import out as outs
 from .._checks import selection as checks
 from .._checks import values
 from .._checks.devices import moved
+from .._checks.selection import Side
 from .._checks.values import Scalar
 from .._compaction import unpack_bits
 from .._internals import dispatch_modes
-from .._runtime import Route, Run, entry, mailbox
+from .._runtime import Route, Run, entry, later, mailbox
 from . import operators as ops
 from .sharded import ShardedMask
 
@@ -47,7 +47,7 @@ class RankedMask:
     def take(self, x: Tensor, *, size: int | None, fill_value: Scalar, dim: int) -> Tensor:
         return _take((x, self._bits), (self._shape, self._width, size, fill_value, dim), self)
 
-    def compact(self, x: Tensor, *, size: int | None, fill_value: Scalar, side: str) -> Tensor:
+    def compact(self, x: Tensor, *, size: int | None, fill_value: Scalar, side: Side) -> Tensor:
         return _compact((x, self._bits), (self._shape, self._width, size, fill_value, side))
 
     def put(self, x: Tensor, source: Tensor, *, dim: int) -> Tensor:
@@ -60,9 +60,6 @@ class RankedMask:
 
     def indices(self, *, size: int | None, fill_value: int) -> Tensor:
         return _indices((self._bits,), (self._shape, self._width, size, fill_value), self)[:, 0]
-
-    def is_counting(self) -> bool:
-        return self._ticket is not None and self._ticket.mailbox.is_empty()
 
     def fetch_count(self) -> int:
         # Selective checkpointing pairs its two passes call by call, so each must read the count.
@@ -82,62 +79,58 @@ class RankedMask:
         return (unpack_bits(words, flags)[:, None].expand(-1, self._width).view(self._shape),)
 
 
-def _prepare_rank(route: Route, mask: Tensor) -> Run:
+def _prepare_rank(route: Route, mask: Tensor) -> Run[[Tensor], RankedMask]:
     values.mask(mask)
-    shape, (dims, width) = mask.shape, ops.flag_dims(mask)
-    rank = ops.bind_rank_and_post(route, mask, dims, width)
-    return lambda mask: RankedMask(shape, width, *rank(mask))
+    dims, width = ops.flag_dims(mask)
+    rank, width_of = ops.bind_rank_and_post(route, mask, dims, width), later(width)
+    return lambda sizes, mask: RankedMask(mask.shape, width_of(sizes), *rank(sizes, mask))
 
 
 def _prepare_take(
     route: Route, x: Tensor, bits: Tensor, shape: Size, width: int, size: Any, fill: Any, dim: int
-) -> Run:
+) -> Run[[Tensor, Tensor, RankedMask], Tensor]:
     planes, row = checks.covered(x, shape, bits, dim)
     fill = values.fill("fill_value", fill, x.dtype)
     if size is None:
         take = ops.take.bind(route, x, bits, width, None, None, row, planes, None)
-        if hasattr(take, "prefetch"):
-            return partial(_take_prefetching, take)
-        return lambda x, bits, mask: take(x, bits, mask.fetch_count())
+        return lambda sizes, x, bits, mask: take(sizes, x, bits, mask.fetch_count())
     take = ops.take.bind(route, x, bits, width, values.size(size), fill, row, planes, None)
-    return lambda x, bits, _: take(x, bits)
-
-
-def _take_prefetching(take: Any, x: Tensor, bits: Tensor, mask: RankedMask) -> Tensor:
-    if mask.is_counting():
-        take.prefetch(x, bits)
-    return take(x, bits, mask.fetch_count())
+    return lambda sizes, x, bits, mask: take(sizes, x, bits)
 
 
 def _prepare_compact(
-    route: Route, x: Tensor, bits: Tensor, shape: Size, width: int, size: Any, fill: Any, side: str
-) -> Run:
+    route: Route, x: Tensor, bits: Tensor, shape: Size, width: int, size: Any, fill: Any, side: Side
+) -> Run[[Tensor, Tensor], Tensor]:
     row, size, fill = checks.compact(x, shape, bits, size, fill, side)
     return ops.take.bind(route, x, bits, width, size, fill, row, tuple(shape[:-1]), side)
 
 
-def _put_entry(bind: Callable[..., Run]) -> Run:
+def _put_entry(bind: Callable[..., Run[..., Tensor]]) -> Callable[..., Tensor]:
     def prepare(
         route: Route, x: Tensor, source: Tensor, bits: Tensor, shape: Size, width: int, dim: int
-    ) -> Run:
+    ) -> Run[[Tensor, Tensor, Tensor], Tensor]:
         planes, row = checks.covered(x, shape, bits, dim)
         checks.source_rows(source, x, planes, row)
         return bind(route, x, source, bits, width * math.prod(row), x.shape, True, planes, None)
 
-    return entry(prepare)
+    return entry(prepare, sizes=_SIZES)
 
 
 def _prepare_indices(
     route: Route, bits: Tensor, shape: Size, width: int, size: Any, fill: int
-) -> Run:
+) -> Run[[Tensor, RankedMask], Tensor]:
     flat_shape, fill = (math.prod(shape),), checks.index_fill(fill)
     if size is None:
         indices = ops.indices.bind(route, bits, width, flat_shape, None, None)
-        return lambda bits, mask: indices(bits, mask.fetch_count())
+        return lambda sizes, bits, mask: indices(sizes, bits, mask.fetch_count())
     indices = ops.indices.bind(route, bits, width, flat_shape, values.size(size), fill)
-    return lambda bits, _: indices(bits)
+    return lambda sizes, bits, mask: indices(sizes, bits)
 
+
+_SIZES = "shape width size"
 
 rank = entry(_prepare_rank, reference.Selection, sharded=ShardedMask)
-_take, _compact, _indices = entry(_prepare_take), entry(_prepare_compact), entry(_prepare_indices)
+_take = entry(_prepare_take, sizes=_SIZES)
+_compact = entry(_prepare_compact, sizes=_SIZES)
+_indices = entry(_prepare_indices, sizes=_SIZES)
 _put, _put_in_place = _put_entry(ops.put.bind), _put_entry(ops.bind_put_in_place)

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from .. import reference
+from .._checks.selection import Side
 from .._checks.values import Scalar
 from .._runtime.selector import Selector
 from .ranked_mask import RankedMask, rank
@@ -53,7 +54,7 @@ class Selection(Selector):
         return self._beside(x).take(x, size=size, fill_value=fill_value, dim=dim)
 
     def compact(
-        self, x: Tensor, *, size: int | None = None, fill_value: Scalar = 0, side: str = "left"
+        self, x: Tensor, *, size: int | None = None, fill_value: Scalar = 0, side: Side = "left"
     ) -> Tensor:
         """Move each row's kept entries to one `side`, in order, and pad the rest.
 

@@ -12,7 +12,7 @@ from .._internals import is_in_place
 from .._runtime import INTERPRETED
 from .._runtime.building import BuildError
 from .._runtime.override import Attempt
-from . import wins
+from .._wins import rules as wins
 from .operands import bare
 from .table import Row
 

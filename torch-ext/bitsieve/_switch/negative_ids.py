@@ -7,7 +7,7 @@ from typing import Any, Callable
 import torch
 from torch import Tensor
 
-from .._checks.indexing import expanded, unexpanded
+from .._views import expanded, unexpanded
 
 
 def from_front(ids: Tensor, size: int) -> Tensor:

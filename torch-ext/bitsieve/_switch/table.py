@@ -12,7 +12,8 @@ from .. import _selection as selection
 from .._checks import indexing as index_checks
 from .._checks import selection as mask_checks
 from .._internals import OpOverload, index_put
-from . import subscripts, wins
+from .._wins import rules as wins
+from . import subscripts
 from .negative_ids import wrapping_if_deterministic
 
 aten = torch.ops.aten

@@ -1,6 +1,6 @@
 """The kernels and their launchers. Arguments arrive checked, and results are freshly allocated.
 
-A launcher is `prepare(*tensors, *options) -> run(*tensors)`, as `_runtime.calls` describes.
+A launcher is `prepare(*tensors, *options) -> run(sizes, *tensors)`, as `_runtime.runs` describes.
 """
 
 from __future__ import annotations

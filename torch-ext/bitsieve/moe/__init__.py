@@ -1,6 +1,6 @@
 """Mixture-of-experts routing: choose experts, sort the choices, and move tokens there and back."""
 
-from .._checks.moe import Plan
+from .._formats import Plan
 from ._experts import experts_forward
 from ._move import combine, dispatch
 from ._plan import align_block_size, plan

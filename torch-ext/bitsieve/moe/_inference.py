@@ -8,29 +8,25 @@ from typing import Any, Callable
 from torch import Tensor
 
 from .._checks import experts as checks
-from .._checks.sizes import known
 from .._experts.grouped_mm import is_native
 from .._experts.layer import normalize
 from .._experts.parts import Parts, cast
 from .._ops import add_op_namespace_prefix
-from .._runtime import Operator, Route, Run, entry, refused, shortcut
+from .._runtime import Operator, Route, Run, Sizes, entry, refused, shortcut
 from .._triton import moe as kernels
-from .._triton.tuning import Product
 from ._move import combine_by_links
 from ._plan import plan
 
 
 def is_faster(parts: Parts, x: Tensor, ids: Tensor) -> bool:
     """Than the layer on `grouped_mm`, which is the slower on all but the largest products."""
-    is_large = known(ids.numel() >= Product.NATIVE_ROWS * parts.up.matrices.shape[0])
-    if not (is_large and known(x.shape[1] >= Product.NATIVE_WIDTH)) or parts.up.bias is not None:
-        return True
-    return not is_native(x, parts.dtype)
+    is_large = kernels.loses_to_grouped_mm(ids.numel(), parts.up.matrices.shape[0], x.shape[1])
+    return not (is_large and parts.up.bias is None and is_native(x, parts.dtype))
 
 
 def infer(parts: Parts, fuses: bool, x: Tensor, ids: Tensor, weights: Tensor) -> Tensor:
     """With `fuses`, the activation is SwiGLU, and the first product applies it."""
-    is_few = known(ids.numel() <= Product.FEW_SLOTS) and parts.norm is None
+    is_few = kernels.needs_no_plan(ids.numel()) and parts.norm is None
     layer = _by_slots if is_few else _by_rows
     return cast(layer(parts, fuses, cast(x, parts.dtype), ids, weights), x.dtype)
 
@@ -43,15 +39,28 @@ def _by_slots(parts: Parts, fuses: bool, x: Tensor, ids: Tensor, weights: Tensor
     return _project_slots(rows, down, down_bias, ids, weights, transpose, False)
 
 
-def _prepare_both_products(route: Route, *arguments: Any) -> Run:
+def _prepare_both_products(
+    route: Route,
+    x: Tensor,
+    ids: Tensor,
+    weights: Tensor,
+    up: Tensor,
+    up_bias: Tensor | None,
+    down: Tensor,
+    down_bias: Tensor | None,
+    transpose: bool,
+) -> Run[..., Tensor]:
     """Decoding is bound by the host, so it looks up one call and not two."""
-    x, ids, weights, up, up_bias, down, down_bias, transpose = arguments
     rows = _project_slots.fake(x, up, up_bias, ids, None, transpose, True)
     first = _project_slots.bind(route, x, up, up_bias, ids, None, transpose, True)
     second = _project_slots.bind(route, rows, down, down_bias, ids, weights, transpose, False)
-    return lambda x, ids, weights, up, up_bias, down, down_bias: second(
-        first(x, up, up_bias, ids, None), down, down_bias, ids, weights
-    )
+
+    def run(sizes: Sizes, x: Tensor, ids: Tensor, weights: Tensor, *parameters: Any) -> Tensor:
+        up, up_bias, down, down_bias = parameters
+        rows = first(sizes, x, up, up_bias, ids, None)
+        return second(sizes, rows, down, down_bias, ids, weights)
+
+    return run
 
 
 def _by_rows(parts: Parts, fuses: bool, x: Tensor, ids: Tensor, weights: Tensor) -> Tensor:
@@ -74,8 +83,10 @@ def _activate(activation: Callable[[Tensor], Tensor], rows: Tensor) -> Tensor:
     return cast(activated, rows.dtype)
 
 
-def _checked(prepare: Callable[..., Run]) -> Callable[..., Run]:
-    def check_and_prepare(x: Tensor, matrices: Tensor, bias: Tensor | None, *rest: Any) -> Run:
+def _checked(prepare: Callable[..., Run[..., Tensor]]) -> Callable[..., Run[..., Tensor]]:
+    def check_and_prepare(
+        x: Tensor, matrices: Tensor, bias: Tensor | None, *rest: Any
+    ) -> Run[..., Tensor]:
         checks.product(x, matrices, bias, *rest[-2:])
         return prepare(x, matrices, bias, *rest)
 
@@ -83,11 +94,14 @@ def _checked(prepare: Callable[..., Run]) -> Callable[..., Run]:
 
 
 def _product(
-    name: str, selectors: str, prepare: Callable[..., Run], count_rows: Callable[..., int]
-) -> Operator:
+    name: str,
+    selectors: str,
+    prepare: Callable[..., Run[..., Tensor]],
+    count_rows: Callable[..., int],
+) -> Operator[..., ..., Tensor]:
     def fake(x: Tensor, matrices: Tensor, bias: Tensor | None, *rest: Any) -> Tensor:
         width = checks.product(x, matrices, bias, *rest[-2:])
-        return x.new_empty(count_rows(x, *rest[:-2]), width)
+        return x.new_empty((count_rows(x, *rest[:-2]), width))
 
     return Operator(
         add_op_namespace_prefix(name),
@@ -120,4 +134,7 @@ _project_rows = _product(
 
 # For rows that only our next kernel reads. It skips the unused ones, so they need no zeros.
 _uncleared = _checked(partial(kernels.prepare_project_rows, clears=False))
-_project_unseen_rows = entry(shortcut(_uncleared, loses_gradients=True)(_project_rows.bind))
+_project_unseen_rows = entry(
+    shortcut(_uncleared, loses_gradients=True)(_project_rows.bind),
+    names=_project_rows.schema.tensors + _project_rows.schema.options,
+)

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from .._checks import moe as checks
-from .._checks.moe import Plan
+from .._formats import Plan
 from .._ops import add_op_namespace_prefix
 from .._runtime import (
     Batch,
@@ -39,15 +39,17 @@ def combine(y: Tensor, plan: Plan, weights: Tensor | None = None) -> Tensor:
     return combine_by_links((y, weights, *checks.links(plan)), ())
 
 
-def _prepare_dispatch(route: Route, x: Tensor, slot_to_row: Tensor, row_to_slot: Tensor) -> Run:
+def _prepare_dispatch(
+    route: Route, x: Tensor, slot_to_row: Tensor, row_to_slot: Tensor
+) -> Run[[Tensor, Tensor, Tensor], Tensor]:
     checks.dispatch(x, slot_to_row, row_to_slot)
     run = to_rows.bind(route, x, None, slot_to_row, row_to_slot)
-    return lambda x, *links: run(x, None, *links)
+    return lambda sizes, x, slot_to_row, row_to_slot: run(sizes, x, None, slot_to_row, row_to_slot)
 
 
 def _prepare_combine(
     route: Route, y: Tensor, weights: Tensor | None, slot_to_row: Tensor, row_to_slot: Tensor
-) -> Run:
+) -> Run[[Tensor, Tensor | None, Tensor, Tensor], Tensor]:
     checks.combine(y, weights, slot_to_row, row_to_slot)
     return _to_tokens.bind(route, y, weights, slot_to_row, row_to_slot)
 
@@ -79,7 +81,7 @@ def _dots_backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
 
 
 def _as_more_columns(batch: Batch, data: Tensor, *selector: Tensor | None) -> Any:
-    if batch.names != {batch.operator.tensor_names[0]}:
+    if not batch.varies_only_in_data():
         return None
     result = batch.operator(data.movedim(0, 1).flatten(1), *selector)
     return result.unflatten(1, (batch.size, data.shape[2])).movedim(1, 0)
@@ -95,7 +97,7 @@ _by_columns = carrying(lambda data, *selector: [(1, *[None] * len(selector), 1)]
 _dispatch = entry(_prepare_dispatch, reference._dispatch_by_links, sharded=_by_columns)
 combine_by_links = entry(_prepare_combine, reference._combine_by_links, sharded=_by_columns)
 
-to_rows: Operator = Operator(
+to_rows = Operator(
     add_op_namespace_prefix("moe_dispatch"),
     "(Tensor x, Tensor? weights, Tensor slot_to_row, Tensor row_to_slot) -> Tensor",
     prepare=kernels.prepare_dispatch,
@@ -105,7 +107,7 @@ to_rows: Operator = Operator(
     contiguous="weights slot_to_row row_to_slot",
 )
 
-_to_tokens: Operator = Operator(
+_to_tokens = Operator(
     add_op_namespace_prefix("moe_combine"),
     "(Tensor y, Tensor? weights, Tensor slot_to_row, Tensor row_to_slot) -> Tensor",
     prepare=kernels.prepare_combine,
@@ -115,7 +117,7 @@ _to_tokens: Operator = Operator(
     contiguous="weights slot_to_row row_to_slot",
 )
 
-_dots: Operator = Operator(
+_dots = Operator(
     add_op_namespace_prefix("moe_dots"),
     "(Tensor x, Tensor y, Tensor slot_to_row, Tensor row_to_slot) -> Tensor",
     prepare=kernels.prepare_dots,

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from .. import reference
 from .._checks import moe as checks
-from .._checks.moe import Plan
+from .._formats import Plan
 from .._ops import add_op_namespace_prefix
 from .._runtime import Operator, Route, Run, entry
 from .._triton import moe as kernels
@@ -65,10 +65,10 @@ def _prepare_plan(
     num_experts: int,
     align: int,
     capacity: int | None,
-) -> Run:
-    sizes = checks.plan(ids, num_experts, align, capacity, expert_map)
-    run = _sort_slots.bind(route, ids, expert_map, *sizes)
-    return lambda ids, expert_map: Plan._make(run(ids, expert_map))
+) -> Run[[Tensor, Tensor | None], Plan]:
+    options = checks.plan(ids, num_experts, align, capacity, expert_map)
+    run = _sort_slots.bind(route, ids, expert_map, *options)
+    return lambda sizes, ids, expert_map: Plan._make(run(sizes, ids, expert_map))
 
 
 def _prepare_align_block_size(
@@ -78,9 +78,9 @@ def _prepare_align_block_size(
     block_size: int,
     num_experts: int,
     pad_sorted_ids: bool,
-) -> Run:
-    sizes = checks.align_block_size(ids, block_size, num_experts, expert_map, pad_sorted_ids)
-    return _sort_into_blocks.bind(route, ids, expert_map, *sizes)
+) -> Run[[Tensor, Tensor | None], tuple[Tensor, Tensor, Tensor]]:
+    options = checks.align_block_size(ids, block_size, num_experts, expert_map, pad_sorted_ids)
+    return _sort_into_blocks.bind(route, ids, expert_map, *options)
 
 
 def _fake_plan(ids: Tensor, _: Any, experts: int, align: int, capacity: int, rows: int) -> Any:
@@ -95,7 +95,7 @@ def _int32s(beside: Tensor, *shapes: Any) -> tuple[Tensor, ...]:
     return tuple(beside.new_empty(shape, dtype=torch.int32) for shape in shapes)
 
 
-_plan = entry(_prepare_plan, reference.moe.plan)
+_plan = entry(_prepare_plan, reference.moe.plan, sizes="capacity")
 _align_block_size = entry(_prepare_align_block_size, reference.moe.align_block_size)
 
 _sort_slots = Operator(

@@ -9,8 +9,20 @@ from torch import Tensor
 
 from .. import reference
 from .._checks import moe as checks
+from .._checks.moe import Score
 from .._ops import add_op_namespace_prefix
-from .._runtime import Derivative, Operator, Route, Run, by_rows, carrying, entry, refused
+from .._runtime import (
+    Derivative,
+    Operator,
+    Primal,
+    Route,
+    Run,
+    StoredFlag,
+    by_rows,
+    carrying,
+    entry,
+    refused,
+)
 from .._triton import moe as kernels
 from ..reference import _scores
 
@@ -19,7 +31,7 @@ def route(
     logits: Tensor,
     k: int,
     *,
-    score: str = "softmax",
+    score: Score = "softmax",
     renormalize: bool = True,
     bias: Tensor | None = None,
     num_groups: int = 1,
@@ -49,14 +61,18 @@ def _prepare_route(
     logits: Tensor,
     bias: Tensor | None,
     k: int,
-    score: str,
+    score: Score,
     renormalize: bool,
     num_groups: int,
     top_groups: int,
     scale: float,
-) -> Run:
-    k, *rest = checks.route(logits, k, score, bias, num_groups, top_groups, scale)
-    return _route.bind(route, logits, bias, k, score == "softmax", bool(renormalize), *rest, score)
+) -> Run[[Tensor, Tensor | None], tuple[Tensor, Tensor]]:
+    k, num_groups, top_groups, scale = checks.route(
+        logits, k, score, bias, num_groups, top_groups, scale
+    )
+    return _route.bind(
+        route, logits, bias, k, bool(renormalize), num_groups, top_groups, scale, score
+    )
 
 
 def _fake_route(logits: Tensor, bias: Tensor | None, k: int, *_: Any) -> tuple[Tensor, ...]:
@@ -66,36 +82,38 @@ def _fake_route(logits: Tensor, bias: Tensor | None, k: int, *_: Any) -> tuple[T
 
 
 def _route_backward(ctx: Any, grad: Tensor, *options: Any) -> tuple[Tensor]:
-    _, softmax, renormalize, _, _, scale, score = options
-    return (_route_gradient(grad, *ctx.saved_tensors, softmax, renormalize, scale, score),)
+    _, renormalize, _, _, scale, score = options
+    logits, ids = ctx.saved_tensors
+    return (_route_gradient(grad, logits, ids, renormalize, scale, score),)
 
 
-def _route_tangent(operator: Operator, tensors: Any, tangents: Any, options: Any) -> Tensor:
+def _route_tangent(primal: Primal, tangents: Any) -> Tensor:
     """A weight's tangent is the weight times that of its logarithm."""
-    (logits, _), (_, softmax, renormalize, *_, score) = tensors, options
-    weights, ids = operator(*tensors, *options)
+    (logits, _), (_, renormalize, *_, score) = primal.tensors, primal.options
+    weights, ids = primal.operator(*primal.tensors, *primal.options)
     if tangents[0] is None:  # the bias only chooses
         return torch.zeros_like(weights)
     dtype = checks.score_dtype(logits)
     ids, logits, slopes = ids.long(), logits.to(dtype), tangents[0].to(dtype)
-    if softmax and not renormalize:
+    if score == "softmax" and not renormalize:
         counted = ~logits.isnan()
         shares = logits.where(counted, -torch.inf).softmax(1)
         slopes = slopes.where(counted, 0)
         return (weights * (slopes - (shares * slopes).sum(1, keepdim=True)).gather(1, ids)).float()
     logits, slopes = logits.gather(1, ids), slopes.gather(1, ids)
-    if not softmax:
+    if score != "softmax":
         slopes = slopes * _scores.log_slopes(logits, score)
     if renormalize:
-        shares = _scores.shares(logits, "softmax" if softmax else score)
+        shares = _scores.shares(logits, score)
         slopes = slopes - (shares * slopes).sum(1, keepdim=True)
     return (weights * slopes).float()
 
 
 _choose = entry(_prepare_route, reference.moe.route, sharded=carrying(lambda *_: [(0, None, 0)]))
 
-# In both schemas, `score` counts only where `softmax` is false.
-_route: Operator = Operator(
+_SOFTMAX = StoredFlag("softmax", option="score", value="softmax")
+
+_route = Operator(
     add_op_namespace_prefix("moe_route"),
     "(Tensor logits, Tensor? bias, SymInt k, bool softmax, bool renormalize, SymInt groups,"
     ' SymInt top_groups, float scale, str score="sigmoid") -> (Tensor, Tensor)',
@@ -105,9 +123,10 @@ _route: Operator = Operator(
         lambda ctx, results, logits, bias: (logits, results[1]), _route_backward, _route_tangent
     ),
     batch=by_rows("logits"),
+    flag=_SOFTMAX,
 )
 
-_route_gradient: Operator = Operator(
+_route_gradient = Operator(
     add_op_namespace_prefix("moe_route_gradient"),
     "(Tensor grad, Tensor logits, Tensor ids, bool softmax, bool renormalize, float scale,"
     ' str score="sigmoid") -> Tensor',
@@ -116,4 +135,5 @@ _route_gradient: Operator = Operator(
     derivative=refused("moe.route has no second derivative; reference.moe.route has"),
     batch=by_rows("grad", "logits", "ids"),
     contiguous="ids",
+    flag=_SOFTMAX,
 )

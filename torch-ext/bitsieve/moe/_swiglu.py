@@ -9,11 +9,11 @@ from torch import Tensor
 
 from .._checks import experts as checks
 from .._ops import add_op_namespace_prefix
-from .._runtime import Derivative, Operator, Run, by_rows, may_be_differentiated
+from .._runtime import Derivative, Operator, Primal, Run, by_rows, may_be_differentiated
 from .._triton import moe as kernels
 
 
-def _prepare(x: Tensor) -> Run:
+def _prepare(x: Tensor) -> Run[[Tensor], Tensor]:
     checks.gates(x.shape[1])
     return kernels.prepare_swiglu(x)
 
@@ -32,9 +32,10 @@ def _backward(ctx: Any, grad: Tensor) -> tuple[Tensor]:
     return (_gradient(x, grad),)
 
 
-def _tangent(operator: Operator, tensors: Any, tangents: Any, options: Any) -> Tensor:
-    by_gate, by_value = (_slopes(tensors[0]) * tangents[0]).chunk(2, 1)
-    return (by_gate + by_value).to(tensors[0].dtype)
+def _tangent(primal: Primal, tangents: Any) -> Tensor:
+    (x,) = primal.tensors
+    by_gate, by_value = (_slopes(x) * tangents[0]).chunk(2, 1)
+    return (by_gate + by_value).to(x.dtype)
 
 
 swiglu = Operator(
@@ -49,7 +50,7 @@ swiglu = Operator(
 _gradient = Operator(
     add_op_namespace_prefix("moe_swiglu_gradient"),
     "(Tensor x, Tensor grad) -> Tensor",
-    prepare=kernels.prepare_swiglu,
+    prepare=kernels.prepare_swiglu_gradient,
     fake=lambda x, grad: x.new_empty(x.shape),
     batch=by_rows("x", "grad"),
 )

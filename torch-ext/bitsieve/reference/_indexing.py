@@ -5,6 +5,7 @@ from typing import Callable
 import torch
 from torch import Tensor
 
+from .. import _views as views
 from .._checks import indexing as checks
 from .._checks import out as outs
 from .._checks.sizes import surely
@@ -47,7 +48,7 @@ def index_select(
 ) -> Tensor:
     """The pure-torch twin of `bitsieve.index_select`."""
     dim, fill_value = checks.index_select(input, dim, index, fill_value)
-    spread = checks.spread(input, dim, index)
+    spread = views.spread(input, dim, index)
     if out is not None or input.ndim == 0 or surely(spread.numel() == 0):
         return gather(input, dim, spread, out=out, fill_value=fill_value)
 

@@ -3,6 +3,7 @@ from __future__ import annotations
 import torch
 from torch import Tensor
 
+from .. import _views as views
 from .._checks import indexing as checks
 from .._checks import out as outs
 from .._checks.devices import Movable, moved
@@ -17,7 +18,7 @@ def index_add(
 ) -> Tensor:
     """The pure-torch twin of `bitsieve.index_add`."""
     dim, alpha = checks.index_add(input, dim, index, source, alpha)
-    return _add(input, dim, checks.spread(input, dim, index), source, alpha)
+    return _add(input, dim, views.spread(input, dim, index), source, alpha)
 
 
 def index_add_(
@@ -31,7 +32,7 @@ def index_add_(
 def scatter_add(input: Tensor, dim: int, index: Tensor, src: Tensor) -> Tensor:
     """The pure-torch twin of `bitsieve.scatter_add`."""
     dim = checks.scatter_add(input, dim, index, src)
-    return _add(input, dim, index, checks.cropped(src, index), 1)
+    return _add(input, dim, index, views.cropped(src, index), 1)
 
 
 def scatter_add_(input: Tensor, dim: int, index: Tensor, src: Tensor) -> Tensor:
@@ -97,7 +98,7 @@ class Index(Movable):
 
     def _scatter(self, rows: Tensor, op: str) -> Tensor:
         zeros = rows.new_zeros(self._size + 1, *rows.shape[1:])
-        index = safe_for_torch(checks.spread(zeros, 0, self._index.view(-1)), rows, zeros, 0)
+        index = safe_for_torch(views.spread(zeros, 0, self._index.view(-1)), rows, zeros, 0)
         if op == "sum":
             return zeros.scatter_add(0, index, rows)
         if rows.dtype is torch.bool:  # which torch's GPU kernel lacks

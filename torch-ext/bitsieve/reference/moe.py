@@ -6,10 +6,10 @@ import torch
 from torch import Tensor, nn
 
 from .._checks import moe as checks
-from .._checks.moe import Plan
 from .._experts import layer
 from .._experts.grouped_mm import project
 from .._experts.parts import parts_of
+from .._formats import Plan
 from . import _scores
 from ._dtypes import move_exactly, summable
 

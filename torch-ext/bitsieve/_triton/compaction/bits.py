@@ -9,33 +9,39 @@ import triton.language as tl
 from torch import Tensor
 
 from ..._runtime import Run, allocator
-from ..._runtime.launch import kernel
+from ..._runtime.launch import into, kernel
 from ..primitives.flags import load_flags, to_words
 from ..primitives.layout import first_position, fold, layout_of, narrow, offsets
 from ..primitives.rows import tiles
-from ..tuning import Bits
+from .tuning import Bits
 
 
-def prepare_pack_bits(mask: Tensor) -> Run:
+def prepare_pack_bits(mask: Tensor) -> Run[[Tensor], Tensor]:
     *rows, n = mask.shape
     row_words = tiles(n, 32)
     new_words = allocator(mask, (*rows, row_words), torch.int32)
     if not (bits := 32 * row_words * math.prod(rows)):
-        return lambda mask: new_words()
-    scalars = layout_of(mask), n, row_words, bits
-    return _pack_bits.bind(tiles(bits, Bits.TILE), scalars, (Bits.TILE,)).into(new_words)
+        return lambda sizes, mask: new_words(sizes)
+    programs, layout = tiles(bits, Bits.TILE), layout_of(mask)
+    pack = _pack_bits.bind(
+        programs, layout=layout, n=n, row_words=row_words, bits=bits, TILE=Bits.TILE
+    )
+    return into(pack, new_words)
 
 
-def prepare_unpack_bits(words: Tensor, n: int) -> Run:
+def prepare_unpack_bits(words: Tensor, n: int) -> Run[[Tensor], Tensor]:
     rows, row_words = words.shape[:-1], tiles(n, 32)
     new_mask = allocator(words, (*rows, n), torch.bool)
     if not (flags := n * math.prod(rows)):
-        return lambda words: new_mask()
-    scalars = fold((*rows, row_words), words.stride()), row_words, n, flags
-    return _unpack_bits.bind(tiles(flags, Bits.TILE), scalars, (Bits.TILE,)).into(new_mask)
+        return lambda sizes, words: new_mask(sizes)
+    programs, layout = tiles(flags, Bits.TILE), fold((*rows, row_words), words.stride())
+    unpack = _unpack_bits.bind(
+        programs, layout=layout, row_words=row_words, n=n, flags=flags, TILE=Bits.TILE
+    )
+    return into(unpack, new_mask)
 
 
-@kernel(unspecialized="row_words")
+@kernel(pointers=2, unspecialized="row_words")
 def _pack_bits(
     mask_ptr: tl.tensor,
     words_ptr: tl.tensor,
@@ -55,7 +61,7 @@ def _pack_bits(
     tl.store(words_ptr + word, to_words(flags), word < bits // 32)
 
 
-@kernel(unspecialized="row_words")
+@kernel(pointers=2, unspecialized="row_words")
 def _unpack_bits(
     words_ptr: tl.tensor,
     mask_ptr: tl.tensor,

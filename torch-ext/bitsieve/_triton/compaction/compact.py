@@ -6,59 +6,95 @@ stores then stay within the sectors that its loads covered, however they are per
 
 from __future__ import annotations
 
+from typing import TypedDict
+
 import torch
 import triton
 import triton.language as tl
 from torch import Tensor
 
 from ..._checks.values import Scalar
-from ..._runtime import Run, allocator
-from ..._runtime.launch import Kernel, Launch, kernel
+from ..._runtime import Run, Sizes, allocator
+from ..._runtime.launch import into, kernel
 from ..primitives.layout import first_position, narrow
 from ..primitives.payload import by_parts, fill_bits, from_bits
-from ..primitives.rows import power_of_two, tiles
-from ..tuning import Compaction
+from ..primitives.rows import lanes_up_to, tiles
+from .tuning import Compaction
 
 
-def prepare_compact(yv: Tensor, yi: Tensor, bitmask: Tensor, sentinel: int, fill: Scalar) -> Run:
+class _Selector(TypedDict):
+    """How both kernels walk the indices and find their flags."""
+
+    yi_strides: tuple[int, ...]
+    mask_strides: tuple[int, ...]
+    mask_columns: int
+    rows: int
+    k: int
+    stretches: int
+    COLUMNS: int
+    TILE: int
+
+
+def prepare_compact(
+    yv: Tensor, yi: Tensor, bitmask: Tensor, sentinel: int, fill: Scalar
+) -> Run[[Tensor, Tensor, Tensor], tuple[Tensor, Tensor]]:
     if yv.dtype is torch.complex128:
         return by_parts(prepare_compact, yv, yi, bitmask, sentinel, complex(fill), join=_join)
     new_values, new_indices = allocator(yv, yv.shape, yv.dtype), allocator(yi, yi.shape, yi.dtype)
     if not yi.numel():
-        return lambda *_: (new_values(), new_indices())
-    launch = _bind(_compact, yv, yi, bitmask, fill_bits(fill, yv.dtype), sentinel)
+        return lambda sizes, *_: (new_values(sizes), new_indices(sizes))
+    programs, selector = _walk(yi, bitmask)
+    launch = _compact.bind(
+        programs,
+        Compaction.WARPS,
+        yv_strides=yv.stride(),
+        fill=fill_bits(fill, yv.dtype),
+        sentinel=sentinel,
+        **selector,
+    )
 
-    def run(yv: Tensor, yi: Tensor, bitmask: Tensor) -> tuple[Tensor, Tensor]:
-        values, indices = new_values(), new_indices()
-        launch(yv, yi, bitmask, values, indices)
+    def run(sizes: Sizes, yv: Tensor, yi: Tensor, bitmask: Tensor) -> tuple[Tensor, Tensor]:
+        values, indices = new_values(sizes), new_indices(sizes)
+        launch(sizes, yv, yi, bitmask, values, indices)
         return values, indices
 
     return run
 
 
-def prepare_spread(values: Tensor, yi: Tensor, bitmask: Tensor) -> Run:
+def prepare_spread(
+    values: Tensor, yi: Tensor, bitmask: Tensor
+) -> Run[[Tensor, Tensor, Tensor], Tensor]:
     if values.dtype is torch.complex128:
         return by_parts(prepare_spread, values, yi, bitmask)
     new_out = allocator(values, values.shape, values.dtype)
     if not yi.numel():
-        return lambda *_: new_out()
-    return _bind(_spread, values, yi, bitmask).into(new_out)
+        return lambda sizes, *_: new_out(sizes)
+    programs, selector = _walk(yi, bitmask)
+    launch = _spread.bind(programs, Compaction.WARPS, values_strides=values.stride(), **selector)
+    return into(launch, new_out)
 
 
 def _join(real: tuple[Tensor, Tensor], imag: tuple[Tensor, Tensor]) -> tuple[Tensor, Tensor]:
     return torch.complex(real[0], imag[0]), real[1]
 
 
-def _bind(kernel: Kernel, yv: Tensor, yi: Tensor, bitmask: Tensor, *fills: int | None) -> Launch:
+def _walk(yi: Tensor, bitmask: Tensor) -> tuple[int, _Selector]:
+    """Return the programs too."""
     (rows, k), (mask_rows, mask_columns), tile = yi.shape, bitmask.shape, Compaction.TILE
-    mask_strides = bitmask.stride() if mask_rows > 1 else (0, bitmask.stride(1))
-    columns = min(power_of_two(k), tile)
-    sizes = mask_columns, rows, k, tiles(k, columns)
-    scalars = yv.stride(), yi.stride(), mask_strides, *sizes, *fills
-    return kernel.bind(tiles(rows, tile // columns), scalars, (columns, tile), Compaction.WARPS)
+    columns = lanes_up_to(tile, k)
+    return tiles(rows, tile // columns), _Selector(
+        yi_strides=yi.stride(),
+        mask_strides=bitmask.stride() if mask_rows > 1 else (0, bitmask.stride(1)),
+        mask_columns=mask_columns,
+        rows=rows,
+        k=k,
+        stretches=tiles(k, columns),
+        COLUMNS=columns,
+        TILE=tile,
+    )
 
 
-@kernel(unspecialized="mask_columns rows k fill sentinel")
+@kernel(pointers=5, unspecialized="mask_columns rows k fill sentinel")
 def _compact(
     yv_ptr: tl.tensor,
     yi_ptr: tl.tensor,
@@ -100,7 +136,7 @@ def _compact(
         stretch += 1
 
 
-@kernel(unspecialized="mask_columns rows k")
+@kernel(pointers=4, unspecialized="mask_columns rows k")
 def _spread(
     values_ptr: tl.tensor,
     yi_ptr: tl.tensor,

@@ -1,11 +1,12 @@
 """Gather along a dim, its transpose, and both by an index that is sorted once."""
 
-from .gather import prepare_gather
+from .gather import bind_gather, prepare_gather
 from .groups import prepare_reduce_rows, prepare_sort_index, prepare_take_rows
 from .scatter_add import prepare_scatter_add, prepare_scatter_add_onto
 from .sort import position_dtype
 
 __all__ = [
+    "bind_gather",
     "position_dtype",
     "prepare_gather",
     "prepare_reduce_rows",

@@ -17,14 +17,15 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from ..._runtime import Run, allocator
-from ..._runtime.devices import caches, contiguous_strides
-from ..._runtime.launch import Launch, kernel
+from ..._runtime import Run, Sizes, allocator
+from ..._runtime.devices import caches
+from ..._runtime.launch import Launch, into, kernel
+from ..._symbolic import contiguous_strides
 from ..primitives.layout import CONTIGUOUS, first_position, fold, layout_of, narrow, offsets
 from ..primitives.payload import from_bits, plus_scaled, rounded, sum_dtype, widened
 from ..primitives.rows import tiles
-from ..tuning import Atomics, Panels
-from .sums import Sum, alpha_bits
+from .sums import Add, Sum, alpha_bits
+from .tuning import Atomics, Panels
 from .walk import Geometry, load_index, positions, targets
 
 _SUM_BITS, _FLOAT32_BITS = 54, 24
@@ -34,12 +35,12 @@ MAX_FIXED_POINT_ADDENDS = 1 << (_SUM_BITS - _FLOAT32_BITS) // 2
 _NOT_FINITE = tl.constexpr(255)
 
 
-def prepare_add_alone(base: Tensor | None, values: Tensor, job: Sum) -> Run:
+def prepare_add_alone(base: Tensor | None, values: Tensor, job: Sum) -> Add:
     """For one index a line, where no two can collide."""
     return _prepare_send(base, values, job, _add_alone)
 
 
-def prepare_add(base: Tensor | None, values: Tensor, job: Sum) -> Run:
+def prepare_add(base: Tensor | None, values: Tensor, job: Sum) -> Add:
     wide = sum_dtype(values.dtype)
     if wide is values.dtype:
         by_lines = None if job.in_place else _prepare_by_lines(base, values, job, base is not None)
@@ -47,46 +48,48 @@ def prepare_add(base: Tensor | None, values: Tensor, job: Sum) -> Run:
     onto_zeros, checks = job._replace(alpha=1, in_place=False), base is not None
     finish, new_sums = _prepare_finish(base, values, job), allocator(values, job.shape, wide)
     if by_lines := _prepare_by_lines(None, values, onto_zeros, checks):
-        return lambda base, values, index: finish(by_lines(None, values, index), base)
+        return lambda sizes, base, values, index: finish(
+            sizes, by_lines(sizes, None, values, index), base
+        )
     send = _bind_send(None, values, onto_zeros, wide.itemsize, _add, checks)
 
-    def run(base: Tensor | None, values: Tensor, index: Tensor) -> Tensor:
-        send(values, index, sums := new_sums().zero_())
-        return finish(sums, base)
+    def run(sizes: Sizes, base: Tensor | None, values: Tensor, index: Tensor) -> Tensor:
+        send(sizes, values, index, sums := new_sums(sizes).zero_())
+        return finish(sizes, sums, base)
 
     return run
 
 
-def prepare_add_in_fixed_point(base: Tensor | None, values: Tensor, job: Sum) -> Run:
+def prepare_add_in_fixed_point(base: Tensor | None, values: Tensor, job: Sum) -> Add:
     new_cells, onto_zeros = allocator(values, job.shape, torch.int64), job._replace(alpha=1)
     bits = _SUM_BITS - (values.shape[job.dim] - 1).bit_length()
     scale = _bind_send(None, values, onto_zeros, 8, _raise_exponent, base is not None)
     add = _bind_send(None, values, onto_zeros, 8, _add_integer, False, bits)
     finish = _prepare_finish(base, values, job, bits)
 
-    def run(base: Tensor | None, values: Tensor, index: Tensor) -> Tensor:
-        cells = new_cells().zero_()
-        scale(values, index, cells)
-        add(values, index, cells)
-        return finish(cells, base)
+    def run(sizes: Sizes, base: Tensor | None, values: Tensor, index: Tensor) -> Tensor:
+        cells = new_cells(sizes).zero_()
+        scale(sizes, values, index, cells)
+        add(sizes, values, index, cells)
+        return finish(sizes, cells, base)
 
     return run
 
 
-def _prepare_send(base: Tensor | None, values: Tensor, job: Sum, deliver: Any) -> Run:
+def _prepare_send(base: Tensor | None, values: Tensor, job: Sum, deliver: Any) -> Add:
     """Straight to the result, with no buffer."""
-    into, start = base if job.in_place else None, job.starter(values)
-    send = _bind_send(into, values, job, values.itemsize, deliver, base is not None)
+    target, start = base if job.in_place else None, job.starter(values)
+    send = _bind_send(target, values, job, values.itemsize, deliver, base is not None)
 
-    def run(base: Tensor | None, values: Tensor, index: Tensor) -> Tensor:
-        send(values, index, out := start(base))
+    def run(sizes: Sizes, base: Tensor | None, values: Tensor, index: Tensor) -> Tensor:
+        send(sizes, values, index, out := start(sizes, base))
         return out
 
     return run
 
 
 def _bind_send(
-    into: Tensor | None,
+    target: Tensor | None,
     values: Tensor,
     job: Sum,
     itemsize: int,
@@ -94,16 +97,27 @@ def _bind_send(
     checks: bool,
     bits: int = 0,
 ) -> Launch:
-    """`launch(values, index, into)`, where None stands for a contiguous tensor."""
-    strides = contiguous_strides(job.shape) if into is None else into.stride()
+    """`launch(sizes, values, index, target)`, where None stands for a contiguous tensor."""
+    strides = contiguous_strides(job.shape) if target is None else target.stride()
     geometry = Geometry(
         caches(values), job.shape, strides, itemsize, job.dim, values.shape, job.index_strides
     )
     (tile, warps), walk = Atomics.SEND, geometry.walk()
     programs, inner, panel = geometry.tiling(walk.n, tile)
-    ways = 1 if panel else _ways(geometry)
-    scalars = layout_of(values), *walk, inner, ways, alpha_bits(job.alpha, values.dtype), bits
-    return _send.bind(programs, scalars, (deliver, checks, panel, tile), warps)
+    return _send.bind(
+        programs,
+        warps,
+        values_layout=layout_of(values),
+        **walk.arguments(),
+        inner=inner,
+        ways=1 if panel else _ways(geometry),
+        alpha=alpha_bits(job.alpha, values.dtype),
+        bits=bits,
+        DELIVER=deliver,
+        CHECKS=checks,
+        PANEL=panel,
+        TILE=tile,
+    )
 
 
 def _ways(geometry: Geometry) -> int:
@@ -116,7 +130,7 @@ def _ways(geometry: Geometry) -> int:
     return max(min(math.prod(shape[:dim]), fitting, Atomics.MOST_WAYS), 1)
 
 
-def _prepare_by_lines(base: Tensor | None, values: Tensor, job: Sum, checks: bool) -> Run | None:
+def _prepare_by_lines(base: Tensor | None, values: Tensor, job: Sum, checks: bool) -> Add | None:
     """Into new, wide sums, if it pays to give each contiguous line to one program."""
     dim, size, taken = job.dim, job.shape[job.dim], values.shape[job.dim]
     lines = math.prod(job.shape) // size
@@ -130,24 +144,41 @@ def _prepare_by_lines(base: Tensor | None, values: Tensor, job: Sum, checks: boo
     ):
         return None
     tile, warps = Atomics.OWNED
-    base_layout = CONTIGUOUS if base is None else layout_of(base)
-    layouts = layout_of(values), fold(values.shape, job.index_strides), base_layout
-    scalars = *layouts, values.numel(), taken, size, alpha_bits(job.alpha, values.dtype)
-    add = _add_by_lines.bind(lines, scalars, (checks, tile), warps)
-    run = add.into(allocator(values, job.shape, sum_dtype(values.dtype)))
-    return lambda base, values, index: run(values, index, base)
+    add = _add_by_lines.bind(
+        lines,
+        warps,
+        values_layout=layout_of(values),
+        index_layout=fold(values.shape, job.index_strides),
+        base_layout=CONTIGUOUS if base is None else layout_of(base),
+        n=values.numel(),
+        taken=taken,
+        size=size,
+        alpha=alpha_bits(job.alpha, values.dtype),
+        CHECKS=checks,
+        TILE=tile,
+    )
+    run = into(add, allocator(values, job.shape, sum_dtype(values.dtype)))
+    return lambda sizes, base, values, index: run(sizes, values, index, base)
 
 
-def _prepare_finish(base: Tensor | None, like: Tensor, job: Sum, bits: int | None = None) -> Run:
-    """`run(sums, base)` gives the result. With `bits`, the sums are cells in fixed point."""
+def _prepare_finish(
+    base: Tensor | None, like: Tensor, job: Sum, bits: int | None = None
+) -> Run[[Tensor, Tensor | None], Tensor]:
+    """`run(sizes, sums, base)` gives the result. With `bits`, the sums are cells in fixed point."""
     n, tile, start = math.prod(job.shape), Atomics.FINISH_TILE, job.starter(like, True)
     base_layout = CONTIGUOUS if base is None else layout_of(base)
-    layouts = base_layout, base_layout if job.in_place else CONTIGUOUS
-    scalars = *layouts, n, alpha_bits(job.alpha, like.dtype), bits
-    finish = _finish.bind(tiles(n, tile), scalars, (tile,))
+    finish = _finish.bind(
+        tiles(n, tile),
+        base_layout=base_layout,
+        out_layout=base_layout if job.in_place else CONTIGUOUS,
+        n=n,
+        alpha=alpha_bits(job.alpha, like.dtype),
+        bits=bits,
+        TILE=tile,
+    )
 
-    def run(sums: Tensor, base: Tensor | None) -> Tensor:
-        finish(sums, base, out := start(base))
+    def run(sizes: Sizes, sums: Tensor, base: Tensor | None) -> Tensor:
+        finish(sizes, sums, base, out := start(sizes, base))
         return out
 
     return run
@@ -158,7 +189,7 @@ def _scaled(value: tl.tensor, alpha: tl.tensor) -> tl.tensor:
     return widened(value) if alpha is None else widened(value) * from_bits(alpha, widened(value))
 
 
-@kernel(unspecialized="size ways alpha bits", asserts=True)
+@kernel(pointers=3, unspecialized="size ways alpha bits", asserts=True)
 def _send(
     values_ptr: tl.tensor,
     index_ptr: tl.tensor,
@@ -190,7 +221,7 @@ def _send(
         tl.device_assert(valid | ~inside, "index out of bounds")
 
 
-@kernel(unspecialized="n alpha", asserts=True)
+@kernel(pointers=4, unspecialized="n alpha", asserts=True)
 def _add_by_lines(
     values_ptr: tl.tensor,
     index_ptr: tl.tensor,
@@ -261,7 +292,7 @@ def _add_integer(cell_ptr: tl.tensor, value: tl.tensor, valid: tl.tensor, bits: 
     tl.atomic_or(cell_ptr, flags.to(tl.int64) << 8, valid & (flags != 0), "relaxed")
 
 
-@kernel(unspecialized="n alpha bits")
+@kernel(pointers=3, unspecialized="n alpha bits")
 def _finish(
     sums_ptr: tl.tensor,
     base_ptr: tl.tensor,

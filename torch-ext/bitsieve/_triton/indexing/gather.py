@@ -10,55 +10,50 @@ import triton.language as tl
 from torch import Tensor
 
 from ..._checks.values import Scalar
-from ..._runtime import INTERPRETED, Run, resizable
-from ..._runtime.devices import caches, contiguous_strides, empty_beside
-from ..._runtime.launch import Launch, kernel
+from ..._runtime import INTERPRETED, Run, Sizes, allocator, pinned
+from ..._runtime.devices import caches
+from ..._runtime.launch import Launch, into, kernel
 from ..primitives.layout import fold, narrow, offsets, paired_offsets
 from ..primitives.payload import by_parts, complex_fill, fill_bits
-from ..primitives.rows import power_of_two, tiles
-from ..tuning import DirectGather, PlaneGather, RowGather, StagedGather
+from ..primitives.rows import lanes_up_to, power_of_two, tiles
 from .gather_rows import bind_rows
 from .gather_slabs import bind_slabs
+from .tuning import DirectGather, PlaneGather, RowGather, StagedGather
 from .walk import Geometry, Rows, Walk, check_range, load_index, positions, store_picked, targets
 
 
-def prepare_gather(x: Tensor, index: Tensor, dim: int, fill: Scalar | None, *_: bool) -> Run:
-    """Up to 8 bytes an element, `run` also takes a contiguous `out` with memory of its own."""
-    dtype = x.dtype
-    if dtype is torch.complex128:
+def prepare_gather(
+    x: Tensor, index: Tensor, dim: int, fill: Scalar | None, sparse_grad: bool = False
+) -> Run[[Tensor, Tensor], Tensor]:
+    """`sparse_grad` concerns only the operator's backward."""
+    if x.dtype is torch.complex128:
         return by_parts(prepare_gather, x, index, dim, complex_fill(fill))
-    empty, out_strides = empty_beside(x), contiguous_strides(index.shape)
+    return into(bind_gather(x, index, dim, fill), allocator(x, index.shape, x.dtype))
+
+
+def bind_gather(
+    x: Tensor, index: Tensor, dim: int, fill: Scalar | None
+) -> Run[[Tensor, Tensor, Tensor], None]:
+    """`run(sizes, x, index, out)`, for up to 8 bytes an element, and a contiguous `out`."""
     if 0 in index.shape:
-        return lambda x, index, *_: empty(tuple(index.shape), out_strides, dtype)
-    strides, itemsize, bits = x.stride(), dtype.itemsize, fill_bits(fill, dtype)
-    index_strides, gpu = index.stride(), caches(x)
-    geometry = Geometry(gpu, x.shape, strides, itemsize, dim, index.shape, index_strides)
-    walk, width, column_layout, factor = _rows_or_elements(geometry)
-    plane_dims = geometry.planes() if 0 in index_strides else 0
-    lines = walk.index_layout, walk.line_layout, walk.stride
+        return lambda *_: None
+    geometry = Geometry(
+        caches(x), x.shape, x.stride(), x.itemsize, dim, index.shape, index.stride()
+    )
+    rows, bits = _rows_or_elements(geometry), fill_bits(fill, x.dtype)
+    walk = rows.walk
+    if rows.width > 1:
+        launch = bind_rows(index, geometry, rows, bits)
+    elif 0 in index.stride() and (plane_dims := geometry.planes()):
+        launch = _bind_planes(geometry, plane_dims, bits) or _bind_elements(geometry, walk, bits)
+    else:
+        launch = bind_slabs(x, geometry, walk, bits) or _bind_elements(geometry, walk, bits)
 
-    def fit(x: Tensor, index: Tensor) -> Run:
-        shape = tuple(index.shape)
-        sized = Geometry(gpu, x.shape, strides, itemsize, dim, shape, index_strides)
-        walk = Walk(index.numel() // width, *lines, sized.size)
-        if width > 1:
-            launch = bind_rows(index, sized, Rows(walk, width, column_layout, factor), bits)
-        elif plane_dims:
-            launch = _bind_planes(sized, plane_dims, bits) or _bind_elements(sized, walk, bits)
-        else:
-            launch = bind_slabs(sized, walk, bits) or _bind_elements(sized, walk, bits)
+    def check_then_launch(sizes: Sizes, x: Tensor, index: Tensor, out: Tensor) -> None:
+        check_range(index, x, dim)
+        launch(sizes, x, index, out)
 
-        def run(x: Tensor, index: Tensor, out: Tensor | None = None) -> Tensor:
-            if INTERPRETED and fill is None:
-                check_range(index, dim, walk.size)
-            if out is None:
-                out = empty(shape, out_strides, dtype)
-            launch(x, index, out)
-            return out
-
-        return run
-
-    return resizable(fit, x, index)
+    return check_then_launch if INTERPRETED and fill is None else launch
 
 
 def _rows_or_elements(geometry: Geometry) -> Rows:
@@ -90,14 +85,16 @@ def _bind_elements(geometry: Geometry, walk: Walk, fill: int | None) -> Launch:
             tiling = DirectGather.FROM_L1
     tile, warps = tiling
     programs, inner, panel = geometry.tiling(n, tile)
-    return _gather_direct.bind(programs, (fill, *walk, inner), (panel, tile), warps)
+    return _gather_direct.bind(
+        programs, warps, fill=fill, **walk.arguments(), inner=inner, PANEL=panel, TILE=tile
+    )
 
 
 def _bind_planes(geometry: Geometry, dims: int, fill: int | None) -> Launch | None:
     """Where the first `dims` dims share the index, if L1 can hold the planes that an SM reads."""
     shape, tile = geometry.index_shape, PlaneGather.TILE
     planes, walk = math.prod(shape[:dims]), geometry.walk(dims)
-    together, across = min(power_of_two(planes), PlaneGather.PLANES), tiles(walk.n, tile)
+    together, across = lanes_up_to(PlaneGather.PLANES, planes), tiles(walk.n, tile)
     on_one_sm = together * min(tiles(PlaneGather.GPU_PROGRAMS, across), PlaneGather.SM_PROGRAMS)
     plane_bytes = walk.size * max(walk.stride, walk.n // shape[geometry.dim]) * geometry.itemsize
     if (
@@ -106,26 +103,42 @@ def _bind_planes(geometry: Geometry, dims: int, fill: int | None) -> Launch | No
         or min(on_one_sm, planes) * plane_bytes > geometry.caches.l1
     ):
         return None
-    programs = across * tiles(planes, together)
-    scalars = fill, *walk, planes, fold(shape[:dims], geometry.strides)
-    return _gather_planes.bind(programs, scalars, (together, tile))
+    return _gather_planes.bind(
+        across * tiles(planes, together),
+        fill=fill,
+        **walk.arguments(),
+        planes=planes,
+        plane_layout=fold(shape[:dims], geometry.strides),
+        PLANES=together,
+        TILE=tile,
+    )
 
 
 def _bind_staged(geometry: Geometry, walk: Walk, fill: int | None) -> Launch:
-    dim, line = geometry.dim, power_of_two(walk.size)
+    dim, line = geometry.dim, pinned(power_of_two(walk.size))
     outer, taken = geometry.index_shape[:dim], geometry.index_shape[dim]
     tile, warps = StagedGather.SHORT.get(line, StagedGather.LONG)
     segment = StagedGather.SEGMENT_LINES * line
     if walk.n < segment * StagedGather.MIN_LINES:
         segment = line
     segments = tiles(taken, segment)
-    lines = fold(outer, geometry.strides), walk.size
-    indices = fold(outer, geometry.index_strides), geometry.index_strides[dim], taken
-    scalars = fill, *lines, *indices, segments
-    return _gather_staged.bind(walk.n // taken * segments, scalars, (line, segment, tile), warps)
+    return _gather_staged.bind(
+        walk.n // taken * segments,
+        warps,
+        fill=fill,
+        line_layout=fold(outer, geometry.strides),
+        size=walk.size,
+        index_line_layout=fold(outer, geometry.index_strides),
+        index_stride=geometry.index_strides[dim],
+        taken=taken,
+        segments=segments,
+        LINE=line,
+        SEGMENT=segment,
+        TILE=tile,
+    )
 
 
-@kernel(unspecialized="fill size", asserts=True)
+@kernel(pointers=3, unspecialized="fill size", asserts=True)
 def _gather_direct(
     x_ptr: tl.tensor,
     index_ptr: tl.tensor,
@@ -168,7 +181,7 @@ def _pick(
     )
 
 
-@kernel(unspecialized="fill size planes", asserts=True)
+@kernel(pointers=3, unspecialized="fill size planes", asserts=True)
 def _gather_planes(
     x_ptr: tl.tensor,
     index_ptr: tl.tensor,
@@ -195,7 +208,7 @@ def _gather_planes(
     store_picked(out_ptr, value, inside[:, None] & (plane < planes), valid[:, None], fill)
 
 
-@kernel(unspecialized="fill segments", asserts=True)
+@kernel(pointers=3, unspecialized="fill segments", asserts=True)
 def _gather_staged(
     x_ptr: tl.tensor,
     index_ptr: tl.tensor,

@@ -6,45 +6,47 @@ import triton.language as tl
 from torch import Tensor
 
 from ..._checks.values import Scalar
-from ..._runtime import Run
+from ..._runtime import Run, pinned
 from ..._runtime.devices import caches
 from ..._runtime.launch import Launch, kernel
 from ..primitives.layout import column_offsets, known_multiple, narrow
 from ..primitives.payload import fill_bits
-from ..primitives.rows import power_of_two, tiles
-from ..tuning import Panels, RowGather
+from ..primitives.rows import lanes_up_to, power_of_two, tiles
 from .sort import Lines, prepare_sort
+from .tuning import Panels, Reuse, RowGather
 from .walk import Geometry, Rows, store_picked, targets
 
 
-def bind_rows(like: Tensor, geometry: Geometry, rows: Rows, fill: int | None) -> Run:
+def bind_rows(
+    like: Tensor, geometry: Geometry, rows: Rows, fill: int | None
+) -> Run[[Tensor, Tensor, Tensor], None]:
     walk, itemsize = rows.walk, geometry.itemsize
     fits_narrowed = geometry.stays_in_l2(walk.size * Panels.MIN_ROW_BYTES)
-    if not fits_narrowed and _pays_in_order(geometry, rows, *RowGather.SORTED):
+    if not fits_narrowed and _pays_in_order(geometry, rows, RowGather.SORTED):
         lines = Lines(1, walk.n, walk.size)
         window = geometry.caches.of_l2(RowGather.WINDOW_L2) // itemsize // rows.width
-        ignored = min(max(window, 1), walk.size).bit_length() - 1
+        ignored = pinned(min(max(window, 1), walk.size).bit_length()) - 1
         sort = prepare_sort(like, walk.index_layout, lines, starts=None, ignored_bits=ignored)
         in_order = _bind_row_tiles(itemsize, rows, fill, in_order=True)
-        return lambda x, index, out: in_order(x, sort(index)[0], out)
+        return lambda sizes, x, index, out: in_order(sizes, x, sort(sizes, index)[0], out)
     return _bind_row_tiles(itemsize, rows, fill, _row_panel(geometry, rows))
 
 
 def bind_rows_in_order(x: Tensor, index: Tensor, fill: Scalar) -> Launch | None:
-    """Along dim 0, `launch(x, pairs, out)` with the index's sorted pairs, if that is faster."""
+    """Along dim 0, `launch(sizes, x, pairs, out)` with the sorted pairs, if that is faster."""
     geometry = Geometry(caches(x), x.shape, x.stride(), x.itemsize, 0, index.shape, index.stride())
     rows = geometry.rows()
-    if not _pays_in_order(geometry, rows, *RowGather.IN_ORDER):
+    if not _pays_in_order(geometry, rows, RowGather.IN_ORDER):
         return None
     return _bind_row_tiles(x.itemsize, rows, fill_bits(fill, x.dtype), in_order=True)
 
 
-def _pays_in_order(geometry: Geometry, rows: Rows, row_bytes: int, uses: int) -> bool:
+def _pays_in_order(geometry: Geometry, rows: Rows, least: Reuse) -> bool:
     """Whether one table of rows is used so often that L2 cannot keep up."""
     walk, itemsize = rows.walk, geometry.itemsize
     return (
-        walk.n == geometry.index_shape[geometry.dim] >= walk.size * uses
-        and rows.width * itemsize >= row_bytes
+        walk.n == geometry.index_shape[geometry.dim] >= walk.size * least.uses
+        and rows.width * itemsize >= least.row_bytes
         and not geometry.stays_in_l2(rows.width * itemsize * walk.size)
     )
 
@@ -69,13 +71,22 @@ def _bind_row_tiles(
     (walk, width, column_layout, factor), tile = rows, RowGather.TILE[itemsize]
     if in_order:
         walk = walk._replace(index_layout=(2,))
-    columns = min(power_of_two(width), panel or tile)
-    programs = tiles(walk.n, tile // columns) * tiles(width, columns)
-    constants = factor, in_order, bool(panel), tile // columns, columns
-    return _gather_rows.bind(programs, (fill, *walk, width, column_layout), constants)
+    columns = lanes_up_to(panel or tile, width)
+    return _gather_rows.bind(
+        tiles(walk.n, tile // columns) * tiles(width, columns),
+        fill=fill,
+        **walk.arguments(),
+        width=width,
+        column_layout=column_layout,
+        FACTOR=factor,
+        IN_ORDER=in_order,
+        BY_PANELS=bool(panel),
+        ROWS=tile // columns,
+        COLUMNS=columns,
+    )
 
 
-@kernel(unspecialized="fill size", asserts=True)
+@kernel(pointers=3, unspecialized="fill size", asserts=True)
 def _gather_rows(
     x_ptr: tl.tensor,
     index_ptr: tl.tensor,

@@ -9,17 +9,18 @@ from __future__ import annotations
 import triton.language as tl
 from torch import Tensor
 
-from ..._runtime import Run
-from ..._runtime.devices import empty_beside
+from ..._runtime import Run, Sizes, allocator, pinned
 from ..._runtime.launch import kernel
 from ..primitives.layout import fold, offsets
 from ..primitives.rows import row_tile, row_tiling, tiles
-from ..tuning import DirectGather, Slabs
+from .tuning import DirectGather, Slabs
 from .walk import Geometry, Walk, load_index, positions, store_picked
 
 
-def bind_slabs(geometry: Geometry, walk: Walk, fill: int | None) -> Run | None:
-    """`run(x, index, out)`, if the copies pay."""
+def bind_slabs(
+    like: Tensor, geometry: Geometry, walk: Walk, fill: int | None
+) -> Run[[Tensor, Tensor, Tensor], None] | None:
+    """`run(sizes, x, index, out)`, if the copies pay."""
     size, dim, itemsize = walk.size, geometry.dim, geometry.itemsize
     if size * walk.stride * itemsize < Slabs.FROM_BYTES:
         return None
@@ -34,24 +35,47 @@ def bind_slabs(geometry: Geometry, walk: Walk, fill: int | None) -> Run | None:
     columns = fold(geometry.index_shape[dim + 1 :], geometry.strides[dim + 1 :])
     programs, tile_columns = row_tiling(size * width, width, Slabs.TILE)
     down, steps = tiles(taken, tile // panel), []
-    for left in range(0, inner, width):
+    for slab in range(pinned(tiles(inner, width))):
+        left = slab * width
         here = min(width, inner - left)
-        source = columns, walk.stride, size, left, here, width
-        copy = _copy_slab.bind(programs, source, (tile_columns, Slabs.TILE))
-        scalars = walk.index_layout, fill, walk.n, size, inner, down, left // panel, width
-        gather = _gather_slab.bind(down * tiles(here, panel), scalars, (panel, tile), warps)
+        copy = _copy_slab.bind(
+            programs,
+            column_layout=columns,
+            stride=walk.stride,
+            size=size,
+            left=left,
+            here=here,
+            width=width,
+            COLUMNS=tile_columns,
+            TILE=Slabs.TILE,
+        )
+        gather = _gather_slab.bind(
+            down * tiles(here, panel),
+            warps,
+            index_layout=walk.index_layout,
+            fill=fill,
+            n=walk.n,
+            size=size,
+            inner=inner,
+            down=down,
+            first_panel=left // panel,
+            width=width,
+            PANEL=panel,
+            TILE=tile,
+        )
         steps.append((copy, gather))
+    new_slab = allocator(like, (size * width,), like.dtype)
 
-    def run(x: Tensor, index: Tensor, out: Tensor) -> None:
-        slab = empty_beside(x)((size * width,), (1,), x.dtype)
+    def run(sizes: Sizes, x: Tensor, index: Tensor, out: Tensor) -> None:
+        slab = new_slab(sizes)
         for copy, gather in steps:
-            copy(x, slab)
-            gather(slab, index, out)
+            copy(sizes, x, slab)
+            gather(sizes, slab, index, out)
 
     return run
 
 
-@kernel(unspecialized="size left here")
+@kernel(pointers=2, unspecialized="size left here")
 def _copy_slab(
     x_ptr: tl.tensor,
     slab_ptr: tl.tensor,
@@ -72,7 +96,7 @@ def _copy_slab(
     tl.store(slab_ptr + row * width + column, value, inside)
 
 
-@kernel(unspecialized="fill size down first_panel", asserts=True)
+@kernel(pointers=3, unspecialized="fill size down first_panel", asserts=True)
 def _gather_slab(
     slab_ptr: tl.tensor,
     index_ptr: tl.tensor,

@@ -8,50 +8,58 @@ import torch
 from torch import Tensor
 
 from ..._checks.values import Scalar
-from ..._runtime import INTERPRETED, Run
-from ..._runtime.devices import contiguous_strides
+from ..._runtime import INTERPRETED, Run, Sizes, later
+from ..._symbolic import contiguous_strides
 from ..primitives.layout import Dims, fold
 from ..primitives.matrix import Matrix, columns_by_stride
-from ..primitives.payload import is_summed_as_copy, sum_dtype
-from ..tuning import SortedRuns
+from ..primitives.payload import as_float32, is_summed_as_copy, sum_dtype
 from . import atomics
+from .folds import FOLDS
 from .sort import Lines, Starts, prepare_sort
 from .sorted_runs import Reduction, is_sparse, prepare_reduce
-from .sums import Sum
+from .sums import Add, Sum
+from .tuning import SortedRuns
 from .walk import check_range
 
 
-def prepare_scatter_add(values: Tensor, index: Tensor, dim: int, shape: Dims) -> Run:
+def prepare_scatter_add(
+    values: Tensor, index: Tensor, dim: int, shape: Dims
+) -> Run[[Tensor, Tensor], Tensor]:
     """Onto zeros. An index out of range adds nothing."""
-    run = _prepare(None, values, Sum(tuple(shape), dim, index.stride()))
-    return lambda values, index: run(None, values, index)
+    add = _prepare(None, values, Sum(tuple(shape), dim, index.stride()))
+    return lambda sizes, values, index: add(sizes, None, values, index)
 
 
 def prepare_scatter_add_onto(
-    base: Tensor, values: Tensor, index: Tensor, dim: int, alpha: Scalar, **manner: bool
-) -> Run:
-    """Every index must be in range. `run` also takes one that `index` is an expanded view of.
+    base: Tensor,
+    values: Tensor,
+    index: Tensor,
+    dim: int,
+    alpha: Scalar,
+    *,
+    in_place: bool = False,
+    repeats: bool = False,
+) -> Run[[Tensor, Tensor, Tensor], Tensor]:
+    """Every index must be in range. `run` also takes one that `index` is an expanded view of."""
+    add = _prepare(
+        base, values, Sum(tuple(base.shape), dim, index.stride(), alpha, in_place, repeats)
+    )
 
-    The `manner` sets the flags of a `Sum`.
-    """
-    size, is_checked = (base.shape or (1,))[dim], INTERPRETED and values.numel()
-    add = _prepare(base, values, Sum(tuple(base.shape), dim, index.stride(), alpha, **manner))
+    def check_and_add(sizes: Sizes, base: Tensor, values: Tensor, index: Tensor) -> Tensor:
+        check_range(index, base, dim)
+        return add(sizes, base, values, index)
 
-    def check_and_add(base: Tensor, values: Tensor, index: Tensor) -> Tensor:
-        check_range(index, dim, size)
-        return add(base, values, index)
-
-    return check_and_add if is_checked else add
+    return check_and_add if INTERPRETED and values.numel() else add
 
 
-def _prepare(base: Tensor | None, values: Tensor, job: Sum) -> Run:
-    """Return `run(base, values, index)`. Sums are at least 32 bits wide until they are complete."""
+def _prepare(base: Tensor | None, values: Tensor, job: Sum) -> Add:
+    """Sums are at least 32 bits wide until they are complete."""
     dtype, elements = values.dtype, math.prod(job.shape)
     if elements == 0 or values.numel() == 0:
         start = job.starter(values)
-        return lambda base, *_: start(base)
+        return lambda sizes, base, *_: start(sizes, base)
     if dtype.is_complex or is_summed_as_copy(dtype) or not (job.shape and values.ndim):
-        return _converted(job)
+        return _converted(base, values, job)
 
     if values.shape[job.dim] == 1:
         return atomics.prepare_add_alone(base, values, job)
@@ -87,37 +95,38 @@ def _allows_fixed_point(values: Tensor, job: Sum) -> bool:
     )
 
 
-def _converted(job: Sum) -> Run:
+def _converted(base: Tensor | None, values: Tensor, job: Sum) -> Add:
     """Sum what the kernels cannot take as something that they can: a view of it, or a copy."""
+    dtype, in_place, shape_of = values.dtype, job.in_place, later(job.shape)
     plain = job._replace(shape=job.shape or (1,), index_strides=job.index_strides or (1,))
-    # Both parts of a complex number are columns of one row.
-    in_parts = plain._replace(shape=(*plain.shape, 2), index_strides=(*plain.index_strides, 0))
-    if isinstance(job.alpha, complex):
-        in_parts = in_parts._replace(alpha=1)
+    if dtype.is_complex:  # Both parts of a number are columns of one row.
+        plain = plain._replace(shape=(*plain.shape, 2), index_strides=(*plain.index_strides, 0))
+    factor = job.alpha if isinstance(job.alpha, complex) else None
+    if factor is not None:  # The kernels get a scaled copy.
+        plain, values = plain._replace(alpha=1), values.new_empty(values.shape)
+    add = _prepare(None if base is None else _summable(base), _summable(values), plain)
 
-    def run(base: Tensor | None, values: Tensor, index: Tensor) -> Tensor:
-        dtype, onto = values.dtype, None if base is None else _summable(base)
-        addends = _summable(values * job.alpha if isinstance(job.alpha, complex) else values)
-        add = _prepare(onto, addends, in_parts if dtype.is_complex else plain)
-        result = add(onto, addends, index)
-        if job.in_place and base is not None:
-            return base.copy_(result.view(job.shape)) if is_summed_as_copy(dtype) else base
+    def run(sizes: Sizes, base: Tensor | None, values: Tensor, index: Tensor) -> Tensor:
+        addends = _summable(values if factor is None else (values * factor).contiguous())
+        result = add(sizes, None if base is None else _summable(base), addends, index)
+        if in_place and base is not None:
+            return base.copy_(result.view(base.shape)) if is_summed_as_copy(dtype) else base
         result = torch.view_as_complex(result) if dtype.is_complex else result.to(dtype)
-        return result.view(job.shape).detach()  # autograd must not take it for a view
+        return result.view(shape_of(sizes)).detach()  # Autograd must not take it for a view.
 
     return run
 
 
 def _summable(x: Tensor) -> Tensor:
-    x = torch.atleast_1d(x)
+    x = x if x.ndim else x[None]
     if x.is_complex():
         return torch.view_as_real(x)
-    return x.float() if is_summed_as_copy(x.dtype) else x
+    return as_float32(x) if is_summed_as_copy(x.dtype) else x
 
 
 def _prepare_sorted(
     base: Tensor | None, values: Tensor, job: Sum, own: list[int], shared: list[int]
-) -> Run:
+) -> Add:
     """Along its `own` dims each line has another index, and along the `shared` ones the same."""
     dim, shape, rows = job.dim, values.shape, [*own, job.dim]
     lines = Lines(math.prod(shape[d] for d in own), shape[dim], job.shape[dim])
@@ -134,14 +143,15 @@ def _prepare_sorted(
     if base is not None:
         onto = Matrix.of(reached, base.stride(), rows, columns)
     width, out = math.prod(shape[d] for d in shared), onto if job.in_place else out
-    reduce = prepare_reduce(
-        values,
-        Reduction(lines, width, adjacent, source, onto, out, "sum", job.alpha, fills, by_entry),
+    sums = Reduction(
+        lines, width, adjacent, source, onto, out, FOLDS["sum"], job.alpha, fills, by_entry
     )
+    reduce = prepare_reduce(values, sums)
     start = job.starter(values, is_overwritten=fills)
 
-    def run(base: Tensor | None, values: Tensor, index: Tensor) -> Tensor:
-        reduce(values, *sort(index), base, out := start(base))
+    def run(sizes: Sizes, base: Tensor | None, values: Tensor, index: Tensor) -> Tensor:
+        pairs, starts = sort(sizes, index)
+        reduce(sizes, values, pairs, starts, base, out := start(sizes, base))
         return out
 
     return run

@@ -12,7 +12,7 @@ start and the stop of the run that holds it.
 
 from __future__ import annotations
 
-from typing import Literal, NamedTuple, Optional
+from typing import Any, Literal, NamedTuple, Optional, TypedDict
 
 import torch
 import triton
@@ -20,18 +20,22 @@ import triton.language as tl
 from torch import Tensor
 
 from ..._checks.sizes import surely
-from ..._runtime import Run, allocator
-from ..._runtime.launch import kernel
+from ..._runtime import Run, Sizes, allocator, pinned
+from ..._runtime.launch import into, kernel
 from ..primitives.flags import as_mask
 from ..primitives.layout import Layout, first_position, narrow, offsets
-from ..primitives.rows import power_of_two, tiles
+from ..primitives.rows import lanes_up_to, power_of_two, tiles
 from ..primitives.sort import KEY_BITS, count_below, sort
 from ..primitives.table import bind_scan
-from ..tuning import RadixSort, Tiling
+from ..tuning import Tiling
+from .tuning import RadixSort
 from .walk import load_index
 
 Starts = Optional[Literal["by target", "by entry"]]
+# It gives the pairs, and any starts.
+Sort = Run[[Tensor], tuple[Tensor, Any]]
 WIDE_FROM = 2**30  # below it, the sum of two positions fits in int32
+_SUM_TILE = tl.constexpr(RadixSort.SUM_TILE)
 
 
 class Lines(NamedTuple):
@@ -50,6 +54,20 @@ class _Digit(NamedTuple):
     bins: int
 
 
+class _Pass(TypedDict):
+    """The arguments of both kernels of a pass."""
+
+    layout: Layout | None
+    n: int
+    taken: int
+    size: int
+    shift: int
+    mask: int
+    bins: int
+    CHECKS: bool
+    BLOCK: int
+
+
 def position_dtype(entries: int, size: int) -> torch.dtype:
     return torch.int64 if surely(entries >= WIDE_FROM) or surely(size >= WIDE_FROM) else torch.int32
 
@@ -61,8 +79,8 @@ def prepare_sort(
     starts: Starts = "by target",
     checks: bool = False,
     ignored_bits: int = 0,
-) -> Run:
-    """`run(index)` returns pairs and starts. If it `checks`, all entries must be in range.
+) -> Sort:
+    """If it `checks`, all entries must be in range.
 
     With no `starts`, it can ignore the lowest bits of each target, which saves passes.
     """
@@ -76,30 +94,33 @@ def prepare_sort(
     others = [_bind_pass(like, None, shape, digit, dtype) for digit in digits[1:]]
     by_entry = starts == "by entry"
     slots, tile = lines * (2 * taken if by_entry else size + 2), RadixSort.SEARCH_TILE
-    search = _search.bind(tiles(slots, tile), (slots, taken, size), (by_entry, tile))
-    find_starts = search.into(allocator(like, (slots,), dtype))
+    search = _search.bind(
+        tiles(slots, tile), slots=slots, taken=taken, size=size, BY_ENTRY=by_entry, TILE=tile
+    )
+    find_starts = into(search, allocator(like, (slots,), dtype))
 
-    def run(index: Tensor) -> tuple[Tensor, Tensor | None]:
-        pairs, _ = first(index)
+    def run(sizes: Sizes, index: Tensor) -> tuple[Tensor, Tensor | None]:
+        pairs, _ = first(sizes, index)
         for sort_by_digit in others:
-            pairs, _ = sort_by_digit(pairs)
-        return pairs, find_starts(pairs) if starts else None
+            pairs, _ = sort_by_digit(sizes, pairs)
+        return pairs, find_starts(sizes, pairs) if starts else None
 
     return run
 
 
 def _block(shape: Lines) -> Tiling:
     """The smallest that holds a line, or else the largest that pays."""
-    is_many = shape.lines * shape.taken >= RadixSort.MANY_ENTRIES
-    choices = RadixSort.BLOCKS if is_many else RadixSort.BLOCKS[:-1]
-    return next((each for each in choices if shape.taken <= each.tile), choices[-1])
+    *_, usual, largest = RadixSort.BLOCKS
+    if shape.taken <= largest.tile:
+        return next(each for each in RadixSort.BLOCKS if shape.taken <= each.tile)
+    return largest if shape.lines * shape.taken >= RadixSort.MANY_ENTRIES else usual
 
 
 def _digits(shape: Lines, ignored_bits: int) -> list[_Digit]:
     """As few as a block's keys and the size of the table of counts allow, the lowest first."""
     (lines, taken, size), (block, _) = shape, _block(shape)
     size >>= ignored_bits
-    bits, widest = max(size.bit_length(), 1), KEY_BITS - (block - 1).bit_length()
+    bits, widest = max(pinned(size.bit_length()), 1), KEY_BITS - (block - 1).bit_length()
     table = lines * tiles(taken, block) * size
     if taken > block and (bits > widest or table > max(RadixSort.SMALL_TABLE, 2 * lines * taken)):
         widest = RadixSort.DIGIT_BITS
@@ -117,39 +138,72 @@ def _bind_pass(
     dtype: torch.dtype,
     wants_totals: bool = False,
     checks: bool = False,
-) -> Run:
+) -> Sort:
     """Sort an index, or with no layout pairs, by a digit. Also return where its bins start."""
     (lines, taken, size), (block, warps) = shape, _block(shape)
     n, blocks, width = lines * taken, tiles(taken, block), digit.bins + 1
     has_table = blocks > 1 or wants_totals
     # While the GPU has room, several programs sort one block, and each counts some of its bins.
-    tile = min(max(power_of_two(digit.bins), block // 8), block) if has_table else 0
+    tile = lanes_up_to(block, max(digit.bins, block // 8)) if has_table else 0
     copies = min(tiles(digit.bins, tile), tiles(RadixSort.PROGRAMS, lines * blocks)) if tile else 1
-    scalars = layout, n, taken, size, *digit
-    constants = checks, blocks == 1, n < RadixSort.MANY_ENTRIES, tile, 32 * warps, block
-    sort_blocks = _sort_blocks.bind(lines * blocks * copies, (*scalars, copies), constants, warps)
+    this_pass = _Pass(
+        layout=layout,
+        n=n,
+        taken=taken,
+        size=size,
+        shift=digit.shift,
+        mask=digit.mask,
+        bins=digit.bins,
+        CHECKS=checks,
+        BLOCK=block,
+    )
+    sort_blocks = _sort_blocks.bind(
+        lines * blocks * copies,
+        warps,
+        **this_pass,
+        copies=copies,
+        IS_LINE=blocks == 1,
+        ROLLED=n < RadixSort.MANY_ENTRIES,
+        BIN_TILE=tile,
+        THREADS=32 * warps,
+    )
     new_pairs = allocator(like, (n, 2), dtype)
     new_table = allocator(like, (lines * blocks * width,), dtype)
 
-    def run_alone(unsorted: Tensor) -> tuple[Tensor, Tensor | None]:
-        results = new_pairs(), new_table() if has_table else None
-        sort_blocks(unsorted, *results)
+    def run_alone(sizes: Sizes, unsorted: Tensor) -> tuple[Tensor, Tensor | None]:
+        results = new_pairs(sizes), new_table(sizes) if has_table else None
+        sort_blocks(sizes, unsorted, *results)
         return results
 
     if blocks == 1:
         return run_alone
     new_lanes = allocator(like, (n,), torch.int16)
-    scan, new_totals = bind_scan(lines, blocks, width), allocator(like, (lines * width,), dtype)
+    new_totals, summed_bins = allocator(like, (lines * width,), dtype), _summed_bins(shape, digit)
+    scan = None if summed_bins else bind_scan(lines, blocks, width)
     merge_warps = tiles(block, RadixSort.MERGED_PER_WARP)
-    merge = _merge_blocks.bind(lines * blocks, scalars, (checks, block), merge_warps)
+    merge = _merge_blocks.bind(lines * blocks, merge_warps, **this_pass, SUMMED_BINS=summed_bins)
 
-    def run(unsorted: Tensor) -> tuple[Tensor, Tensor]:
-        sort_blocks(unsorted, lanes := new_lanes(), table := new_table())
-        scan(table, totals := new_totals())
-        merge(unsorted, lanes, table, totals, pairs := new_pairs())
+    def run(sizes: Sizes, unsorted: Tensor) -> tuple[Tensor, Tensor]:
+        lanes, table = new_lanes(sizes), new_table(sizes)
+        sort_blocks(sizes, unsorted, lanes, table)
+        totals = new_totals(sizes)
+        if scan:
+            scan(sizes, table, totals)
+        merge(sizes, unsorted, lanes, table, totals, pairs := new_pairs(sizes))
         return pairs, totals
 
     return run
+
+
+def _summed_bins(shape: Lines, digit: _Digit) -> int:
+    """The lanes with which each block adds up the table for itself, or 0 if a scan must."""
+    if (
+        digit.bins > RadixSort.MOST_SUMMED_BINS
+        or shape.lines * shape.taken >= RadixSort.MANY_ENTRIES
+    ):
+        return 0
+    lanes = pinned(power_of_two(max(digit.bins, RadixSort.FEWEST_SUMMED_BINS)))
+    return lanes if tiles(shape.taken, _block(shape).tile) * lanes <= RadixSort.SUMMED_COUNTS else 0
 
 
 @triton.jit
@@ -203,7 +257,7 @@ def _sorted_pairs(
     return target, entry
 
 
-@kernel(unspecialized="n taken size shift mask bins copies", asserts=True)
+@kernel(pointers=3, unspecialized="n taken size shift mask bins copies", asserts=True)
 def _sort_blocks(
     unsorted_ptr: tl.tensor,
     out_ptr: tl.tensor,
@@ -255,7 +309,7 @@ def _sort_blocks(
             lowest += copies * BIN_TILE
 
 
-@kernel(unspecialized="n taken size shift mask bins", asserts=True)
+@kernel(pointers=5, unspecialized="n taken size shift mask bins", asserts=True)
 def _merge_blocks(
     unsorted_ptr: tl.tensor,
     lanes_ptr: tl.tensor,
@@ -270,12 +324,13 @@ def _merge_blocks(
     mask: tl.tensor,
     bins: tl.tensor,
     CHECKS: tl.constexpr,
+    SUMMED_BINS: tl.constexpr,
     BLOCK: tl.constexpr,
 ) -> None:
     """Move a sorted block's entries to their places in the line.
 
     Before an entry come those of earlier blocks up to its bin, those before it in its own block,
-    and those of later blocks below its bin.
+    and those of later blocks below its bin. With `SUMMED_BINS`, the table has not been scanned.
     """
     line, earlier, count = _locate(tl.program_id(0), taken, BLOCK)
     first, lane = narrow(line * taken + earlier, n), tl.arange(0, BLOCK)
@@ -286,14 +341,48 @@ def _merge_blocks(
     )
     bin = target >> shift & mask
     row_ptr = table_ptr + tl.program_id(0).to(tl.int64) * (bins + 1)
-    in_later = tl.load(totals_ptr + line * (bins + 1) + bin) - tl.load(row_ptr + bin)
-    in_earlier = tl.load(row_ptr - bins + bin, as_mask(inside & (earlier > 0)), first.to(bin.dtype))
-    tl.store(
-        _both(pairs_ptr, in_earlier + lane + in_later), tl.join(target, entry), inside[:, None]
-    )
+    totals_ptr += line * (bins + 1)
+    if SUMMED_BINS:
+        in_others = _sum_table(row_ptr, totals_ptr, first, earlier, taken, bins, SUMMED_BINS, BLOCK)
+        place = tl.gather(in_others, bin.to(tl.int32), 0) + lane
+    else:
+        in_later = tl.load(totals_ptr + bin) - tl.load(row_ptr + bin)
+        has_earlier = as_mask(inside & (earlier > 0))
+        place = tl.load(row_ptr - bins + bin, has_earlier, first.to(bin.dtype)) + lane + in_later
+    tl.store(_both(pairs_ptr, place), tl.join(target, entry), inside[:, None])
 
 
-@kernel(unspecialized="slots taken size")
+@triton.jit
+def _sum_table(
+    row_ptr: tl.tensor,
+    totals_ptr: tl.tensor,
+    first: tl.tensor,
+    earlier: tl.tensor,
+    taken: tl.tensor,
+    bins: tl.tensor,
+    BINS: tl.constexpr,
+    BLOCK: tl.constexpr,
+) -> tl.tensor:
+    """For each bin, other blocks' entries before it. A line's first block stores the totals."""
+    ROWS: tl.constexpr = _SUM_TILE // BINS
+    bin, blocks_before = tl.arange(0, BINS), earlier // BLOCK
+    # Blocks are numbered from this one.
+    block, stop = -blocks_before, tl.cdiv(taken, BLOCK) - blocks_before
+    sums = tl.zeros((ROWS, BINS), row_ptr.dtype.element_ty)
+    while block < stop:
+        other = block + tl.arange(0, ROWS)[:, None]
+        counts_ptr = row_ptr + (other * (bins + 1) + tl.where(other < 0, 1, 0)) + bin[None, :]
+        sums += tl.load(counts_ptr, (other != 0) & (other < stop) & (bin < bins)[None, :], 0)
+        block += ROWS
+    in_others = tl.sum(sums, 0)
+    if earlier == 0:
+        tl.store(totals_ptr + bin, in_others + tl.load(row_ptr + bin, bin < bins, 0), bin < bins)
+        tl.store(totals_ptr + bins, first + taken)
+        in_others += first.to(in_others.dtype)  # Later blocks find it in this one's row.
+    return in_others
+
+
+@kernel(pointers=2, unspecialized="slots taken size")
 def _search(
     pairs_ptr: tl.tensor,
     starts_ptr: tl.tensor,

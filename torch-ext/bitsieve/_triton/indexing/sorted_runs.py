@@ -8,7 +8,7 @@ of that run, and a second launch adds up the pieces. No order depends on strides
 from __future__ import annotations
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple, TypedDict
 
 import torch
 import triton
@@ -16,20 +16,21 @@ import triton.language as tl
 from torch import Tensor
 
 from ..._checks.values import Scalar
-from ..._runtime import Run, allocator
+from ..._runtime import Run, Sizes, allocator
 from ..._runtime.launch import Launch, kernel
 from ..primitives.flags import as_mask
-from ..primitives.layout import narrow
+from ..primitives.layout import Layout, dividing_all, narrow
 from ..primitives.matrix import Matrix, at_columns, at_rows
-from ..primitives.payload import fill_bits, from_bits, plus_scaled, rounded, sum_dtype, widened
-from ..primitives.rows import power_of_two, tiles
-from ..tuning import SortedRuns
+from ..primitives.payload import plus_scaled, rounded, sum_dtype, widened
+from ..primitives.rows import lanes_up_to, tiles
+from .folds import Fold, Reading, fold_runs, load_pieces
 from .sort import Lines
 from .sums import alpha_bits
+from .tuning import SortedRuns
 
 
 class Reduction(NamedTuple):
-    """`out = base + alpha * op(source)`, over a sorted index's runs. With no base, alpha is 1.
+    """`out = base + alpha * fold(source)`, over a sorted index's runs. With no base, alpha is 1.
 
     Attributes:
         adjacent: how many of the `width` columns lie together in the source, between its rows.
@@ -43,17 +44,29 @@ class Reduction(NamedTuple):
     source: Matrix
     base: Matrix
     out: Matrix
-    op: str = "sum"
+    fold: Fold
     alpha: Scalar = 1
     fills: bool = True
     by_entry: bool = False
 
 
-class _Common(NamedTuple):
-    """The first arguments of both kernels."""
+class _Common(TypedDict):
+    """The arguments of both kernels."""
 
-    scalars: tuple[object, ...]
-    constants: tuple[object, ...]
+    n: int
+    taken: int
+    size: int
+    chunk: int
+    width: int
+    alpha: int | None
+    base_rows: Layout
+    base_columns: Layout
+    out_rows: Layout
+    out_columns: Layout
+    COMBINE: Any
+    FINISH: Any
+    BY_ENTRY: bool
+    FACTOR: int
 
 
 def is_sparse(lines: Lines) -> bool:
@@ -61,79 +74,105 @@ def is_sparse(lines: Lines) -> bool:
     return lines.size > lines.taken * SortedRuns.TARGETS_PER_ENTRY
 
 
-def prepare_reduce(like: Tensor, job: Reduction) -> Run:
-    """`run(source, pairs, starts, base, out)`. The base may be None, or `out` itself."""
+def prepare_reduce(
+    like: Tensor, job: Reduction
+) -> Run[[Tensor, Tensor, Tensor, Tensor | None, Tensor], None]:
+    """`run(sizes, source, pairs, starts, base, out)`. The base may be None, or `out` itself."""
     (lines, taken, size), wide = job.lines, sum_dtype(like.dtype)
     n = lines * taken
     most_chunks = min(SortedRuns.MOST_CHUNKS, tiles(SortedRuns.MOST_PIECES, job.width))
     chunk = max(tiles(n, most_chunks), SortedRuns.SHORTEST_CHUNK)
     chunks = tiles(n, chunk) if taken > max(chunk, SortedRuns.UNCUT) else 0
-    alpha = alpha_bits(job.alpha, like.dtype)
     common = _Common(
-        (n, taken, size, chunk if chunks else taken, job.width, alpha, *job.base[:2], *job.out[:2]),
-        (job.op, job.by_entry, math.gcd(job.base.factor, job.out.factor)),
+        n=n,
+        taken=taken,
+        size=size,
+        chunk=chunk if chunks else taken,
+        width=job.width,
+        alpha=alpha_bits(job.alpha, like.dtype),
+        base_rows=job.base.row_layout,
+        base_columns=job.base.column_layout,
+        out_rows=job.out.row_layout,
+        out_columns=job.out.column_layout,
+        COMBINE=job.fold.combine,
+        FINISH=job.fold.finish,
+        BY_ENTRY=job.by_entry,
+        FACTOR=math.gcd(job.base.factor, job.out.factor),
     )
     reduce_runs = _bind_reduce(job, like.dtype, chunks, common)
     if not chunks:
-        return lambda *tensors: reduce_runs(*tensors, None)
+        return lambda sizes, *tensors: reduce_runs(sizes, *tensors, None)
     join_pieces = _bind_join(job, wide, chunks, common)
     new_pieces = allocator(like, (chunks, job.width), wide)
 
     def run(
-        source: Tensor, pairs: Tensor, starts: Tensor, base: Tensor | None, out: Tensor
+        sizes: Sizes,
+        source: Tensor,
+        pairs: Tensor,
+        starts: Tensor,
+        base: Tensor | None,
+        out: Tensor,
     ) -> None:
-        tensors = pairs, starts, base, out, new_pieces()
-        if out is base:  # a kernel that cannot be built must leave it as it was
-            join_pieces.build(*tensors)
-        reduce_runs(source, *tensors)
-        join_pieces(*tensors)
+        pieces = new_pieces(sizes)
+        if out is base:  # A kernel that cannot be built must leave it as it was.
+            join_pieces.build(sizes, pairs, starts, base, out, pieces)
+        reduce_runs(sizes, source, pairs, starts, base, out, pieces)
+        join_pieces(sizes, pairs, starts, base, out, pieces)
 
     return run
 
 
 def _bind_reduce(job: Reduction, dtype: torch.dtype, chunks: int, common: _Common) -> Launch:
     (lines, taken, size), source, itemsize = job.lines, job.source, dtype.itemsize
-    fitting = (rest for mean_run, *rest in SortedRuns.TILES if taken >= mean_run * size)
-    tile_bytes, most_rows, unroll = next(fitting)
-    tile = tile_bytes // max(itemsize, 2)
+    policy = next(each for each in SortedRuns.TILES if taken >= each.mean_run * size)
+    tile = policy.nbytes // max(itemsize, 2)
     if source.factor * itemsize < 8:  # each element then takes a register and a load
         tile = min(tile, SortedRuns.MOST_SCALARS)
-    columns = min(power_of_two(min(max(job.adjacent, SortedRuns.FEWEST_COLUMNS), job.width)), tile)
-    rows = min(tile // columns, most_rows)
+    columns = lanes_up_to(tile, min(max(job.adjacent, SortedRuns.FEWEST_COLUMNS), job.width))
+    rows = min(tile // columns, policy.most_runs)
     is_streamed = min(columns, job.adjacent) * itemsize >= SortedRuns.STREAMED_BYTES
 
     by_heads = is_sparse(job.lines) and not job.fills
     runs, chunk_tiles = lines * (taken if by_heads else size), tiles(chunks, rows)
     down = chunk_tiles + tiles(runs, rows)
-    period = max(int(down * SortedRuns.CHUNKS_WITHIN) // max(chunk_tiles, 1), 1)
+    within = down * SortedRuns.CHUNKS_WITHIN_PERCENT // 100
     return _reduce_runs.bind(
         down * tiles(job.width, columns),
-        (*common.scalars, *source[:2], _identity(job.op, dtype), runs, chunk_tiles, period, down),
-        (*common.constants, source.factor, by_heads, job.fills, is_streamed, unroll, rows, columns),
-        warps=1,
+        1,
+        **common,
+        source_rows=source.row_layout,
+        source_columns=source.column_layout,
+        identity=job.fold.identity_bits(dtype),
+        runs=runs,
+        chunk_tiles=chunk_tiles,
+        period=max(within // max(chunk_tiles, 1), 1),
+        down=down,
+        LOAD=job.fold.load,
+        READING=Reading(source.factor, policy.unroll, "evict_first" if is_streamed else ""),
+        BY_HEADS=by_heads,
+        FILLS=job.fills,
+        ROWS=rows,
+        COLUMNS=columns,
     )
 
 
 def _bind_join(job: Reduction, wide: torch.dtype, chunks: int, common: _Common) -> Launch:
     """A run's pieces are added in two steps, each about as long as the root of their number."""
-    rows = next(rows for rows, most in SortedRuns.JOINED_ROWS if chunks <= most * job.lines.lines)
-    tile, warps, unroll = SortedRuns.JOIN
-    columns = min(power_of_two(job.width), tile // rows)
+    is_few = chunks <= SortedRuns.FEW_CHUNKS * job.lines.lines
+    rows = SortedRuns.FEW_JOINED_ROWS if is_few else SortedRuns.MANY_JOINED_ROWS
+    tile, warps = SortedRuns.JOIN
+    columns = lanes_up_to(tile // rows, job.width)
+    reading = Reading(dividing_all(4, job.width), SortedRuns.JOIN_UNROLL)
     return _join_pieces.bind(
         tiles(chunks, rows) * tiles(job.width, columns),
-        (*common.scalars, _identity(job.op, wide)),
-        (*common.constants, math.gcd(4, job.width), unroll, rows, columns),
         warps,
+        **common,
+        identity=job.fold.identity_bits(wide),
+        ACROSS_TILES=reading._replace(step=rows),
+        READING=reading,
+        ROWS=rows,
+        COLUMNS=columns,
     )
-
-
-def _identity(op: str, dtype: torch.dtype) -> int | None:
-    """The bits of what changes no result."""
-    if op in ("sum", "mean"):
-        return 0
-    if dtype.is_floating_point:
-        return fill_bits(-math.inf if op == "amax" else math.inf, dtype)
-    return fill_bits(torch.iinfo(dtype).min if op == "amax" else torch.iinfo(dtype).max, dtype)
 
 
 @triton.jit
@@ -153,61 +192,14 @@ def _find_run(
 
 
 @triton.jit
-def _reduce(
-    columns: tl.tuple,
-    row_layout: tl.tuple,
-    pairs_ptr: tl.tensor,
-    first: tl.tensor,
-    count: tl.tensor,
-    identity: tl.tensor,
-    OP: tl.constexpr,
-    FACTOR: tl.constexpr,
-    UNROLL: tl.constexpr,
-    STREAMED: tl.constexpr = False,
-    STEP: tl.constexpr = 1,
-) -> tl.tensor:
-    """Reduce `count` rows from each `first`, through the pairs if there are any."""
-    EVICTION: tl.constexpr = "evict_first" if STREAMED else ""
-    columns_ptr, in_row = columns
-    nothing = from_bits(identity, columns_ptr)
-    total = tl.broadcast_to(widened(nothing), (in_row.numel, first.numel))
-    done, most, last = 0, tl.max(count), tl.where(count > 0, first + count - 1, 0)
-    while done < most:
-        # All loads of one kind are issued before any is awaited.
-        rows, values = (), ()  # type: tuple[tl.tensor, ...], tuple[tl.tensor, ...]
-        for i in tl.static_range(UNROLL):
-            row = first + (done + i) * STEP
-            if pairs_ptr is not None:  # given a mask here, Triton 3.6 fails to compile some tiles
-                row = tl.load(pairs_ptr + 2 * tl.minimum(row, last) + 1)
-            rows += (row,)
-        for i in tl.static_range(UNROLL):
-            wanted = in_row & (done + i < count)[None, :]
-            row_ptr = columns_ptr + at_rows(rows[i], row_layout, FACTOR)
-            values += (tl.load(row_ptr, wanted, nothing, eviction_policy=EVICTION),)
-        for i in tl.static_range(UNROLL):
-            if OP == "amax":
-                total = tl.maximum(total, widened(values[i]), tl.PropagateNan.ALL)
-            elif OP == "amin":
-                total = tl.minimum(total, widened(values[i]), tl.PropagateNan.ALL)
-            else:
-                total += widened(values[i])
-        done += UNROLL
-    return total
-
-
-@triton.jit
-def _finish(
+def _onto_base(
     total: tl.tensor,
     length: tl.tensor,
     base: tl.tensor,
     alpha: tl.tensor,
     out_ptr: tl.tensor,
-    OP: tl.constexpr,
 ) -> tl.tensor:
     """Round once. A target with no entries gets the bits of its base, or 0."""
-    if OP == "mean":
-        entries = tl.maximum(length, 1).to(total.dtype)[None, :]
-        total = total / entries if total.dtype == tl.float64 else tl.div_rn(total, entries)
     if base is None:
         return rounded(tl.where(length[None, :] > 0, total, 0), out_ptr)
     else:
@@ -215,7 +207,9 @@ def _finish(
         return tl.where(length[None, :] > 0, rounded(total, out_ptr), base)
 
 
-@kernel(unspecialized="n taken size chunk width alpha identity runs chunk_tiles period down")
+@kernel(
+    pointers=6, unspecialized="n taken size chunk width alpha identity runs chunk_tiles period down"
+)
 def _reduce_runs(
     source_ptr: tl.tensor,
     pairs_ptr: tl.tensor,
@@ -240,14 +234,14 @@ def _reduce_runs(
     chunk_tiles: tl.tensor,
     period: tl.tensor,
     down: tl.tensor,
-    OP: tl.constexpr,
+    LOAD: tl.constexpr,
+    COMBINE: tl.constexpr,
+    FINISH: tl.constexpr,
+    READING: tl.constexpr,
     BY_ENTRY: tl.constexpr,
     FACTOR: tl.constexpr,
-    SOURCE_FACTOR: tl.constexpr,
     BY_HEADS: tl.constexpr,
     FILLS: tl.constexpr,
-    STREAMED: tl.constexpr,
-    UNROLL: tl.constexpr,
     ROWS: tl.constexpr,
     COLUMNS: tl.constexpr,
 ) -> None:
@@ -283,22 +277,29 @@ def _reduce_runs(
     if base_ptr is not None:
         base_ptr, in_row = at_columns(base_ptr, column, width, base_columns, FACTOR)
         base = tl.load(base_ptr + at_rows(row, base_rows, FACTOR), in_row & is_stored, 0)
-    source = at_columns(source_ptr, column, width, source_columns, SOURCE_FACTOR)
-    total = _reduce(
-        source, source_rows, pairs_ptr, first, count, identity, OP, SOURCE_FACTOR, UNROLL, STREAMED
+    source_ptr, in_source = at_columns(source_ptr, column, width, source_columns, READING.factor)
+    # Assigned to a name, a tuple would lose the constants in its layout.
+    total = fold_runs(
+        (source_ptr, in_source, source_rows, pairs_ptr),
+        first,
+        count,
+        identity,
+        LOAD,
+        COMBINE,
+        READING,
     )
     if is_chunk:
         if pieces_ptr is not None:
-            piece_ptr, in_piece = at_columns(pieces_ptr, column, width, (1,), SOURCE_FACTOR)
-            piece_ptr += at_rows(item, (width,), SOURCE_FACTOR)
+            piece_ptr, in_piece = at_columns(pieces_ptr, column, width, (1,), READING.factor)
+            piece_ptr += at_rows(item, (width,), READING.factor)
             tl.store(piece_ptr, total, in_piece & is_mine[None, :])
     else:
         to_ptr, in_out = at_columns(out_ptr, column, width, out_columns, FACTOR)
-        result = _finish(total, length, base, alpha, out_ptr, OP)
+        result = _onto_base(FINISH(total, length), length, base, alpha, out_ptr)
         tl.store(to_ptr + at_rows(row, out_rows, FACTOR), result, in_out & is_stored)
 
 
-@kernel(unspecialized="n taken size chunk width alpha identity")
+@kernel(pointers=5, unspecialized="n taken size chunk width alpha identity")
 def _join_pieces(
     pairs_ptr: tl.tensor,
     starts_ptr: tl.tensor,
@@ -316,11 +317,12 @@ def _join_pieces(
     out_rows: tl.tuple,
     out_columns: tl.tuple,
     identity: tl.tensor,
-    OP: tl.constexpr,
+    COMBINE: tl.constexpr,
+    FINISH: tl.constexpr,
+    READING: tl.constexpr,
+    ACROSS_TILES: tl.constexpr,
     BY_ENTRY: tl.constexpr,
     FACTOR: tl.constexpr,
-    PIECE_FACTOR: tl.constexpr,
-    UNROLL: tl.constexpr,
     ROWS: tl.constexpr,
     COLUMNS: tl.constexpr,
 ) -> None:
@@ -336,18 +338,17 @@ def _join_pieces(
     count = tl.where(is_first, tl.cdiv(start + length, chunk) - piece, 0).to(tl.int32)
     most = tl.max(count)
     if most > 0:
-        pieces, rows = at_columns(pieces_ptr, column, width, (1,), PIECE_FACTOR), (width,)
+        piece_ptr, in_piece = at_columns(pieces_ptr, column, width, (1,), READING.factor)
+        pieces = piece_ptr, in_piece, (width,)
         if most > ROWS:  # one run at most reaches so far: fold all its pieces into its first few
             kept = tl.max(tl.where(count == most, piece, 0)) + lane
             each = tl.cdiv(most - lane, ROWS)
-            folded = _reduce(
-                pieces, rows, None, kept, each, identity, OP, PIECE_FACTOR, UNROLL, STEP=ROWS
-            )
+            folded = fold_runs(pieces, kept, each, identity, load_pieces, COMBINE, ACROSS_TILES)
             tl.debug_barrier()
-            tl.store(pieces[0] + at_rows(kept, rows, PIECE_FACTOR), folded, pieces[1])
+            tl.store(piece_ptr + at_rows(kept, (width,), READING.factor), folded, in_piece)
             tl.debug_barrier()
         count = tl.minimum(count, ROWS)
-        total = _reduce(pieces, rows, None, piece, count, identity, OP, PIECE_FACTOR, UNROLL)
+        total = fold_runs(pieces, piece, count, identity, load_pieces, COMBINE, READING)
 
         base = None
         if base_ptr is not None:
@@ -356,5 +357,5 @@ def _join_pieces(
                 from_ptr + at_rows(row, base_rows, FACTOR), in_base & is_first[None, :], 0
             )
         to_ptr, in_out = at_columns(out_ptr, column, width, out_columns, FACTOR)
-        result = _finish(total, length, base, alpha, out_ptr, OP)
+        result = _onto_base(FINISH(total, length), length, base, alpha, out_ptr)
         tl.store(to_ptr + at_rows(row, out_rows, FACTOR), result, in_out & is_first[None, :])

@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
-from typing import Callable, NamedTuple
+from typing import Any, NamedTuple, Optional
 
 import torch
 from torch import Tensor
 
 from ..._checks.values import Scalar
-from ..._runtime import allocator
+from ..._runtime import Run, allocator
 from ..primitives.layout import Dims
 from ..primitives.payload import fill_bits, sum_dtype
+
+# It takes the base, the values and the index.
+Add = Run[[Optional[Tensor], Tensor, Tensor], Tensor]
 
 
 def alpha_bits(alpha: Scalar, dtype: torch.dtype) -> int | None:
@@ -31,11 +34,11 @@ class Sum(NamedTuple):
     in_place: bool = False
     repeats: bool = False
 
-    def starter(self, like: Tensor, is_overwritten: bool = False) -> Callable[..., Tensor]:
-        """Return `start(base)`, which gives the result as it is before any value is added."""
+    def starter(self, like: Tensor, is_overwritten: bool = False) -> Run[[Any], Tensor]:
+        """`start(sizes, base)` gives the result as it is before any value is added."""
         if self.in_place:
-            return lambda base: base
+            return lambda sizes, base: base
         new = allocator(like, self.shape, like.dtype)
         if is_overwritten:
-            return lambda _: new()
-        return lambda base: new().zero_() if base is None else new().copy_(base)
+            return lambda sizes, base: new(sizes)
+        return lambda sizes, base: new(sizes).zero_() if base is None else new(sizes).copy_(base)

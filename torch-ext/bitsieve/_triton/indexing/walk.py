@@ -6,12 +6,13 @@ Each index picks from one line: the `size` elements along the gathered dim, `str
 from __future__ import annotations
 
 import math
-from typing import NamedTuple
+from typing import NamedTuple, TypedDict
 
 import triton
 import triton.language as tl
 from torch import Tensor
 
+from ..._runtime import pinned
 from ..._runtime.devices import Caches
 from ..primitives.layout import (
     CONTIGUOUS,
@@ -24,8 +25,16 @@ from ..primitives.layout import (
     paired_offsets,
 )
 from ..primitives.payload import from_bits
-from ..primitives.rows import power_of_two, tiles
-from ..tuning import Panels
+from ..primitives.rows import lanes_up_to, power_of_two, tiles
+from .tuning import Panels
+
+
+class _WalkArguments(TypedDict):
+    n: int
+    index_layout: Layout
+    line_layout: Layout
+    stride: int
+    size: int
 
 
 class Walk(NamedTuple):
@@ -39,6 +48,15 @@ class Walk(NamedTuple):
     line_layout: Layout
     stride: int
     size: int
+
+    def arguments(self) -> _WalkArguments:
+        return _WalkArguments(
+            n=self.n,
+            index_layout=self.index_layout,
+            line_layout=self.line_layout,
+            stride=self.stride,
+            size=self.size,
+        )
 
 
 class Rows(NamedTuple):
@@ -112,7 +130,7 @@ class Geometry:
         if self.stays_in_l2(line_bytes * self.inner) or taken * Panels.MIN_USE < self.size:
             return 0
         fitting = power_of_two(self.caches.of_l2(Panels.PANEL_L2) // line_bytes + 1) // 2
-        panel = min(max(fitting, narrowest), widest)
+        panel = pinned(min(max(fitting, narrowest), widest))
         return panel if panel < self.inner else 0
 
     def tiling(self, n: int, tile: int) -> tuple[int, int, int]:
@@ -121,7 +139,7 @@ class Geometry:
         panel = inner > 1 and self.panel(Panels.FEWEST_LINES, Panels.MOST_LINES)
         if not panel or self._neighbours_share_sectors():
             return tiles(n, tile), 1, 0
-        panel = max(panel, tile // power_of_two(n // inner))
+        panel = max(panel, tile // lanes_up_to(tile, n // inner))
         return tiles(n // inner, tile // panel) * tiles(inner, panel), inner, panel
 
     def _neighbours_share_sectors(self) -> bool:
@@ -133,8 +151,9 @@ class Geometry:
         )
 
 
-def check_range(index: Tensor, dim: int, size: int) -> None:
+def check_range(index: Tensor, x: Tensor, dim: int) -> None:
     """Stands in for a kernel's assertion, which the interpreter skips."""
+    size = (x.shape or (1,))[dim]
     for extreme in map(int, index.aminmax()):
         if not 0 <= extreme < size:
             raise RuntimeError(

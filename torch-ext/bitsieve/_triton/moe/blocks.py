@@ -9,34 +9,40 @@ import torch
 import triton.language as tl
 from torch import Tensor
 
-from ..._runtime import Run, allocator
+from ..._runtime import Run, Sizes, allocator
 from ..._runtime.launch import kernel
 from ..primitives.layout import first_position
 from ..primitives.rows import tiles
-from ..tuning import Planning
-from .plan import Slots, load_ids, prepare_plan
+from .plan import load_ids, prepare_plan, slots_of
+from .tuning import Planning
 
 _TILE = tl.constexpr(Planning.LABEL_TILE)
 
 
 def prepare_align_block_size(
     ids: Tensor, expert_map: Tensor | None, block_size: int, experts: int, rows: int
-) -> Run:
-    slots, blocks = Slots.of(ids, expert_map, experts), tiles(rows, block_size)
-    plan = prepare_plan(ids, None, experts, block_size, slots.n, rows, padding=slots.n)
+) -> Run[[Tensor, Tensor | None], tuple[Tensor, Tensor, Tensor]]:
+    slots, blocks = ids.numel(), tiles(rows, block_size)
+    plan = prepare_plan(ids, None, experts, block_size, slots, rows, padding=slots)
     new_labels, new_total = (allocator(ids, (size,), torch.int32) for size in (blocks, 1))
-    label = _label.bind(max(tiles(blocks, Planning.LABEL_TILE), 1), (*slots, blocks, block_size))
+    label = _label.bind(
+        max(tiles(blocks, Planning.LABEL_TILE), 1),
+        **slots_of(ids, expert_map, experts),
+        blocks=blocks,
+        block_size=block_size,
+    )
 
-    def run(ids: Tensor, expert_map: Tensor | None) -> tuple[Tensor, Tensor, Tensor]:
-        (_, ends, row_to_slot, _), labels, total = plan(ids, None), new_labels(), new_total()
+    def run(sizes: Sizes, ids: Tensor, expert_map: Tensor | None) -> tuple[Tensor, Tensor, Tensor]:
+        _, ends, row_to_slot, _ = plan(sizes, ids, None)
+        labels, total = new_labels(sizes), new_total(sizes)
         expert_map = None if expert_map is None else expert_map.contiguous()
-        label(ids, expert_map, row_to_slot, ends, labels, total)
+        label(sizes, ids, expert_map, row_to_slot, ends, labels, total)
         return row_to_slot, labels, total
 
     return run
 
 
-@kernel(unspecialized="n map_size experts blocks block_size")
+@kernel(pointers=6, unspecialized="n map_size experts blocks block_size")
 def _label(
     ids_ptr: tl.tensor,
     map_ptr: tl.tensor,

@@ -10,73 +10,98 @@ loaded without waiting for that second look-up, and discarded if it fails.
 
 from __future__ import annotations
 
-import math
+from typing import Optional
 
 import torch
 import triton
 import triton.language as tl
 from torch import Tensor
 
-from ..._runtime import Run, allocator
-from ..._runtime.launch import Launch, kernel
-from ..primitives.layout import Dims, first_position, known_multiple
+from ..._runtime import Run, Sizes, allocator, pinned
+from ..._runtime.launch import Launch, into, kernel
+from ..primitives.layout import Dims, dividing_all, first_position, known_multiple
 from ..primitives.payload import by_parts, in_float32, rounded, sum_dtype, widened
-from ..primitives.rows import power_of_two, row_sums, row_tile, row_tiling, tiles
-from ..tuning import Moving
+from ..primitives.rows import lanes_up_to, row_sums, row_tile, row_tiling, tiles
+from .tuning import Moving
+
+# It takes the data, any weights, `slot_to_row` and `row_to_slot`.
+Move = Run[[Tensor, Optional[Tensor], Tensor, Tensor], Tensor]
 
 
 def prepare_dispatch(
     x: Tensor, weights: Tensor | None, slot_to_row: Tensor, row_to_slot: Tensor
-) -> Run:
+) -> Move:
     dtype, (tokens, k), rows, width = x.dtype, slot_to_row.shape, row_to_slot.shape[0], x.shape[1]
     if dtype is torch.complex128 or (dtype.is_complex and weights is not None):
         return by_parts(prepare_dispatch, x, weights, slot_to_row, row_to_slot)
     if dtype.itemsize == 1 and weights is not None:
-        return in_float32(prepare_dispatch, dtype)
+        return in_float32(prepare_dispatch, x, weights, slot_to_row, row_to_slot)
     if 0 in (tokens, k, rows, width):
         return _zeros(x, (rows, width), dtype)
 
     tile, warps = Moving.DISPATCH_BYTES // dtype.itemsize, Moving.DISPATCH_WARPS
     programs, columns = row_tiling(max(tokens, tiles(rows, k)) * width, width, tile)
-    scalars = x.stride(), tokens, rows, width
-    constants = k, _batch(k, columns, Moving.BATCH_LINKS), _factor(x), columns, tile
-    launch = _dispatch.bind(programs, scalars, constants, warps)
-    return launch.into(allocator(x, (rows, width), dtype))
+    launch = _dispatch.bind(
+        programs,
+        warps,
+        x_strides=x.stride(),
+        tokens=tokens,
+        rows=rows,
+        width=width,
+        K=k,
+        BATCH=_batch(k, columns, Moving.BATCH_LINKS),
+        FACTOR=_factor(x),
+        COLUMNS=columns,
+        TILE=tile,
+    )
+    return into(launch, allocator(x, (rows, width), dtype))
 
 
 def prepare_combine(
     y: Tensor, weights: Tensor | None, slot_to_row: Tensor, row_to_slot: Tensor
-) -> Run:
+) -> Move:
     dtype, (tokens, k), (rows, width) = y.dtype, slot_to_row.shape, y.shape
     if dtype.is_complex:
         return by_parts(prepare_combine, y, weights, slot_to_row, row_to_slot)
     if dtype.itemsize == 1:
-        return in_float32(prepare_combine, dtype)
+        return in_float32(prepare_combine, y, weights, slot_to_row, row_to_slot)
     if 0 in (tokens, k, rows, width):
         return _zeros(y, (tokens, width), dtype)
 
     tile, warps = Moving.COMBINE
     programs, columns = row_tiling(tokens * width, width, tile)
-    scalars = y.stride(), tokens, rows, width
-    batch = _batch(k, columns, Moving.BATCH_BYTES // dtype.itemsize)
-    launch = _combine.bind(programs, scalars, (k, batch, _factor(y), columns, tile), warps)
-    return launch.into(allocator(y, (tokens, width), dtype))
+    launch = _combine.bind(
+        programs,
+        warps,
+        y_strides=y.stride(),
+        tokens=tokens,
+        rows=rows,
+        width=width,
+        K=k,
+        BATCH=_batch(k, columns, Moving.BATCH_BYTES // dtype.itemsize),
+        FACTOR=_factor(y),
+        COLUMNS=columns,
+        TILE=tile,
+    )
+    return into(launch, allocator(y, (tokens, width), dtype))
 
 
-def prepare_dots(x: Tensor, y: Tensor, slot_to_row: Tensor, row_to_slot: Tensor) -> Run:
+def prepare_dots(
+    x: Tensor, y: Tensor, slot_to_row: Tensor, row_to_slot: Tensor
+) -> Run[[Tensor, Tensor, Tensor, Tensor], Tensor]:
     dtype, (tokens, k), (rows, width) = y.dtype, slot_to_row.shape, y.shape
     if dtype.is_complex:
         return by_parts(prepare_dots, x, y, slot_to_row, row_to_slot, join=torch.add)
     if dtype.itemsize == 1:
-        return in_float32(prepare_dots, dtype, narrows=False)
+        return in_float32(prepare_dots, x, y, slot_to_row, row_to_slot, narrows=False)
     if 0 in (tokens, k, rows, width):
         return _zeros(y, (tokens, k), sum_dtype(dtype))
 
     launch = _bind_dots(x, y, slot_to_row, tokens * k)
     new_dots = allocator(y, (tokens, k), sum_dtype(dtype))
 
-    def run(x: Tensor, y: Tensor, *links: Tensor) -> Tensor:
-        launch(x, y, None, *links, None, dots := new_dots())
+    def run(sizes: Sizes, x: Tensor, y: Tensor, *links: Tensor) -> Tensor:
+        launch(sizes, x, y, None, *links, None, dots := new_dots(sizes))
         return dots
 
     return run
@@ -84,20 +109,23 @@ def prepare_dots(x: Tensor, y: Tensor, slot_to_row: Tensor, row_to_slot: Tensor)
 
 def prepare_dispatch_and_dots(
     x: Tensor, y: Tensor, weights: Tensor, slot_to_row: Tensor, row_to_slot: Tensor
-) -> Run:
+) -> Run[[Tensor, Tensor, Tensor, Tensor, Tensor], tuple[Tensor, Tensor]]:
     """Both gradients of `combine` in one pass."""
     if y.is_complex() or y.itemsize == 1 or not (y.numel() and weights.numel()):
         to_rows = prepare_dispatch(x, weights, slot_to_row, row_to_slot)
         to_dots = prepare_dots(x, y, slot_to_row, row_to_slot)
-        return lambda x, y, weights, *links: (to_rows(x, weights, *links), to_dots(x, y, *links))
+        return lambda sizes, x, y, weights, *links: (
+            to_rows(sizes, x, weights, *links),
+            to_dots(sizes, x, y, *links),
+        )
 
-    launch = _bind_dots(x, y, slot_to_row, max(weights.numel(), len(y)))
+    launch = _bind_dots(x, y, slot_to_row, max(weights.numel(), y.shape[0]))
     new_rows = allocator(y, y.shape, y.dtype)
     new_dots = allocator(y, weights.shape, sum_dtype(y.dtype))
 
-    def run(x: Tensor, y: Tensor, *selector: Tensor) -> tuple[Tensor, Tensor]:
-        results = new_rows(), new_dots()
-        launch(x, y, *selector, *results)
+    def run(sizes: Sizes, x: Tensor, y: Tensor, *selector: Tensor) -> tuple[Tensor, Tensor]:
+        results = new_rows(sizes), new_dots(sizes)
+        launch(sizes, x, y, *selector, *results)
         return results
 
     return run
@@ -105,25 +133,36 @@ def prepare_dispatch_and_dots(
 
 def _bind_dots(x: Tensor, y: Tensor, slot_to_row: Tensor, places: int) -> Launch:
     (tile, warps), (rows, width) = Moving.DOTS, y.shape
-    columns = min(power_of_two(width), tile)
-    scalars = x.stride(), y.stride(), slot_to_row.numel(), rows, width
-    constants = slot_to_row.shape[1], min(_factor(x), _factor(y)), columns, tile
-    return _dots.bind(tiles(places, tile // columns), scalars, constants, warps)
+    columns = lanes_up_to(tile, width)
+    return _dots.bind(
+        tiles(places, tile // columns),
+        warps,
+        x_strides=x.stride(),
+        y_strides=y.stride(),
+        slots=slot_to_row.numel(),
+        rows=rows,
+        width=width,
+        K=slot_to_row.shape[1],
+        FACTOR=min(_factor(x), _factor(y)),
+        COLUMNS=columns,
+        TILE=tile,
+    )
 
 
-def _zeros(like: Tensor, shape: Dims, dtype: torch.dtype) -> Run:
+def _zeros(like: Tensor, shape: Dims, dtype: torch.dtype) -> Run[..., Tensor]:
     new_out = allocator(like, shape, dtype)
-    return lambda *_: new_out().zero_()
+    return lambda sizes, *_: new_out(sizes).zero_()
 
 
 def _batch(k: int, columns: int, most: int) -> int:
     """The choices looked up at once. With few columns, a thread holds those of several tokens."""
+    k = pinned(k)
     return tiles(k, tiles(k, min(columns, most)))
 
 
 def _factor(x: Tensor) -> int:
     """Of the width and of every row's offset, so that loads are as wide as both allow."""
-    return math.gcd(16, x.shape[1], x.stride(0))
+    return dividing_all(16, x.shape[1], x.stride(0))
 
 
 @triton.jit
@@ -143,7 +182,7 @@ def _follow(
     return end.to(tl.int64), in_range, in_range & (back == start.to(tl.int32))
 
 
-@kernel(unspecialized="tokens rows")
+@kernel(pointers=5, unspecialized="tokens rows")
 def _dispatch(
     x_ptr: tl.tensor,
     weights_ptr: tl.tensor,
@@ -189,7 +228,7 @@ def _dispatch(
             tl.store(out_ptr + slot * width + column, tl.zeros_like(x), is_unfilled & in_row)
 
 
-@kernel(unspecialized="tokens rows")
+@kernel(pointers=5, unspecialized="tokens rows")
 def _combine(
     y_ptr: tl.tensor,
     weights_ptr: tl.tensor,
@@ -235,7 +274,7 @@ def _combine(
     tl.store(out_ptr + token * width + column, rounded(total, out_ptr), (token < tokens) & in_row)
 
 
-@kernel(unspecialized="slots rows")
+@kernel(pointers=7, unspecialized="slots rows")
 def _dots(
     x_ptr: tl.tensor,
     y_ptr: tl.tensor,

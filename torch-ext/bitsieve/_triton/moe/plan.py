@@ -6,14 +6,14 @@ its block's equals. A slot's row is its expert's first, plus earlier blocks' cou
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import TypedDict
 
 import torch
 import triton
 import triton.language as tl
 from torch import Tensor
 
-from ..._runtime import Run, allocator
+from ..._runtime import Run, Sizes, allocator, pinned
 from ..._runtime.launch import kernel
 from ..primitives.flags import as_mask
 from ..primitives.layout import Layout, first_position, layout_of, offsets
@@ -21,37 +21,37 @@ from ..primitives.payload import pad
 from ..primitives.rows import power_of_two, tiles
 from ..primitives.sort import count_below, sort
 from ..primitives.table import bind_scan
-from ..tuning import Planning
+from .tuning import Planning
 
 _CLEAR_TILE = tl.constexpr(Planning.CLEAR_TILE)
 
 
-class Slots(NamedTuple):
-    """How a kernel finds each slot's expert, from the ids and the map. Its first scalars."""
+class Slots(TypedDict):
+    """The arguments with which a kernel finds each slot's expert, from the ids and the map."""
 
     ids_layout: Layout
     n: int
     map_size: int | None
     experts: int
 
-    @staticmethod
-    def of(ids: Tensor, expert_map: Tensor | None, experts: int) -> Slots:
-        map_size = None if expert_map is None else expert_map.numel()
-        return Slots(layout_of(ids), ids.numel(), map_size, experts)
 
-
-class _Clearing(NamedTuple):
+class _Clearing(TypedDict):
     """The length of `row_to_slot`, and what its rows without a slot hold."""
 
     rows: int
     padding: int
 
 
-class _Placing(NamedTuple):
+class _Placing(TypedDict):
     """Each expert's rows are cut to `capacity`, and padded to a multiple of `align`."""
 
     align: int
     capacity: int
+
+
+def slots_of(ids: Tensor, expert_map: Tensor | None, experts: int) -> Slots:
+    map_size = None if expert_map is None else expert_map.numel()
+    return Slots(ids_layout=layout_of(ids), n=ids.numel(), map_size=map_size, experts=experts)
 
 
 def prepare_plan(
@@ -62,23 +62,27 @@ def prepare_plan(
     capacity: int,
     rows: int,
     padding: int = -1,
-) -> Run:
+) -> Run[[Tensor, Tensor | None], tuple[Tensor, ...]]:
     """Return a `Plan`'s fields."""
-    slots, bins = Slots.of(ids, expert_map, experts), max(power_of_two(experts), 32)
-    clearing, placing = _Clearing(rows, padding), _Placing(align, capacity)
-    if slots.n <= Planning.ALONE:
-        block = power_of_two(max(slots.n, 32))
+    slots, bins = slots_of(ids, expert_map, experts), pinned(power_of_two(max(experts, 32)))
+    clearing = _Clearing(rows=rows, padding=padding)
+    placing = _Placing(align=align, capacity=capacity)
+    if ids.numel() <= Planning.ALONE:
+        block = pinned(power_of_two(max(ids.numel(), 32)))
         warps = min(max(max(bins, block) // Planning.ALONE_LANES_PER_WARP, 1), 16)
-        fill: Run = _plan_alone.bind(1, (*slots, *clearing, *placing), (bins, block), warps)
+        fill: Run[..., None] = _plan_alone.bind(
+            1, warps, **slots, **clearing, **placing, BINS=bins, BLOCK=block
+        )
     else:
         fill = _bind_by_blocks(ids, slots, clearing, placing, bins)
     new_by_expert = allocator(ids, (experts,), torch.int32)
     new_row_to_slot = allocator(ids, (rows,), torch.int32)
     new_slot_to_row = allocator(ids, ids.shape, torch.int32)
 
-    def run(ids: Tensor, expert_map: Tensor | None) -> tuple[Tensor, ...]:
-        fields = new_by_expert(), new_by_expert(), new_row_to_slot(), new_slot_to_row()
-        fill(ids, None if expert_map is None else expert_map.contiguous(), *fields)
+    def run(sizes: Sizes, ids: Tensor, expert_map: Tensor | None) -> tuple[Tensor, ...]:
+        counts, offsets = new_by_expert(sizes), new_by_expert(sizes)
+        fields = counts, offsets, new_row_to_slot(sizes), new_slot_to_row(sizes)
+        fill(sizes, ids, None if expert_map is None else expert_map.contiguous(), *fields)
         return fields
 
     return run
@@ -86,24 +90,26 @@ def prepare_plan(
 
 def _bind_by_blocks(
     like: Tensor, slots: Slots, clearing: _Clearing, placing: _Placing, bins: int
-) -> Run:
+) -> Run[..., None]:
     """Return what does the work of `_plan_alone`, with a program for each block of slots."""
-    block, warps = Planning.SHORT if slots.n <= Planning.SHORT_SLOTS else Planning.LONG
-    blocks = tiles(slots.n, block)
+    block, warps = Planning.SHORT if slots["n"] <= Planning.SHORT_SLOTS else Planning.LONG
+    blocks = tiles(slots["n"], block)
     new_table = allocator(like, (blocks, bins), torch.int32)
-    rank = _rank.bind(blocks, (*slots, *clearing), (bins, block), warps)
+    rank = _rank.bind(blocks, warps, **slots, **clearing, BINS=bins, BLOCK=block)
     # Every block can add up a small table for itself sooner than another launch could.
     scan, summed_rows = None, max(Planning.SUM_TILE // bins, 1)
     if blocks * bins > Planning.SCAN_ABOVE:
         scan, summed_rows = bind_scan(1, blocks, bins), 0
-    place = _place.bind(blocks, (*slots, *placing), (summed_rows, bins, block), warps)
+    place = _place.bind(
+        blocks, warps, **slots, **placing, SUMMED_ROWS=summed_rows, BINS=bins, BLOCK=block
+    )
 
-    def fill(ids: Tensor, expert_map: Tensor | None, *fields: Tensor) -> None:
-        table, links = new_table(), fields[2:]
-        rank(ids, expert_map, *links, table)
+    def fill(sizes: Sizes, ids: Tensor, expert_map: Tensor | None, *fields: Tensor) -> None:
+        table, links = new_table(sizes), fields[2:]
+        rank(sizes, ids, expert_map, *links, table)
         if scan:
-            scan(table, None)
-        place(ids, expert_map, *fields, table)
+            scan(sizes, table, None)
+        place(sizes, ids, expert_map, *fields, table)
 
     return fill
 
@@ -193,7 +199,7 @@ def _link(
     tl.store(row_to_slot_ptr + row, slot, is_kept)
 
 
-@kernel(unspecialized="n map_size experts rows padding capacity")
+@kernel(pointers=6, unspecialized="n map_size experts rows padding capacity")
 def _plan_alone(
     ids_ptr: tl.tensor,
     map_ptr: tl.tensor,
@@ -222,7 +228,7 @@ def _plan_alone(
     _link(slot_to_row_ptr, row_to_slot_ptr, slot, row, (expert < experts) & (rank < capacity), n)
 
 
-@kernel(unspecialized="n map_size experts rows padding")
+@kernel(pointers=5, unspecialized="n map_size experts rows padding")
 def _rank(
     ids_ptr: tl.tensor,
     map_ptr: tl.tensor,
@@ -267,7 +273,7 @@ def _read_table(table_ptr: tl.tensor, SUMMED_ROWS: tl.constexpr, BINS: tl.conste
     return earlier, totals
 
 
-@kernel(unspecialized="n map_size experts capacity")
+@kernel(pointers=7, unspecialized="n map_size experts capacity")
 def _place(
     ids_ptr: tl.tensor,
     map_ptr: tl.tensor,

@@ -6,26 +6,30 @@ plan or, when slots are few, among the ids themselves.
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Optional
 
 import torch
 import triton.language as tl
 from torch import Tensor
 
-from ..._runtime import INTERPRETED, Run, allocator
+from ..._checks.sizes import known
+from ..._runtime import INTERPRETED, Run, Sizes, allocator, pinned
 from ..._runtime.devices import caches
-from ..._runtime.launch import kernel
+from ..._runtime.launch import into, kernel
 from ..primitives.flags import as_mask
 from ..primitives.layout import layout_of
 from ..primitives.payload import rounded
 from ..primitives.rows import power_of_two, tile_origin, tiles
-from ..tuning import Product, ProductTile
 from .schedule import block_and_tile, block_of_rows, rank_of_slot, slots_from_rank
 from .swiglu import swiglu
+from .tuning import Product, ProductTile
 from .unused_rows import bind_clear_unused
 
 _SUM_TILE = tl.constexpr(Product.SUM_TILE)
 _MULTIPLIES_16_BITS = tl.constexpr(not INTERPRETED)
+
+# It takes `x`, the matrices, any bias, and two tensors that say which rows go to which expert.
+Project = Run[[Tensor, Tensor, Optional[Tensor], Tensor, Optional[Tensor]], Tensor]
 
 
 class _Shape(NamedTuple):
@@ -36,6 +40,16 @@ class _Shape(NamedTuple):
     is_gated: bool
 
 
+def needs_no_plan(slots: int) -> bool:
+    """Whether `prepare_project_slots` can take so many."""
+    return known(slots <= Product.FEW_SLOTS)
+
+
+def loses_to_grouped_mm(slots: int, experts: int, width: int) -> bool:
+    """Whether the products are so large that torch's kernel is faster, where it has one."""
+    return known(slots >= Product.NATIVE_ROWS * experts) and known(width >= Product.NATIVE_WIDTH)
+
+
 def prepare_project_slots(
     x: Tensor,
     matrices: Tensor,
@@ -44,20 +58,26 @@ def prepare_project_slots(
     scales: Tensor | None,
     transpose: bool,
     is_gated: bool,
-) -> Run:
+) -> Project:
     """The result has a row for each slot or, with `scales`, each token's weighted sum of these."""
     project = _bind(x, matrices, bias, ids, ids.numel(), transpose, is_gated)
     if scales is None:
-        return lambda *tensors: project(*tensors, None, None)
+        return lambda sizes, *tensors: project(sizes, *tensors, None, None)
 
     (tokens, k), width = ids.shape, _shape(matrices, transpose, is_gated).width
     new_sums = allocator(x, (tokens, width), x.dtype)
     if not (tokens and k and width):
-        return lambda *_: new_sums().zero_()
-    add_up = _sum_slots.bind(tokens * tiles(width, Product.SUM_TILE), (), (k, width)).into(new_sums)
-    return lambda x, matrices, bias, ids, scales: add_up(
-        project(x, matrices, bias, ids, scales.contiguous(), None, None)
-    )
+        return lambda sizes, *_: new_sums(sizes).zero_()
+    add_up = _sum_slots.bind(tokens * tiles(width, Product.SUM_TILE), K=k, WIDTH=width)
+
+    def run(
+        sizes: Sizes, x: Tensor, matrices: Tensor, bias: Tensor | None, ids: Tensor, scales: Any
+    ) -> Tensor:
+        rows = project(sizes, x, matrices, bias, ids, scales.contiguous(), None, None)
+        add_up(sizes, rows, sums := new_sums(sizes))
+        return sums
+
+    return run
 
 
 def prepare_project_rows(
@@ -69,24 +89,26 @@ def prepare_project_rows(
     transpose: bool,
     is_gated: bool,
     clears: bool = True,
-) -> Run:
+) -> Project:
     """The result has an unpadded plan's rows. If it `clears`, the unused ones are zero."""
-    rows = len(x if row_to_slot is None else row_to_slot)
+    rows = (x if row_to_slot is None else row_to_slot).shape[0]
     width = _shape(matrices, transpose, is_gated).width
     project = _bind(x, matrices, bias, None, rows, transpose, is_gated)
-    clear = bind_clear_unused(rows, width, len(offsets)) if clears and rows * width else None
+    clear = bind_clear_unused(rows, width, offsets.shape[0]) if clears and rows * width else None
 
-    def run(x: Tensor, matrices: Tensor, bias: Any, offsets: Tensor, row_to_slot: Any) -> Tensor:
-        out = project(x, matrices, bias, None, None, offsets, row_to_slot)
+    def run(
+        sizes: Sizes, x: Tensor, matrices: Tensor, bias: Any, offsets: Tensor, row_to_slot: Any
+    ) -> Tensor:
+        out = project(sizes, x, matrices, bias, None, None, offsets, row_to_slot)
         if clear:
-            clear(out, offsets)
+            clear(sizes, out, offsets)
         return out
 
     return run
 
 
 def _shape(matrices: Tensor, transpose: bool, is_gated: bool) -> _Shape:
-    _, columns, depth = (matrices if transpose else matrices.mT).shape
+    _, columns, depth = pinned(tuple((matrices if transpose else matrices.mT).shape))
     return _Shape(depth, columns // 2 if is_gated else columns, is_gated)
 
 
@@ -98,37 +120,53 @@ def _bind(
     rows: int,
     transpose: bool,
     is_gated: bool,
-) -> Run:
+) -> Run[..., Tensor]:
     view, shape = matrices if transpose else matrices.mT, _shape(matrices, transpose, is_gated)
-    experts, new_out = len(matrices), allocator(x, (rows, shape.width), x.dtype)
+    experts, new_out = pinned(matrices.shape[0]), allocator(x, (rows, shape.width), x.dtype)
     if not (rows and shape.width):
-        return lambda *_: new_out()
+        return lambda sizes, *_: new_out(sizes)
 
     tile = _tile(rows / experts, shape.depth, x, matrices)
     blocks = rows // tile.rows + experts
     if ids is not None:
         # Later slots mostly lead no block. Mixed with the others, they leave no gap in the loads.
         blocks, tile = rows, tile._replace(group=Product.FEW_SLOTS)
-    scalars = (
-        *(x.stride(), view.stride(), None if bias is None else bias.stride()),
-        *(None if ids is None else layout_of(ids), rows, rows // len(x), blocks),
-    )
-    programs = blocks * tiles(view.shape[1], tile.columns)
 
-    def bind(precision: str) -> Run:
-        constants = experts, *shape, *tile[:-1], precision
-        return _product.bind(programs, scalars, constants, tile.warps).into(new_out)
+    def bind(precision: str) -> Run[..., Tensor]:
+        launch = _product.bind(
+            blocks * tiles(view.shape[1], tile.columns),
+            tile.warps,
+            x_strides=x.stride(),
+            matrix_strides=view.stride(),
+            bias_strides=None if bias is None else bias.stride(),
+            ids_layout=None if ids is None else layout_of(ids),
+            rows=rows,
+            rows_per_source=rows // x.shape[0],
+            blocks=blocks,
+            EXPERTS=experts,
+            DEPTH=shape.depth,
+            WIDTH=shape.width,
+            IS_GATED=is_gated,
+            ROWS=tile.rows,
+            COLUMNS=tile.columns,
+            STEP=tile.step,
+            STAGES=tile.stages,
+            GROUP=tile.group,
+            PRECISION=precision,
+        )
+        return into(launch, new_out)
 
     if x.dtype is not torch.float32 or torch.version.hip:
         return bind("ieee")
     # Three TF32 products are as exact as one in float32, and four times as fast.
     exact, rough, matmul = bind("tf32x3"), bind("tf32"), torch.backends.cuda.matmul
-    return lambda *tensors: (rough if matmul.fp32_precision == "tf32" else exact)(*tensors)
+    return lambda *operands: (rough if matmul.fp32_precision == "tf32" else exact)(*operands)
 
 
 def _tile(rows_per_expert: float, depth: int, x: Tensor, matrices: Tensor) -> ProductTile:
     """The measured tile for so many rows, shrunk until its stages fit in shared memory."""
-    tile = next(tile for most, tile in Product.TILES[x.itemsize] if rows_per_expert <= most)
+    choices = Product.TILES[x.itemsize].items()
+    tile = next(tile for most, tile in choices if rows_per_expert <= most)
     if tile.rows == 16 and depth > Product.DEEP:
         tile = tile._replace(stages=Product.DEEP_STAGES)
     tile = tile._replace(step=min(tile.step, max(power_of_two(depth), 16)))
@@ -144,7 +182,7 @@ def _tile(rows_per_expert: float, depth: int, x: Tensor, matrices: Tensor) -> Pr
             tile = tile._replace(columns=tile.columns // 2)
 
 
-@kernel(unspecialized="rows rows_per_source blocks")
+@kernel(pointers=8, unspecialized="rows rows_per_source blocks")
 def _product(
     x_ptr: tl.tensor,
     matrices_ptr: tl.tensor,
@@ -230,7 +268,7 @@ def _product(
     tl.store(out_ptr, rounded(total, out_ptr), is_stored)
 
 
-@kernel()
+@kernel(pointers=2)
 def _sum_slots(
     rows_ptr: tl.tensor, out_ptr: tl.tensor, K: tl.constexpr, WIDTH: tl.constexpr
 ) -> None:

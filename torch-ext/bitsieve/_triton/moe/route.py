@@ -6,65 +6,83 @@ import torch
 import triton.language as tl
 from torch import Tensor
 
-from ..._checks.moe import score_dtype
-from ..._runtime import Run, allocator
-from ..._runtime.launch import kernel
+from ..._checks.moe import Score, score_dtype
+from ..._runtime import Run, Sizes, allocator, pinned
+from ..._runtime.launch import into, kernel
 from ..primitives.layout import first_position
 from ..primitives.payload import fill_bits, from_bits, rounded, widened
 from ..primitives.rows import lanes_for, power_of_two, row_sums, tiles
-from ..tuning import Routing
 from .choice import best_experts
 from .scores import log_slopes, own_scores, shares, softmax_terms
+from .tuning import Routing
 
 
 def prepare_route(
     logits: Tensor,
     bias: Tensor | None,
     k: int,
-    softmax: bool,
     renormalize: bool,
     groups: int,
     top_groups: int,
     scale: float,
-    score: str,
-) -> Run:
-    tokens, experts = logits.shape
+    score: Score,
+) -> Run[[Tensor, Tensor | None], tuple[Tensor, Tensor]]:
+    tokens, (experts, groups) = logits.shape[0], pinned((logits.shape[1], groups))
     members, dtype = experts // groups, score_dtype(logits, bias)
     new_weights = allocator(logits, (tokens, k), torch.float32)
     new_ids = allocator(logits, (tokens, k), torch.int32)
+    if not tokens:
+        return lambda sizes, *_: (new_weights(sizes), new_ids(sizes))
     rows, warps = _tiling(tokens, power_of_two(groups) * power_of_two(members))
-    scalars = *logits.stride(), tokens, fill_bits(scale, dtype)
-    score, is_wide = "softmax" if softmax else score, dtype is torch.float64
-    constants = k, score, renormalize, groups, top_groups, members, is_wide, rows
-    launch = _route.bind(tiles(tokens, rows), scalars, constants, warps)
+    launch = _route.bind(
+        tiles(tokens, rows),
+        warps,
+        token_stride=logits.stride(0),
+        expert_stride=logits.stride(1),
+        tokens=tokens,
+        scale=fill_bits(scale, dtype),
+        K=k,
+        SCORE=score,
+        RENORMALIZE=renormalize,
+        GROUPS=groups,
+        TOP_GROUPS=top_groups,
+        MEMBERS=members,
+        IS_WIDE=dtype is torch.float64,
+        ROWS=rows,
+    )
 
-    def run(logits: Tensor, bias: Tensor | None) -> tuple[Tensor, Tensor]:
-        weights, ids = new_weights(), new_ids()
-        if tokens:
-            launch(logits, None if bias is None else bias.contiguous(), weights, ids)
+    def run(sizes: Sizes, logits: Tensor, bias: Tensor | None) -> tuple[Tensor, Tensor]:
+        weights, ids = new_weights(sizes), new_ids(sizes)
+        launch(sizes, logits, None if bias is None else bias.contiguous(), weights, ids)
         return weights, ids
 
     return run
 
 
 def prepare_route_gradient(
-    grad: Tensor,
-    logits: Tensor,
-    ids: Tensor,
-    softmax: bool,
-    renormalize: bool,
-    scale: float,
-    score: str,
-) -> Run:
-    tokens, experts = logits.shape
+    grad: Tensor, logits: Tensor, ids: Tensor, renormalize: bool, scale: float, score: Score
+) -> Run[[Tensor, Tensor, Tensor], Tensor]:
+    tokens, experts = logits.shape[0], pinned(logits.shape[1])
     new_out = allocator(logits, logits.shape, logits.dtype)
     if not tokens:
-        return lambda *_: new_out()
+        return lambda sizes, *_: new_out(sizes)
     rows, warps = _tiling(tokens, power_of_two(experts))
-    scalars = *logits.stride(), *grad.stride(), tokens, fill_bits(scale, score_dtype(logits))
-    constants = ids.shape[1], "softmax" if softmax else score, renormalize, experts, rows
-    run = _route_gradient.bind(tiles(tokens, rows), scalars, constants, warps).into(new_out)
-    return lambda grad, logits, ids: run(logits, grad, ids)
+    launch = _route_gradient.bind(
+        tiles(tokens, rows),
+        warps,
+        token_stride=logits.stride(0),
+        expert_stride=logits.stride(1),
+        grad_token_stride=grad.stride(0),
+        grad_choice_stride=grad.stride(1),
+        tokens=tokens,
+        scale=fill_bits(scale, score_dtype(logits)),
+        K=ids.shape[1],
+        SCORE=score,
+        RENORMALIZE=renormalize,
+        EXPERTS=experts,
+        ROWS=rows,
+    )
+    return into(launch, new_out)
 
 
 def _tiling(tokens: int, lanes: int) -> tuple[int, int]:
@@ -75,7 +93,7 @@ def _tiling(tokens: int, lanes: int) -> tuple[int, int]:
     return max(tile // lanes, 1), min(max(lanes // tile, 1) * warps, 16)
 
 
-@kernel(unspecialized="tokens scale")
+@kernel(pointers=4, unspecialized="tokens scale")
 def _route(
     logits_ptr: tl.tensor,
     bias_ptr: tl.tensor,
@@ -129,10 +147,10 @@ def _route(
     tl.store(ids_ptr + slot, ids, is_slot)
 
 
-@kernel(unspecialized="tokens scale")
+@kernel(pointers=4, unspecialized="tokens scale")
 def _route_gradient(
-    logits_ptr: tl.tensor,
     grad_ptr: tl.tensor,
+    logits_ptr: tl.tensor,
     ids_ptr: tl.tensor,
     out_ptr: tl.tensor,
     token_stride: tl.tensor,

@@ -6,8 +6,8 @@ import triton
 import triton.language as tl
 
 from ..._checks.moe import MAX_EXPERTS
-from ..tuning import Product
 from .plan import load_ids, to_expert
+from .tuning import Product
 
 _SLOTS, _PROBES = tl.constexpr(Product.FEW_SLOTS), tl.constexpr(Product.PROBES)
 assert Product.PROBES**2 >= MAX_EXPERTS, "two rounds must find any expert"

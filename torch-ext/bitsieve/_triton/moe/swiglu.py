@@ -7,24 +7,36 @@ import triton.language as tl
 from torch import Tensor
 
 from ..._runtime import Run, allocator
-from ..._runtime.launch import kernel
+from ..._runtime.launch import Launch, into, kernel
 from ..primitives.payload import rounded
 from ..primitives.rows import matrix_tiles
-from ..tuning import Gating
+from .tuning import Gating
 
 _ROWS, _COLUMNS = tl.constexpr(Gating.ROWS), tl.constexpr(Gating.COLUMNS)
 
 
-def prepare_swiglu(x: Tensor, grad: Tensor | None = None) -> Run:
-    """With `grad`, the result is the gradient of `x`."""
-    rows, width = x.shape[0], x.shape[1] // 2
-    new_out = allocator(x, (rows, width) if grad is None else x.shape, x.dtype)
+def prepare_swiglu(x: Tensor) -> Run[[Tensor], Tensor]:
+    new_out = allocator(x, (x.shape[0], x.shape[1] // 2), x.dtype)
     if not x.numel():
-        return lambda *_: new_out()
-    programs = matrix_tiles(rows, width, Gating.ROWS, Gating.COLUMNS)
-    scalars = x.stride(), None if grad is None else grad.stride(), rows, width
-    run = _swiglu.bind(programs, scalars).into(new_out)
-    return lambda x, grad=None: run(x, grad)
+        return lambda sizes, x: new_out(sizes)
+    run = into(_bind(x, None), new_out)
+    return lambda sizes, x: run(sizes, x, None)
+
+
+def prepare_swiglu_gradient(x: Tensor, grad: Tensor) -> Run[[Tensor, Tensor], Tensor]:
+    new_out = allocator(x, x.shape, x.dtype)
+    return into(_bind(x, grad), new_out) if x.numel() else lambda sizes, *_: new_out(sizes)
+
+
+def _bind(x: Tensor, grad: Tensor | None) -> Launch:
+    rows, width = x.shape[0], x.shape[1] // 2
+    return _swiglu.bind(
+        matrix_tiles(rows, width, Gating.ROWS, Gating.COLUMNS),
+        x_strides=x.stride(),
+        grad_strides=None if grad is None else grad.stride(),
+        rows=rows,
+        width=width,
+    )
 
 
 @triton.jit
@@ -32,7 +44,7 @@ def swiglu(gate: tl.tensor, value: tl.tensor) -> tl.tensor:
     return gate * tl.sigmoid(gate) * value
 
 
-@kernel(unspecialized="rows")
+@kernel(pointers=3, unspecialized="rows")
 def _swiglu(
     x_ptr: tl.tensor,
     grad_ptr: tl.tensor,

@@ -2,27 +2,24 @@
 
 from __future__ import annotations
 
-from typing import Callable
-
 import triton.language as tl
-from torch import Tensor
 
-from ..._runtime.launch import kernel
+from ..._runtime.launch import Launch, kernel
 from ..primitives.layout import first_position
 from ..primitives.payload import pad
 from ..primitives.rows import tiles
-from ..tuning import UnusedRows
+from .tuning import UnusedRows
 
 _TILE = tl.constexpr(UnusedRows.TILE)
 
 
-def bind_clear_unused(rows: int, width: int, experts: int) -> Callable[[Tensor, Tensor], None]:
-    """`launch(out, offsets)`, where both are contiguous and neither is empty."""
+def bind_clear_unused(rows: int, width: int, experts: int) -> Launch:
+    """`launch(sizes, out, offsets)`, where both are contiguous and neither is empty."""
     programs = min(tiles(rows * width, UnusedRows.TILE), UnusedRows.MOST_PROGRAMS)
-    return _clear_unused.bind(programs, (rows * width, width, experts))
+    return _clear_unused.bind(programs, n=rows * width, width=width, experts=experts)
 
 
-@kernel(unspecialized="n width experts")
+@kernel(pointers=2, unspecialized="n width experts")
 def _clear_unused(
     out_ptr: tl.tensor, offsets_ptr: tl.tensor, n: tl.tensor, width: tl.tensor, experts: tl.tensor
 ) -> None:

@@ -7,12 +7,15 @@ compiles to plain vector loads, and so does a slice whose sizes and strides are 
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
+from functools import reduce
+from operator import or_
 
 import triton
 import triton.language as tl
 from torch import Tensor
+
+from ..._symbolic import pinned
 
 Dims = tuple[int, ...]
 Layout = tuple[int, ...]
@@ -31,7 +34,7 @@ def is_aligned(x: Tensor) -> bool:
 
 def fold(shape: Dims, strides: Sequence[int]) -> Layout:
     layout: list[int] = []
-    dim, span = len(shape), -1
+    dim, span = len(shape), None
     while dim:
         dim -= 1
         if (size := shape[dim]) == 0:
@@ -67,7 +70,13 @@ def common_factor(most: int, width: int, columns: Layout, *row_strides: int) -> 
     """How many of a row's `width` columns at a time are contiguous, and aligned to as many."""
     if columns[0] != 1:
         return 1
-    return math.gcd(most, width, *row_strides, *columns[1:3], *columns[4::2])
+    return dividing_all(most, width, *row_strides, *columns[1:3], *columns[4::2])
+
+
+def dividing_all(most: int, *numbers: int) -> int:
+    """The largest power of two that does, up to `most`, which is one too."""
+    bits = reduce(or_, numbers) | most
+    return pinned(bits & -bits)
 
 
 @triton.constexpr_function

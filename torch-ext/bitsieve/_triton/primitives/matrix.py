@@ -9,8 +9,17 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from ..tuning import Transposed
-from .layout import Dims, Layout, column_offsets, common_factor, fold, known_multiple, offsets
+from .layout import (
+    CONTIGUOUS,
+    Dims,
+    Layout,
+    column_offsets,
+    common_factor,
+    fold,
+    known_multiple,
+    offsets,
+)
+from .tuning import Transposed
 
 
 class Matrix(NamedTuple):
@@ -44,6 +53,8 @@ def transposed_cut(shape: Dims, strides: Dims, itemsize: int, fewest: int = 2) -
 
     The last of them is the one with the most neighbours in a fetch, of which it needs `fewest`.
     """
+    if fold(shape, strides) == CONTIGUOUS:
+        return 0
     cut, columns, farthest = 0, 1, 0
     for dim in reversed(range(len(shape))):
         size, stride = shape[dim], strides[dim]

@@ -10,7 +10,8 @@ import triton.language as tl
 from torch import Tensor
 
 from ..._checks.values import Scalar, scalar_tensor
-from ..._runtime import INTERPRETED, Run, cache
+from ..._runtime import INTERPRETED, Run, Sizes
+from ..._symbolic import Outline
 from .layout import integers_of
 
 Fills = tuple[Optional[int], Optional[int]]
@@ -35,7 +36,9 @@ def as_parts(x: Tensor) -> tuple[Tensor, int]:
     return (torch.view_as_real(x), 2) if x.dtype is torch.complex128 else (x, 1)
 
 
-def by_parts(prepare: Callable[..., Run], *arguments: Any, join: Run = torch.complex) -> Run:
+def by_parts(
+    prepare: Callable[..., Run[..., Any]], *arguments: Any, join: Callable[..., Any] = torch.complex
+) -> Run[..., Any]:
     """Run on the real parts of all that is complex, then on the imaginary ones.
 
     Triton has no 128-bit type, and no complex arithmetic.
@@ -45,11 +48,13 @@ def by_parts(prepare: Callable[..., Run], *arguments: Any, join: Run = torch.com
         return [getattr(x, name) if _is_complex(x) else x for x in values]
 
     real, imag = prepare(*parts("real", arguments)), prepare(*parts("imag", arguments))
-    return lambda *operands: join(real(*parts("real", operands)), imag(*parts("imag", operands)))
+    return lambda sizes, *operands: join(
+        real(sizes, *parts("real", operands)), imag(sizes, *parts("imag", operands))
+    )
 
 
 def _is_complex(x: Any) -> bool:
-    return x.is_complex() if isinstance(x, Tensor) else isinstance(x, complex)
+    return x.is_complex() if isinstance(x, (Tensor, Outline)) else isinstance(x, complex)
 
 
 def complex_fill(fill: Scalar | None) -> complex | None:
@@ -58,28 +63,34 @@ def complex_fill(fill: Scalar | None) -> complex | None:
 
 
 def in_float32(
-    prepare: Callable[..., Run], dtype: torch.dtype, *options: Any, narrows: bool = True
-) -> Run:
-    """Compute on a float32 copy of each tensor in this dtype: not every GPU converts float8."""
+    prepare: Callable[..., Run[..., Tensor]], data: Tensor, *others: Any, narrows: bool = True
+) -> Run[..., Tensor]:
+    """Compute on a float32 copy of each tensor in `data`'s dtype: not every GPU converts float8."""
+    dtype = data.dtype
 
-    def run(*tensors: Any) -> Tensor:
-        wide = [x.float() if x is not None and x.dtype is dtype else x for x in tensors]
-        result = prepare(*wide, *options)(*wide)
+    def widen(values: tuple[Any, ...]) -> list[Any]:
+        return [as_float32(x) if getattr(x, "dtype", None) is dtype else x for x in values]
+
+    compute = prepare(*widen((data, *others)))
+
+    def run(sizes: Sizes, *tensors: Tensor | None) -> Tensor:
+        result = compute(sizes, *widen(tensors))
         return result.to(dtype) if narrows else result
 
     return run
+
+
+def as_float32(x: Tensor) -> Tensor:
+    """A contiguous copy."""
+    return x.to(torch.float32, memory_format=torch.contiguous_format)
 
 
 def fill_bits(value: Scalar | None, dtype: torch.dtype) -> int | None:
     """Return the bits of `value` in `dtype`, as a signed integer."""
     if value is None or (type(value) is int and value == 0):
         return value
-    key = dtype, value, repr(value)  # 0.0 and -0.0 are equal, and differ in spelling
-    if not (known := cache.recall(key)):
-        raw = scalar_tensor(value, dtype, "cpu")[None].view(torch.uint8)
-        known = (int.from_bytes(raw.tolist(), "little", signed=True),)
-        cache.remember(key, *known)
-    return known[0]
+    raw = scalar_tensor(value, dtype, "cpu")[None].view(torch.uint8)
+    return int.from_bytes(raw.tolist(), "little", signed=True)
 
 
 def fill_parts(value: Scalar | None, dtype: torch.dtype) -> Fills:

@@ -8,12 +8,13 @@ from __future__ import annotations
 import triton
 import triton.language as tl
 
+from ..._symbolic import pinned
 from .sort import log2
 
 
 def tiles(n: int, tile: int) -> int:
     """As triton.cdiv, whose wrapper takes microseconds on the host."""
-    return (n + tile - 1) // tile
+    return (n + (tile - 1)) // tile
 
 
 def power_of_two(n: int) -> int:
@@ -24,9 +25,14 @@ def power_of_two(n: int) -> int:
 lanes_for = triton.constexpr_function(power_of_two)  # the same, in a kernel
 
 
+def lanes_up_to(most: int, n: int) -> int:
+    """A tile's extent for `n` elements. It picks a variant, so it is a plain integer."""
+    return most if n > most // 2 else pinned(power_of_two(n))
+
+
 def row_tiling(n: int, width: int, tile: int) -> tuple[int, int]:
     """Return the number of tiles, and the columns in each."""
-    columns = min(power_of_two(width), tile)
+    columns = lanes_up_to(tile, width)
     return matrix_tiles(n // width, width, tile // columns, columns), columns
 
 

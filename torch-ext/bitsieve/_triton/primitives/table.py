@@ -5,19 +5,19 @@ from __future__ import annotations
 import triton.language as tl
 
 from ..._runtime.launch import Launch, kernel
-from ..tuning import TableScan
 from .rows import tiles
+from .tuning import TableScan
 
 
 def bind_scan(tables: int, blocks: int, width: int) -> Launch:
     """`launch(tables, totals)` leaves running sums down the blocks. `totals` may be None."""
-    fitting = (shape for shape in TableScan.SHAPES if blocks <= shape[0])
-    rows, columns, warps = next(fitting, TableScan.SHAPES[-1])
+    fitting = (tile for tile in TableScan.TILES if blocks <= tile.rows)
+    rows, columns, warps = next(fitting, TableScan.TILES[-1])
     programs = tables * tiles(width, columns)
-    return _scan_table.bind(programs, (blocks, width), (rows, columns), warps)
+    return _scan_table.bind(programs, warps, blocks=blocks, width=width, ROWS=rows, COLUMNS=columns)
 
 
-@kernel(unspecialized="blocks")
+@kernel(pointers=2, unspecialized="blocks")
 def _scan_table(
     tables_ptr: tl.tensor,
     totals_ptr: tl.tensor,

@@ -8,32 +8,35 @@ import torch
 import triton.language as tl
 from torch import Tensor
 
-from ..._runtime import Run, allocator
-from ..._runtime.launch import kernel
+from ..._runtime import Allocate, Run, allocator
+from ..._runtime.launch import into, kernel
 from ..primitives.layout import Dims, first_position
 from ..primitives.rows import tiles
-from ..tuning import Counts
 from .ranked import groups_for, selected_before
+from .tuning import Counts
 
 
-def prepare_counts(bits: Tensor, width: int, shape: Dims) -> Run:
+def prepare_counts(bits: Tensor, width: int, shape: Dims) -> Run[[Tensor], Tensor]:
     new_out = allocator(bits, shape[:-1], torch.int64)
     return _bind(width, shape, math.prod(shape[:-1]), new_out, each=True)
 
 
-def prepare_offsets(bits: Tensor, width: int, shape: Dims) -> Run:
+def prepare_offsets(bits: Tensor, width: int, shape: Dims) -> Run[[Tensor], Tensor]:
     n = math.prod(shape[:-1]) + 1
     return _bind(width, shape, n, allocator(bits, (n,), torch.int32), each=False)
 
 
-def _bind(width: int, shape: Dims, n: int, new_out: Run, each: bool) -> Run:
+def _bind(width: int, shape: Dims, n: int, new_out: Allocate, each: bool) -> Run[[Tensor], Tensor]:
     if n == 0:
-        return lambda _: new_out()
-    scalars = groups_for(math.prod(shape) // width), width, shape[-1], n
-    return _count_rows.bind(tiles(n, Counts.TILE), scalars, (each, Counts.TILE)).into(new_out)
+        return lambda sizes, bits: new_out(sizes)
+    groups, tile = groups_for(math.prod(shape) // width), Counts.TILE
+    count = _count_rows.bind(
+        tiles(n, tile), groups=groups, width=width, length=shape[-1], n=n, EACH=each, TILE=tile
+    )
+    return into(count, new_out)
 
 
-@kernel(unspecialized="groups length n")
+@kernel(pointers=2, unspecialized="groups length n")
 def _count_rows(
     bits_ptr: tl.tensor,
     out_ptr: tl.tensor,

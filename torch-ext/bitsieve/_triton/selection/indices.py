@@ -3,59 +3,70 @@
 from __future__ import annotations
 
 import math
+from typing import TypedDict
 
 import torch
 import triton
 import triton.language as tl
 from torch import Tensor
 
-from ..._runtime import Run
+from ..._runtime import Run, Sizes, later
 from ..._runtime.devices import empty_beside
-from ..._runtime.launch import Launch, kernel
+from ..._runtime.launch import kernel
 from ..primitives.layout import Dims, divide, first_position, narrow
 from ..primitives.payload import pad
-from ..primitives.rows import power_of_two, row_tiling, tile_origin, tiles
-from ..tuning import Indices, Sparse
+from ..primitives.rows import row_tiling, tile_origin, tiles
 from .ranked import find, groups_for, look_up, selected_count
+from .tuning import Indices, Sparse
 
 
-def _coordinates_allocator(beside: Tensor, ndim: int, fill: int | None) -> Run:
-    """As in torch, exact results are column-major and padded ones row-major."""
-    empty = empty_beside(beside)
-    return lambda size: empty((size, ndim), (1, size) if fill is None else (ndim, 1), torch.int64)
+class _Listing(TypedDict):
+    """The arguments of both kernels."""
+
+    groups: int
+    width: int
+    shape: Dims
+    n: int
+    size: int
+    fill: int | None
 
 
 def prepare_indices(
     like: Tensor, width: int, shape: Dims, size: int | None, fill: int | None
-) -> Run:
+) -> Run[..., Tensor]:
     """Return `[size, ndim]` coordinates, then `fill`, which is None if they suffice.
 
     With no `size`, each run is told how many are selected. `like` only names the device.
     """
-    new_out, n = _coordinates_allocator(like, len(shape), fill), math.prod(shape)
-    room = n if size is None else size
-    tile, warps = Indices.BY_COLUMN if fill is None or len(shape) == 1 else Indices.BY_ROW
+    empty, ndim, n = empty_beside(like), len(shape), math.prod(shape)
+    room, is_exact = n if size is None else size, fill is None
+    tile, warps = Indices.BY_COLUMN if is_exact or ndim == 1 else Indices.BY_ROW
     programs, columns = row_tiling(n, width, tile)
-    scalars = groups_for(n // width), width, tuple(shape), n, room, fill
-    dense = _indices.bind(max(programs, tiles(room, tile)), scalars, (columns, tile), warps)
-    sparse_below = n // Sparse.INDICES_BELOW if n >= Sparse.MIN_ELEMENTS else 0
-    sparse: dict[int, Launch] = {}
+    listing = _Listing(
+        groups=groups_for(n // width), width=width, shape=tuple(shape), n=n, size=room, fill=fill
+    )
+    dense = _indices.bind(
+        max(programs, tiles(room, tile)), warps, **listing, COLUMNS=columns, TILE=tile
+    )
+    search = None
+    if n >= Sparse.MIN_ELEMENTS:
+        search = _search_indices.bind(0, **listing, TILE=Sparse.TILE)
+    room_of, sparse_below = later(room), later(n // Sparse.INDICES_BELOW)
 
-    def run(bits: Tensor, size: int = room) -> Tensor:
-        out, launch = new_out(size), dense
-        if size < sparse_below:
-            programs = power_of_two(tiles(size, Sparse.TILE))
-            if programs not in sparse:
-                sparse[programs] = _search_indices.bind(programs, scalars, (Sparse.TILE,))
-            launch = sparse[programs]
-        if size and shape:
-            launch(bits, out)
+    def run(sizes: Sizes, bits: Tensor, count: int | None = None) -> Tensor:
+        size = room_of(sizes) if count is None else count
+        # As in torch, exact results are column-major and padded ones row-major.
+        out = empty((size, ndim), (1, size) if is_exact else (ndim, 1), torch.int64)
+        if size and search and size < sparse_below(sizes):
+            search(sizes, bits, out, programs=tiles(size, Sparse.TILE))
+        elif size and ndim:
+            dense(sizes, bits, out)
         return out
 
     return run
 
 
-@kernel(unspecialized="groups n size fill")
+@kernel(pointers=2, unspecialized="groups n size fill")
 def _indices(
     bits_ptr: tl.tensor,
     out_ptr: tl.tensor,
@@ -84,7 +95,7 @@ def _indices(
         pad_coordinates(out_ptr, first_position(TILE), count, size, fill, shape, TILE)
 
 
-@kernel(unspecialized="groups n size fill")
+@kernel(pointers=2, unspecialized="groups n size fill")
 def _search_indices(
     bits_ptr: tl.tensor,
     out_ptr: tl.tensor,

@@ -9,9 +9,9 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from ..._runtime import INTERPRETED, Run, allocator
-from ..._runtime.devices import contiguous_strides
+from ..._runtime import INTERPRETED, Run, Sizes, allocator, later
 from ..._runtime.launch import Kernel, kernel
+from ..._symbolic import contiguous_strides
 from ..primitives.layout import Dims, is_aligned, known_multiple, layout_of, offsets
 from ..primitives.payload import as_parts
 from .ranked import selected_count
@@ -29,38 +29,40 @@ def prepare_put(
     strict: bool,
     plane_shape: Dims,
     side: str | None,
-) -> Run:
+) -> Run[[Tensor | None, Tensor, Tensor], Tensor]:
     """Return `base` (None: zeros) with each plane of `source` at a plane's selected positions.
 
     If `source` runs out, that is an error when `strict`; otherwise zeros follow it.
     """
     new_out = allocator(source, shape, source.dtype)
     if 0 in shape:
-        return lambda *_: new_out()
+        return lambda sizes, *_: new_out(sizes)
     launch = _bind(_put, base, source, width, shape, strict, plane_shape, side)
 
-    def run(base: Tensor | None, source: Tensor, bits: Tensor) -> Tensor:
-        launch(source, bits, base, out := new_out())
+    def run(sizes: Sizes, base: Tensor | None, source: Tensor, bits: Tensor) -> Tensor:
+        launch(sizes, source, bits, base, out := new_out(sizes))
         return out
 
     return run
 
 
-def prepare_put_in_place(base: Tensor, source: Tensor, bits: Tensor, *options: Any) -> Run:
+def prepare_put_in_place(
+    base: Tensor, source: Tensor, bits: Tensor, *options: Any
+) -> Run[[Tensor, Tensor, Tensor], Tensor]:
     """As `prepare_put`, but only the selected positions are written, in `base` itself."""
     if not base.numel():
-        return lambda base, *_: base
+        return lambda sizes, base, *_: base
     launch = _bind(_put_in_place, base, source, *options)
 
-    def run(base: Tensor, source: Tensor, bits: Tensor) -> Tensor:
-        launch(source, bits, base)
+    def run(sizes: Sizes, base: Tensor, source: Tensor, bits: Tensor) -> Tensor:
+        launch(sizes, source, bits, base)
         return base
 
     return run
 
 
 def _bind(
-    put: Kernel,
+    put: Kernel[...],
     base: Tensor | None,
     source: Tensor,
     width: int,
@@ -68,27 +70,28 @@ def _bind(
     strict: bool,
     plane_shape: Dims,
     side: str | None,
-) -> Run:
+) -> Run[..., None]:
     (source, parts), planes = as_parts(source), math.prod(plane_shape)
     shape = (*shape, 2) if parts == 2 else shape
     strides = contiguous_strides(shape) if base is None else as_parts(base)[0].stride()
     width, room, itemsize = width * parts, source.numel() // planes, source.itemsize
     cut = Cut.of(shape, strides, itemsize, width, planes, side)
     aligned = source.is_contiguous() and is_aligned(source) and (base is None or is_aligned(base))
-    programs, scalars, form, warps = cut.grid(math.prod(shape), room, aligned, put is _put)
-    launch = put.bind(programs, (layout_of(source), *scalars), (strict, form), warps)
+    programs, warps, tiled = cut.grid(math.prod(shape), room, aligned, writes_all=put is _put)
+    launch = put.bind(programs, warps, source_layout=layout_of(source), **tiled, STRICT=strict)
     if not (INTERPRETED and strict):
         return launch
+    most_true = later(room // width)
 
-    def check_then_launch(source: Tensor, bits: Tensor, *others: Tensor | None) -> None:
-        if int(bits[-1]) * width > room:
+    def check_then_launch(sizes: Sizes, source: Tensor, bits: Tensor, *others: Any) -> None:
+        if int(bits[-1]) > most_true(sizes):
             raise RuntimeError(SHORT_SOURCE.value)  # the interpreter skips device assertions
-        launch(source, bits, *others)
+        launch(sizes, source, bits, *others)
 
     return check_then_launch
 
 
-@kernel(unspecialized="rows span groups room", asserts=True)
+@kernel(pointers=4, unspecialized="rows span groups room", asserts=True)
 def _put(
     source_ptr: tl.tensor,
     bits_ptr: tl.tensor,
@@ -144,7 +147,7 @@ def _merge(
     tl.store(out_ptr, value, inside)
 
 
-@kernel(unspecialized="rows span groups room", asserts=True)
+@kernel(pointers=3, unspecialized="rows span groups room", asserts=True)
 def _put_in_place(
     source_ptr: tl.tensor,
     bits_ptr: tl.tensor,

@@ -2,108 +2,117 @@
 
 from __future__ import annotations
 
-from functools import partial
-from typing import Callable
+from typing import Callable, NamedTuple, Optional
 
 import torch
 import triton
 import triton.language as tl
 from torch import Tensor
 
-from ..._runtime import Run, allocator, mailbox, resizable
-from ..._runtime.devices import empty_beside
+from ..._formats import ranked_length
+from ..._runtime import Allocate, Run, Sizes, allocator, mailbox
 from ..._runtime.launch import kernel
 from ..primitives.flags import popcount
 from ..primitives.layout import first_position, narrow
-from ..tuning import Ranking
 from .ranked import GROUP, WORDS, groups_for, sections
+from .tuning import Ranking
 from .words import Reading, bind_row_words, read_words
 
 _MAX_FLAGS = 1 << 38  # leaves the rest of an int64 tally to count programs
 _ONE_PROGRAM = tl.constexpr(_MAX_FLAGS)
 
+Posted = tuple[Tensor, Tensor, Optional[mailbox.Ticket]]
 
-def prepare_rank(mask: Tensor, row_dims: int, width: int) -> Run:
+
+class _Packing(NamedTuple):
+    """`pack(sizes, mask, bits, count, mailbox, tally)`, where the last three may be None."""
+
+    pack: Run[..., None]
+    new_bits: Allocate
+    groups: int
+
+
+def prepare_rank(mask: Tensor, row_dims: int, width: int) -> Run[[Tensor], tuple[Tensor, Tensor]]:
     """Rank the first `row_dims` dims of `mask`, and count `width` elements for each true flag."""
-    pack, new_bits = _packer(mask, row_dims, width)(mask)
-    new_count, groups = allocator(mask, (), torch.int64), groups_for(mask.numel() // width)
-
-    def run_one_group(mask: Tensor) -> tuple[Tensor, Tensor]:
-        bits, count = new_bits(), new_count()
-        pack(mask, bits, count, None, None)
-        return bits, count
-
-    if groups == 1:
-        return run_one_group
-
+    pack, new_bits, groups = _bind_packing(mask, row_dims, width)
+    new_count, scan = allocator(mask, (), torch.int64), None
     # With no tally, no program can tell that it packed the last group, so the scan is a launch.
-    is_long = groups > Ranking.SCAN_WARPS * Ranking.SCAN_TILE_PER_WARP
-    warps = Ranking.LONG_SCAN_WARPS if is_long else Ranking.SCAN_WARPS
-    scan = _scan.bind(1, (groups, width), (warps * Ranking.SCAN_TILE_PER_WARP,), warps)
+    if groups > 1:
+        is_long = groups > Ranking.SCAN_WARPS * Ranking.SCAN_TILE_PER_WARP
+        warps = Ranking.LONG_SCAN_WARPS if is_long else Ranking.SCAN_WARPS
+        tile = warps * Ranking.SCAN_TILE_PER_WARP
+        scan = _scan.bind(1, warps, groups=groups, width=width, TILE=tile)
 
-    def run(mask: Tensor) -> tuple[Tensor, Tensor]:
-        bits, count = new_bits(), new_count()
-        pack(mask, bits, None, None, None)
-        scan(bits, count)
+    def run(sizes: Sizes, mask: Tensor) -> tuple[Tensor, Tensor]:
+        bits, count = new_bits(sizes), new_count(sizes)
+        pack(sizes, mask, bits, None if scan else count, None, None)
+        if scan:
+            scan(sizes, bits, count)
         return bits, count
 
     return run
 
 
-def prepare_rank_and_wait(mask: Tensor, row_dims: int, width: int) -> Run:
+def prepare_rank_and_wait(
+    mask: Tensor, row_dims: int, width: int
+) -> Run[[Tensor], tuple[Tensor, Callable[[], int]]]:
     """As `prepare_rank`, but with a function that brings the count to the host."""
-    bind_pack, device = _packer(mask, row_dims, width), mask.get_device()
+    (pack, new_bits, _), device = _bind_packing(mask, row_dims, width), mask.get_device()
 
-    def fit(mask: Tensor) -> Run:
-        pack, new_bits = bind_pack(mask)
-
-        def run(mask: Tensor) -> tuple[Tensor, Callable[[], int]]:
-            bits = new_bits()
-            return bits, mailbox.borrow(device).post(pack, mask, bits, None).read
-
-        return run
-
-    return resizable(fit, mask)
-
-
-def prepare_rank_and_post(mask: Tensor, row_dims: int, width: int) -> Run:
-    """As `prepare_rank`, with a ticket for the count on the host if a mailbox is free."""
-    pack, new_bits = _packer(mask, row_dims, width)(mask)
-    new_count, device = allocator(mask, (), torch.int64), mask.get_device()
-
-    def run(mask: Tensor) -> tuple[Tensor, Tensor, mailbox.Ticket | None]:
-        bits, count = new_bits(), new_count()  # first, so that no failure loses a mailbox
-        if (box := mailbox.borrow_unless_scarce(device)) is not None:
-            return bits, count, box.post(pack, mask, bits, count)
-        bits, count = prepare_rank(mask, row_dims, width)(mask)
-        return bits, count, None
+    def run(sizes: Sizes, mask: Tensor) -> tuple[Tensor, Callable[[], int]]:
+        bits = new_bits(sizes)
+        return bits, mailbox.borrow(device).post(pack, sizes, mask, bits, None).read
 
     return run
 
 
-def _packer(mask: Tensor, row_dims: int, width: int) -> Callable[[Tensor], tuple[Run, Run]]:
-    """Return what gives, for this mask at any leading size, the launch and its bits' allocator."""
-    reading, empty = Reading.of(mask, row_dims), empty_beside(mask)
-    layout, flags, as_quads, skew, _, columns = reading
-    warps = Ranking.QUADS_WARPS if as_quads or columns else Ranking.WARPS
-    constants = *flags, as_quads, warps * Ranking.SCAN_TILE_PER_WARP
+def prepare_rank_and_post(mask: Tensor, row_dims: int, width: int) -> Run[[Tensor], Posted]:
+    """As `prepare_rank`, with a ticket for the count on the host if a mailbox is free."""
+    (pack, new_bits, _), device = _bind_packing(mask, row_dims, width), mask.get_device()
+    new_count, rank = allocator(mask, (), torch.int64), prepare_rank(mask, row_dims, width)
 
-    def bind(mask: Tensor) -> tuple[Run, Run]:
-        n = mask.numel() // width
-        if n >= _MAX_FLAGS:
-            raise RuntimeError(f"mask must have fewer than 2^38 flags after broadcasting, got {n}")
-        groups = groups_for(n)
-        new_bits = partial(empty, (groups * Ranking.INT64S_PER_GROUP + 1,), (1,), torch.int64)
-        pack = _pack.bind(groups, (layout, n, skew, columns, groups, width), constants, warps)
-        if not columns:
-            return pack, new_bits
-        row_words = bind_row_words(mask, n, reading)
-        return lambda mask, *results: pack(row_words(mask), *results), new_bits
+    def run(sizes: Sizes, mask: Tensor) -> Posted:
+        bits, count = new_bits(sizes), new_count(sizes)  # After these, nothing can lose a mailbox.
+        if (box := mailbox.borrow_unless_scarce(device)) is not None:
+            return bits, count, box.post(pack, sizes, mask, bits, count)
+        del bits, count
+        return *rank(sizes, mask), None
 
-    return bind
+    return run
 
 
-@kernel(unspecialized="skew columns groups width")
+def _bind_packing(mask: Tensor, row_dims: int, width: int) -> _Packing:
+    n, reading = mask.numel() // width, Reading.of(mask, row_dims)
+    if n >= _MAX_FLAGS:
+        raise RuntimeError(f"mask must have fewer than 2^38 flags after broadcasting, got {n}")
+    groups = groups_for(n)
+    warps = Ranking.QUADS_WARPS if reading.as_quads or reading.columns else Ranking.WARPS
+    pack = _pack.bind(
+        groups,
+        warps,
+        layout=reading.layout,
+        n=n,
+        skew=reading.skew,
+        columns=reading.columns,
+        groups=groups,
+        width=width,
+        MAGNITUDE=reading.flags.magnitude,
+        PARTS=reading.flags.parts,
+        AS_QUADS=reading.as_quads,
+        SCAN_TILE=warps * Ranking.SCAN_TILE_PER_WARP,
+    )
+    new_bits = allocator(mask, (ranked_length(groups),), torch.int64)
+    if not reading.columns:
+        return _Packing(pack, new_bits, groups)
+    row_words = bind_row_words(mask, n, reading)
+    return _Packing(
+        lambda sizes, mask, *results: pack(sizes, row_words(sizes, mask), *results),
+        new_bits,
+        groups,
+    )
+
+
+@kernel(pointers=5, unspecialized="skew columns groups width")
 def _pack(
     mask_ptr: tl.tensor,
     bits_ptr: tl.tensor,
@@ -165,7 +174,7 @@ def _add_up(tally_ptr: tl.tensor, programs: tl.tensor, count: tl.tensor) -> tl.t
     return is_last, count
 
 
-@kernel(unspecialized="groups width")
+@kernel(pointers=2, unspecialized="groups width")
 def _scan(
     bits_ptr: tl.tensor,
     count_ptr: tl.tensor,

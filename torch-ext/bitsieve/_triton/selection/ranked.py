@@ -14,17 +14,18 @@ from __future__ import annotations
 import triton
 import triton.language as tl
 
+from ... import _formats
 from ..primitives.flags import bit_and_rank, popcount
 from ..primitives.layout import divide
-from ..tuning import Ranking
+from ..primitives.rows import tiles
 
-GROUP = tl.constexpr(Ranking.GROUP)
-WORDS = tl.constexpr(Ranking.GROUP // 32)
+GROUP = tl.constexpr(_formats.GROUP)
+WORDS = tl.constexpr(_formats.GROUP // 32)
 _WORD_LEVELS = tl.constexpr(WORDS.value.bit_length() - 1)
 
 
 def groups_for(flags: int) -> int:
-    return (flags - 1) // Ranking.GROUP + 1 or 1  # an empty mask has a group
+    return tiles(flags, _formats.GROUP) if flags else 1  # An empty mask has a group.
 
 
 @triton.jit

@@ -11,14 +11,14 @@ import triton.language as tl
 from torch import Tensor
 
 from ..._checks.values import Scalar
-from ..._runtime import INTERPRETED, Run, allocator
-from ..._runtime.launch import kernel
+from ..._runtime import INTERPRETED, Run, Sizes, allocator
+from ..._runtime.launch import into, kernel
 from ..primitives.flags import flag_source, load_flags
 from ..primitives.layout import first_position, layout_of, offsets
 from ..primitives.payload import fill_bits, pad
-from ..tuning import SmallSelection
 from .indices import pad_coordinates, store_coordinates
 from .put import SHORT_SOURCE
+from .tuning import SmallSelection
 
 _MOST, _WARPS = SmallSelection.TILE, SmallSelection.WARPS
 TILE = tl.constexpr(_MOST)
@@ -28,44 +28,70 @@ def _fits(x: Tensor, size: int = 1) -> bool:
     return 0 < x.numel() <= _MOST and size <= _MOST and x.itemsize <= 8 and x.ndim > 0
 
 
-def prepare_select_static(x: Tensor, mask: Tensor, size: int, fill: Scalar) -> Run | None:
+def prepare_select_static(
+    x: Tensor, mask: Tensor, size: int, fill: Scalar
+) -> Run[[Tensor, Tensor], tuple[Tensor, Tensor]] | None:
     if not _fits(x, size):
         return None
-    scalars = layout_of(mask), layout_of(x), x.numel(), size, fill_bits(fill, x.dtype)
-    launch = _select.bind(1, scalars, (), _WARPS)
+    launch = _select.bind(
+        1,
+        _WARPS,
+        mask_layout=layout_of(mask),
+        layout=layout_of(x),
+        n=x.numel(),
+        size=size,
+        fill=fill_bits(fill, x.dtype),
+    )
     new_out, new_count = allocator(x, (size,), x.dtype), allocator(x, (), torch.int64)
 
-    def run(x: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
-        out, count = new_out(), new_count()
-        launch(mask, x, out, count)
+    def run(sizes: Sizes, x: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
+        out, count = new_out(sizes), new_count(sizes)
+        launch(sizes, mask, x, out, count)
         return out, count
 
     return run
 
 
-def prepare_scatter(base: Tensor, mask: Tensor, source: Tensor) -> Run | None:
+def prepare_scatter(
+    base: Tensor, mask: Tensor, source: Tensor
+) -> Run[[Tensor, Tensor, Tensor], Tensor] | None:
     if not _fits(base):
         return None
-    available, new_out = source.numel(), allocator(base, base.shape, base.dtype)
-    scalars = layout_of(mask), base.numel(), layout_of(base), layout_of(source), available
-    launch = _scatter.bind(1, scalars, (), _WARPS)
+    new_out = allocator(base, base.shape, base.dtype)
+    launch = _scatter.bind(
+        1,
+        _WARPS,
+        mask_layout=layout_of(mask),
+        n=base.numel(),
+        base_layout=layout_of(base),
+        source_layout=layout_of(source),
+        available=source.numel(),
+    )
 
-    def run(base: Tensor, mask: Tensor, source: Tensor) -> Tensor:
-        if INTERPRETED and int(mask.count_nonzero()) > available:
+    def run(sizes: Sizes, base: Tensor, mask: Tensor, source: Tensor) -> Tensor:
+        if INTERPRETED and int(mask.count_nonzero()) > source.numel():
             raise RuntimeError(SHORT_SOURCE.value)  # the interpreter skips device assertions
-        launch(mask, base, source, out := new_out())
+        launch(sizes, mask, base, source, out := new_out(sizes))
         return out
 
     return run
 
 
-def prepare_nonzero_static(x: Tensor, size: int, fill: int) -> Run | None:
+def prepare_nonzero_static(x: Tensor, size: int, fill: int) -> Run[[Tensor], Tensor] | None:
     if not _fits(x, size):
         return None
     layout, flags = flag_source(x, x.ndim)
-    scalars = layout, x.numel(), tuple(x.shape), size, fill
-    launch = _nonzero.bind(1, scalars, (flags.magnitude,), _WARPS)
-    return launch.into(allocator(x, (size, x.ndim), torch.int64))
+    launch = _nonzero.bind(
+        1,
+        _WARPS,
+        layout=layout,
+        n=x.numel(),
+        shape=tuple(x.shape),
+        size=size,
+        fill=fill,
+        MAGNITUDE=flags.magnitude,
+    )
+    return into(launch, allocator(x, (size, x.ndim), torch.int64))
 
 
 @triton.jit
@@ -79,7 +105,7 @@ def _rank_all(
     return position, keep, tl.cumsum(ones, 0) - ones, tl.sum(ones, 0)
 
 
-@kernel(unspecialized="n size fill")
+@kernel(pointers=4, unspecialized="n size fill")
 def _select(
     mask_ptr: tl.tensor,
     x_ptr: tl.tensor,
@@ -99,7 +125,7 @@ def _select(
     pad(out_ptr, first_position(TILE), count, size, fill, TILE)
 
 
-@kernel(unspecialized="n available", asserts=True)
+@kernel(pointers=4, unspecialized="n available", asserts=True)
 def _scatter(
     mask_ptr: tl.tensor,
     base_ptr: tl.tensor,
@@ -119,7 +145,7 @@ def _scatter(
     tl.device_assert(count <= available, SHORT_SOURCE)
 
 
-@kernel(unspecialized="n size fill")
+@kernel(pointers=2, unspecialized="n size fill")
 def _nonzero(
     x_ptr: tl.tensor,
     out_ptr: tl.tensor,

@@ -10,19 +10,25 @@ from ..primitives.flags import bit_and_rank, popcount
 from ..primitives.layout import Layout, narrow, offsets
 from ..primitives.payload import pad
 from ..primitives.rows import tiles
-from ..tuning import Take
 from .ranked import GROUP, groups_for, sections, selected_count
+from .tuning import Take
 
 
 def bind_elements(layout: Layout, itemsize: int, fill: int | None, n: int, room: int) -> Launch:
     return _take_elements.bind(
         tiles(max(n, room), Take.TILE),
-        (layout, n, groups_for(n), room, fill),
-        (Take.SPARSE_BELOW[itemsize], Take.SPAN, Take.TILE),
+        layout=layout,
+        n=n,
+        groups=groups_for(n),
+        size=room,
+        fill=fill,
+        SPARSE_BELOW=Take.SPARSE_BELOW[itemsize],
+        SPAN=Take.SPAN,
+        TILE=Take.TILE,
     )
 
 
-@kernel(unspecialized="n groups size fill")
+@kernel(pointers=3, unspecialized="n groups size fill")
 def _take_elements(
     x_ptr: tl.tensor,
     bits_ptr: tl.tensor,
@@ -36,24 +42,16 @@ def _take_elements(
     SPAN: tl.constexpr,
     TILE: tl.constexpr,
 ) -> None:
-    """Stream the tile, unless its span is sparse, ragged or truncated: then one program walks.
-
-    With no result, only bring a tile that would be streamed into L2.
-    """
+    """Stream the tile, unless its span is sparse, ragged or truncated: then one program walks."""
     # Last tile first: its ranked bits are still in L2, and a ragged end is slow to walk.
-    last = (n - 1) // TILE if out_ptr is None else tl.num_programs(0) - 1
-    first = (last - tl.program_id(0)).to(tl.int64) * TILE
+    first = (tl.num_programs(0) - 1 - tl.program_id(0)).to(tl.int64) * TILE
     if first < n:
         words_ptr, ranks_ptr, starts_ptr = sections(bits_ptr, groups)
         start = tl.load(starts_ptr + first // GROUP)
         stop = tl.load(starts_ptr + first // GROUP + 1)
         span_first = first // SPAN * SPAN
         streams = (stop - start >= SPARSE_BELOW) & (stop <= size) & (span_first + SPAN <= n)
-        if out_ptr is None:
-            if streams:
-                position = narrow(first, n) + tl.arange(0, TILE)
-                tl.load(x_ptr + offsets(position, layout), volatile=True)
-        elif streams:
+        if streams:
             _stream(x_ptr, layout, narrow(first, n), words_ptr, ranks_ptr, out_ptr + start, TILE)
         elif (first == span_first) & (start < tl.minimum(stop, size)):
             to_ptr, room = out_ptr + start, size - start

@@ -2,33 +2,57 @@
 
 from __future__ import annotations
 
+import math
+
 import triton.language as tl
 from torch import Tensor
 
-from ..._runtime.launch import Launch, kernel
+from ..._runtime import Run, Sizes, later
+from ..._runtime.launch import kernel
 from ..primitives.layout import divide, is_aligned, known_multiple
 from ..primitives.matrix import Matrix
-from ..primitives.rows import row_tiling
-from ..tuning import Sparse
+from ..primitives.rows import lanes_up_to, matrix_tiles
 from .ranked import find, groups_for, selected_count
 from .tiles import Form, addresses, dims_before, this_tile
+from .tuning import Sparse
 
 
-def bind_sparse(x: Tensor, width: int, planes: int, most: int) -> Launch | None:
-    """For up to `most` true flags. None if a flag's elements are not whole dims of `x`."""
+def bind_sparse(
+    x: Tensor, width: int, planes: int, most: int
+) -> Run[[Tensor, Tensor, Tensor, int], None] | None:
+    """`run(sizes, x, bits, out, true_flags)`, for up to `most` of those.
+
+    None if a flag's elements are not whole dims of `x`.
+    """
     dims = dims_before(x.shape, width)
-    if x.shape[dims:].numel() != width:
+    if math.prod(x.shape[dims:]) != width:
         return None
-    matrix, flags = Matrix.cut(x.shape, x.stride(), dims, 16), x.numel() // (planes * width)
-    tile = Sparse.TILE * (min(matrix.factor, 16 // x.itemsize) if is_aligned(x) else 1)
-    programs, columns = row_tiling(planes * most * width, width, tile)
-    wide, factor = x.numel() + tile >= 2**31, matrix.factor
-    form = Form(tile // columns, columns, "flag", False, factor, factor, None, wide)
-    scalars = *matrix[:2], width, planes, flags, groups_for(flags), most
-    return _take_sparse.bind(programs, scalars, (form,))
+    row_layout, column_layout, factor = Matrix.cut(x.shape, x.stride(), dims, 16)
+    tile = Sparse.TILE * (min(factor, 16 // x.itemsize) if is_aligned(x) else 1)
+    columns, flags = lanes_up_to(tile, width), x.numel() // (planes * width)
+    rows, wide = tile // columns, x.numel() + tile >= 2**31
+    launch = _take_sparse.bind(
+        0,
+        row_layout=row_layout,
+        column_layout=column_layout,
+        width=width,
+        planes=planes,
+        flags=flags,
+        groups=groups_for(flags),
+        most=most,
+        FORM=Form(rows, columns, "flag", False, factor, factor, None, wide),
+    )
+    planes_and_width = later((planes, width))
+
+    def run(sizes: Sizes, x: Tensor, bits: Tensor, out: Tensor, true_flags: int) -> None:
+        planes, width = planes_and_width(sizes)
+        programs = matrix_tiles(planes * true_flags, width, rows, columns)
+        launch(sizes, x, bits, out, programs=programs)
+
+    return run
 
 
-@kernel(unspecialized="planes flags groups most")
+@kernel(pointers=3, unspecialized="planes flags groups most")
 def _take_sparse(
     x_ptr: tl.tensor,
     bits_ptr: tl.tensor,

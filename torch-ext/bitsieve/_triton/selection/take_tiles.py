@@ -8,21 +8,30 @@ import triton.language as tl
 from ..._runtime.launch import Launch, kernel
 from ..primitives.layout import known_multiple
 from ..primitives.payload import Fills, from_bits
-from ..primitives.rows import power_of_two, tiles
+from ..primitives.rows import lanes_up_to, tiles
 from .ranked import selected_before, selected_count
 from .tiles import Cut, addresses, along_memory, locate, this_tile
 
 
 def bind_tiles(cut: Cut, aligned: bool, planes: int, fills: Fills, n: int, room: int) -> Launch:
-    programs, scalars, form, warps = cut.grid(n, room, aligned)
-    pad_columns = tile = form.rows * form.columns
-    if fills[0] is not None:
-        pad_columns = min(power_of_two(room), tile) if cut.span else tile
+    programs, warps, tiled = cut.grid(n, room, aligned)
+    pad_columns = tile = tiled["FORM"].rows * tiled["FORM"].columns
+    fill, imaginary_fill = fills
+    if fill is not None:
+        pad_columns = lanes_up_to(tile, room) if cut.span else tile
         programs = max(programs, tiles(planes, tile // pad_columns) * tiles(room, pad_columns))
-    return _take_tiles.bind(programs, (*scalars, planes, *fills), (form, pad_columns), warps)
+    return _take_tiles.bind(
+        programs,
+        warps,
+        **tiled,
+        planes=planes,
+        fill=fill,
+        imaginary_fill=imaginary_fill,
+        PAD_COLUMNS=pad_columns,
+    )
 
 
-@kernel(unspecialized="rows span groups room planes fill imaginary_fill")
+@kernel(pointers=3, unspecialized="rows span groups room planes fill imaginary_fill")
 def _take_tiles(
     x_ptr: tl.tensor,
     bits_ptr: tl.tensor,
@@ -41,10 +50,7 @@ def _take_tiles(
     FORM: tl.constexpr,
     PAD_COLUMNS: tl.constexpr,
 ) -> None:
-    """Copy the selected elements of a tile, and read no others. Then pad a tile of the result.
-
-    With no result, only bring them into L2.
-    """
+    """Copy the selected elements of a tile, and read no others. Then pad a tile of the result."""
     if fill is None and span is not None:  # an exact result's planes are the count apart
         room = tl.minimum(room, selected_count(bits_ptr, groups, width)).to(room.dtype)
     first_row, row, column = this_tile(columns, FORM.rows, FORM.columns, FORM.wide)
@@ -53,9 +59,8 @@ def _take_tiles(
             bits_ptr, row, column, rows, columns, width, span, groups, room, FORM
         )
         pointer = addresses(x_ptr, row_layout, column_layout, row, column, FORM, True)
-        value = tl.load(pointer, along_memory(keep, FORM), volatile=out_ptr is None)
-        if out_ptr is not None:
-            tl.store(out_ptr + place[0] + place[1], along_memory(value, FORM), keep)
+        value = tl.load(pointer, along_memory(keep, FORM))
+        tl.store(out_ptr + place[0] + place[1], along_memory(value, FORM), keep)
     if fill is not None:
         fills = (fill,) if imaginary_fill is None else (fill, imaginary_fill)
         _pad(out_ptr, bits_ptr, width, span, groups, room, planes, fills, FORM, PAD_COLUMNS)

@@ -11,16 +11,24 @@ one plane, a look-up serves a whole row or column of the tile.
 from __future__ import annotations
 
 import math
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypedDict
 
 import triton
 import triton.language as tl
 
-from ..primitives.layout import Dims, column_offsets, divide, known_multiple, offsets
+from ..primitives.layout import (
+    Dims,
+    Layout,
+    column_offsets,
+    divide,
+    dividing_all,
+    known_multiple,
+    offsets,
+)
 from ..primitives.matrix import Matrix, transposed_cut
-from ..primitives.rows import matrix_tiles, power_of_two
-from ..tuning import Put, SelectedTiles
+from ..primitives.rows import lanes_up_to, matrix_tiles
 from .ranked import groups_for, look_up, selected_before
+from .tuning import Put, SelectedTiles
 
 
 class Form(NamedTuple):
@@ -44,15 +52,28 @@ class Form(NamedTuple):
     wide: bool
 
 
+class Tiled(TypedDict):
+    """The arguments of every kernel that is covered with tiles."""
+
+    row_layout: Layout
+    column_layout: Layout
+    rows: int
+    columns: int
+    width: int
+    span: int | None
+    groups: int
+    room: int
+    FORM: Form
+
+
 class Grid(NamedTuple):
     programs: int
-    scalars: tuple[Any, ...]  # as every kernel lists them, from `row_layout` to `room`
-    form: Form
     warps: int
+    arguments: Tiled
 
 
 class Cut(NamedTuple):
-    """How a tensor is seen as a matrix. With one plane, that holds for any leading size."""
+    """How a tensor is seen as a matrix."""
 
     matrix: Matrix
     columns: int
@@ -81,10 +102,10 @@ class Cut(NamedTuple):
     def grid(self, n: int, room: int, aligned: bool, writes_all: bool = False) -> Grid:
         """For `n` elements, of which a kernel `writes_all`, or moves only the selected ones."""
         matrix, columns, row_is, transposed, itemsize, width, span, side = self
-        rows, vector = n // columns, math.gcd(width, room, 16) if row_is == "flag" else 1
+        rows, vector = n // columns, dividing_all(16, width, room) if row_is == "flag" else 1
         (tile, warps), fewest_rows = SelectedTiles.BY_ELEMENT, 1
         if transposed or (row_is == "plane" and not side):
-            fewest_rows = min(power_of_two(rows), SelectedTiles.ROWS)
+            fewest_rows = lanes_up_to(SelectedTiles.ROWS, rows)
         elif row_is == "flag":
             per_load = min(vector, matrix.factor, 16 // itemsize) if aligned else 1
             if writes_all and columns < Put.NARROW_BELOW:
@@ -95,14 +116,23 @@ class Cut(NamedTuple):
                 tile = Put.ROW_TILE[itemsize]
             elif columns > 1:
                 tile = 32 * warps * per_load * SelectedTiles.LOADS[per_load * itemsize]
-        tile_columns = min(power_of_two(columns), tile // fewest_rows)
+        tile_columns = lanes_up_to(tile // fewest_rows, columns)
         tile_rows = tile // tile_columns
         programs = matrix_tiles(rows, columns, tile_rows, tile_columns)
         wide = max(n, room * (n // span if span else 1)) + tile >= 2**31
         form = Form(tile_rows, tile_columns, row_is, transposed, matrix.factor, vector, side, wide)
-        groups = groups_for((span if span and not side else n) // width)
-        scalars = *matrix[:2], rows, columns, width, span, groups, room
-        return Grid(programs, scalars, form, warps)
+        arguments = Tiled(
+            row_layout=matrix.row_layout,
+            column_layout=matrix.column_layout,
+            rows=rows,
+            columns=columns,
+            width=width,
+            span=span,
+            groups=groups_for((span if span and not side else n) // width),
+            room=room,
+            FORM=form,
+        )
+        return Grid(programs, warps, arguments)
 
 
 def dims_before(shape: Dims, elements: int) -> int:

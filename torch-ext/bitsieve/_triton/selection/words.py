@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import NamedTuple
 
 import torch
@@ -10,13 +11,13 @@ import triton.language as tl
 from torch import Tensor
 
 from ..._runtime import Run, allocator
-from ..._runtime.launch import kernel
+from ..._runtime.launch import into, kernel
 from ..primitives.flags import FlagFormat, flag_source, load_flags, to_words
 from ..primitives.layout import CONTIGUOUS, Layout, common_factor, narrow, offsets
 from ..primitives.matrix import Matrix, transposed_cut
-from ..primitives.rows import power_of_two, tiles
-from ..tuning import TransposedFlags
+from ..primitives.rows import lanes_up_to, tiles
 from .ranked import GROUP, WORDS
+from .tuning import TransposedFlags
 
 
 class Reading(NamedTuple):
@@ -47,26 +48,32 @@ class Reading(NamedTuple):
         shape, strides = mask.shape[:ndim], mask.stride()[:ndim]
         if cut := transposed_cut(shape, strides, mask.itemsize, TransposedFlags.MIN_NEIGHBOURS):
             matrix = Matrix.cut(shape, strides, cut)
-            return Reading(layout, flags, transposed=matrix, columns=shape[cut:].numel())
+            return Reading(layout, flags, transposed=matrix, columns=math.prod(shape[cut:]))
         return Reading(layout, flags)
 
 
-def bind_row_words(mask: Tensor, n: int, reading: Reading) -> Run:
+def bind_row_words(mask: Tensor, n: int, reading: Reading) -> Run[[Tensor], Tensor]:
     """Pack each row of a transposed mask by itself, into int32 `[rows, words]`."""
     assert reading.transposed and reading.columns
     rows, words = n // reading.columns, tiles(reading.columns, 32)
-    tile_rows = min(power_of_two(rows), TransposedFlags.ROWS)
-    tile_words = min(power_of_two(words), TransposedFlags.TILE // tile_rows)
+    tile_rows = lanes_up_to(TransposedFlags.ROWS, rows)
+    tile_words = lanes_up_to(TransposedFlags.TILE // tile_rows, words)
     launch = _pack_rows.bind(
         tiles(rows, tile_rows) * tiles(words, tile_words),
-        (*reading.transposed[:2], rows, reading.columns),
-        (*reading.flags, tile_rows, tile_words),
         TransposedFlags.WARPS,
+        row_layout=reading.transposed.row_layout,
+        column_layout=reading.transposed.column_layout,
+        rows=rows,
+        columns=reading.columns,
+        MAGNITUDE=reading.flags.magnitude,
+        PARTS=reading.flags.parts,
+        ROWS=tile_rows,
+        ROW_WORDS=tile_words,
     )
-    return launch.into(allocator(mask, (rows, words), torch.int32))
+    return into(launch, allocator(mask, (rows, words), torch.int32))
 
 
-@kernel(unspecialized="columns")
+@kernel(pointers=2, unspecialized="columns")
 def _pack_rows(
     mask_ptr: tl.tensor,
     words_ptr: tl.tensor,

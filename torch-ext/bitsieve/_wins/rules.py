@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from .._runtime.devices import caches
-from .._triton.tuning import MaskWins, Panels, PickWins, RowSums, SortedRuns, StagedGather, SumWins
+from .thresholds import MaskWins, PickWins, RowSums, SumWins
 
 
 def always(*_: Any) -> bool:
@@ -43,7 +43,7 @@ def gather(x: Tensor, dim: int, index: Tensor) -> bool:
         return inner == _inner(x, dim) and _rows_are_picked_sooner(x, dim, count)
     if inner > 1 or elements < PickWins.ELEMENTS:
         return _panels_pay(x, dim, index)
-    is_staged = StagedGather.ABOVE < size <= StagedGather.MAX_BYTES // x.itemsize
+    is_staged = PickWins.LONG_LINE < size <= PickWins.LONGEST_LINE_BYTES // x.itemsize
     return is_staged and count >= size * PickWins.MIN_USE and x.stride(dim) == 1
 
 
@@ -52,7 +52,7 @@ def index_add(x: Tensor, dim: int, index: Tensor, source: Tensor) -> bool:
         return False
     if torch.are_deterministic_algorithms_enabled():
         return _beats_sorting(x, dim, index.numel(), source)
-    if x.numel() < x.shape[dim] * SortedRuns.MIN_WIDTH:
+    if x.numel() < x.shape[dim] * SumWins.INDEX_ADD.width:
         return _is_crowded(x, dim, source)
     if _inner(x, dim) == 1:  # torch adds columns one by one
         return x.is_floating_point() and source.numel() >= max(
@@ -112,7 +112,7 @@ def _panels_pay(x: Tensor, dim: int, index: Tensor) -> bool:
     return (
         index.numel() >= PickWins.ELEMENTS
         and index.shape[dim] >= size * PickWins.MIN_USE
-        and inner >= Panels.MOST_LINES
+        and inner >= PickWins.LINES_SIDE_BY_SIDE
         and size * inner * x.itemsize > caches(x).of_l2(PickWins.PANELS_L2)
     )
 
@@ -129,7 +129,7 @@ def _rows_are_picked_sooner(x: Tensor, dim: int, count: int, factor: int = 1) ->
         return x.itemsize <= 4 and elements >= factor * PickWins.SINGLY and count >= size
     if row_bytes <= PickWins.SHORT_ROW_BYTES:
         return count >= factor * PickWins.ROWS
-    is_reused = count >= size * PickWins.REUSE and x.nbytes > caches(x).of_l2(Panels.RESIDENT_L2)
+    is_reused = count >= size * PickWins.REUSE and x.nbytes > caches(x).of_l2(PickWins.REUSED_L2)
     return is_reused and count * row_bytes >= factor * PickWins.REUSED_BYTES
 
 

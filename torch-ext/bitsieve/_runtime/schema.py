@@ -1,0 +1,54 @@
+"""An operator's arguments: in its schema's order for torch, and for us with the tensors first."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from .._internals import parse_schema
+from .runs import Values
+
+
+class StoredFlag(NamedTuple):
+    """A flag that exported programs pass, which only says that an `option` has this `value`."""
+
+    name: str
+    option: str
+    value: object
+
+
+class Schema:
+    """The names of its `tensors` and `options`, and of the options that are `sizes`."""
+
+    def __init__(self, name: str, text: str, flag: StoredFlag | None) -> None:
+        parameters = parse_schema(name + text).arguments
+        self.name, self._flag = name.partition("::")[2], flag
+        self._names = [p.name for p in parameters]
+        self._defaults = tuple(p.default_value for p in parameters)
+        ours = [p for p in parameters if not (flag and p.name == flag.name)]
+        self.tensors = [p.name for p in ours if "Tensor" in str(p.type)]
+        self.options = [p.name for p in ours if p.name not in self.tensors]
+        self.sizes = [name for name, kind in _declared(text) if kind.startswith("SymInt")]
+        self._tensor_places = [self._names.index(name) for name in self.tensors]
+        self._option_places = [self._names.index(name) for name in self.options]
+
+    def split(self, arguments: Values) -> tuple[Values, Values]:
+        """Turn what the dispatcher passes, which leaves defaults out, into tensors and options."""
+        given = [*arguments, *self._defaults[len(arguments) :]]
+        if (flag := self._flag) and given[self._names.index(flag.name)]:
+            given[self._names.index(flag.option)] = flag.value
+        options = [given[place] for place in self._option_places]
+        tensors = tuple([given[place] for place in self._tensor_places])
+        return tensors, tuple([tuple(x) if type(x) is list else x for x in options])
+
+    def join(self, tensors: Values, options: Values) -> list[object]:
+        """The inverse of `split`."""
+        named = dict(zip(self.tensors + self.options, tensors + options))
+        if flag := self._flag:
+            named[flag.name] = named[flag.option] == flag.value
+        return [named[name] for name in self._names]
+
+
+def _declared(text: str) -> list[tuple[str, str]]:
+    """Each parameter's name and type as written, since torch's parser calls a SymInt an int."""
+    parameters = (parameter.split() for parameter in text[1 : text.index(")")].split(","))
+    return [(name.partition("=")[0], kind) for kind, name in parameters]

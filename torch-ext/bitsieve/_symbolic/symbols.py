@@ -1,0 +1,242 @@
+"""Sizes that remember how they were computed, so that later calls can compute them again.
+
+A launcher is written for plain integers, and is given `Symbol`s. Its arithmetic on them becomes
+formulas, and each of its comparisons a condition. For `tiles(n, 256) if n > 1 else 0` on 1000:
+
+    if not (v0 > 1): return 1
+    v2 = v0 + 255
+    v3 = v2 // 256
+
+Any other `n` that meets the conditions would have been prepared in the same way, checks included.
+"""
+
+from __future__ import annotations
+
+import math
+import operator
+import re
+from collections.abc import Iterator
+from typing import Any, Callable, NamedTuple, TypeVar, cast
+
+# What one call's sizes come to: a value for each `later` of its preparation.
+Sizes = tuple[Any, ...]
+T = TypeVar("T")
+
+_NAMES = re.compile(r"\bv\d+")
+
+
+class Step(NamedTuple):
+    """`name = formula`, or with no name a condition."""
+
+    name: str | None
+    formula: str
+
+
+class Trace:
+    """All that one preparation has computed from its sizes, and asked of them."""
+
+    def __init__(self) -> None:
+        self.steps: list[Step] = []
+        self._symbols: dict[str, Symbol] = {}
+        self._conditions: set[str] = set()
+        self._wanted: list[Any] = []
+
+    def symbol(self, formula: str, value: Any, least: float = -math.inf) -> Any:
+        """The same formula gives the same symbol, so most equalities need no condition."""
+        if formula not in self._symbols:
+            self.steps.append(Step(name := f"v{len(self.steps)}", formula))
+            self._symbols[formula] = Symbol(self, name, value, least)
+        return self._symbols[formula]
+
+    def ask(self, question: str, answer: bool) -> bool:
+        """Require later calls to give the same answer, and return it."""
+        if (condition := question if answer else f"not ({question})") not in self._conditions:
+            self._conditions.add(condition)
+            self.steps.append(Step(None, condition))
+        return answer
+
+    def want(self, value: Any) -> int:
+        """Return its place in `Sizes`."""
+        self._wanted.append(value)
+        return len(self._wanted) - 1
+
+    def compile(self, parameters: str, first_step: int) -> Callable[..., Sizes | int]:
+        """Return a function that gives `Sizes`, or the number of the first step that fails.
+
+        It takes the conditions before `first_step` as met.
+        """
+        constants: dict[str, Any] = {"inf": math.inf}
+
+        def spelled(value: Any) -> str:
+            if isinstance(value, Symbol):
+                return value.name
+            if any(True for _ in _symbols_in(value)):
+                return f"({', '.join(map(spelled, value))},)"
+            constants[name := f"constant{len(constants)}"] = value
+            return name
+
+        lines = [f"return ({''.join(f'{spelled(value)}, ' for value in self._wanted)})"]
+        needed = set(_NAMES.findall(lines[0]))
+        for number, (name, formula) in reversed(list(enumerate(self.steps))):
+            if name in needed:
+                lines.append(f"{name} = {formula}")
+            elif name is None and number >= first_step:
+                lines.append(f"if not ({formula}): return {number}")
+            else:
+                continue
+            needed.update(_NAMES.findall(formula))
+        source = "\n    ".join([f"def measure({parameters}):", *reversed(lines)])
+        exec(source, constants)
+        return constants.pop("measure")
+
+
+def _arithmetic(sign: str, apply: Callable[[Any, Any], Any]) -> tuple[Any, Any]:
+    """The methods for a symbol on the left of this sign, and on its right."""
+    neutral = 1 if sign in ("*", "//") else 0 if sign in ("+", "-", "|", "<<", ">>") else None
+
+    def compute(trace: Trace, left: Any, right: Any) -> Any:
+        left, right = _simplest(left), _simplest(right)
+        if sign in ("+", "*", "|") and not isinstance(left, Symbol):
+            left, right = right, left
+        if type(right) is int and right == neutral:
+            return left
+        value = apply(_value(left), _value(right))
+        is_constant = not (isinstance(left, Symbol) or isinstance(right, Symbol))
+        if is_constant or (sign == "*" and type(right) is int and right == 0):
+            return value
+        least, operands_least = -math.inf, (_bounds(left)[0], _bounds(right)[0])
+        if sign != "-" and min(operands_least) >= 0:
+            least = apply(*operands_least) if sign in ("+", "*") else 0
+        return trace.symbol(f"{_name(left)} {sign} {_name(right)}", value, least)
+
+    return (
+        lambda symbol, other: compute(symbol.trace, symbol, other),
+        lambda symbol, other: compute(symbol.trace, other, symbol),
+    )
+
+
+class Symbol:
+    """Stands for a number. Comparing it gives a plain bool, and leaves a condition in its trace.
+
+    It has no `__index__`, so `range` or `math.gcd` cannot fix its value unseen: see `pinned`.
+
+    Attributes:
+        least, most: the bounds that earlier conditions imply, which spare many later ones.
+    """
+
+    __slots__ = ("least", "most", "name", "trace", "value")
+
+    def __init__(self, trace: Trace, name: str, value: Any, least: float) -> None:
+        self.trace, self.name, self.value = trace, name, value
+        self.least, self.most = least, math.inf
+
+    __add__, __radd__ = _arithmetic("+", operator.add)
+    __sub__, __rsub__ = _arithmetic("-", operator.sub)
+    __mul__, __rmul__ = _arithmetic("*", operator.mul)
+    __truediv__, __rtruediv__ = _arithmetic("/", operator.truediv)
+    __floordiv__, __rfloordiv__ = _arithmetic("//", operator.floordiv)
+    __mod__, __rmod__ = _arithmetic("%", operator.mod)
+    __and__, __rand__ = _arithmetic("&", operator.and_)
+    __or__, __ror__ = _arithmetic("|", operator.or_)
+    __lshift__, __rlshift__ = _arithmetic("<<", operator.lshift)
+    __rshift__, __rrshift__ = _arithmetic(">>", operator.rshift)
+
+    def __neg__(self) -> Any:
+        return 0 - self
+
+    def bit_length(self) -> Any:
+        if self.least == self.most:
+            return self.value.bit_length()
+        return self.trace.symbol(f"{self.name}.bit_length()", self.value.bit_length(), least=0)
+
+    def __lt__(self, other: Any) -> bool:
+        return _is_less(self.trace, self, other)
+
+    def __gt__(self, other: Any) -> bool:
+        return _is_less(self.trace, other, self)
+
+    def __le__(self, other: Any) -> bool:
+        return not self > other
+
+    def __ge__(self, other: Any) -> bool:
+        return not self < other
+
+    def __eq__(self, other: Any) -> bool:
+        if not isinstance(other, (Symbol, int, float)):
+            return False
+        (least, most), answer = _bounds(other), self.value == _value(other)
+        is_known = (
+            self.most < least or most < self.least or self.least == self.most == least == most
+        )
+        if is_known or self.name == _name(other):
+            return answer
+        self.trace.ask(f"{self.name} == {_name(other)}", answer)
+        if answer and type(self.value) is type(_value(other)):  # The two now share formulas.
+            self.name, self.least = _name(other), max(self.least, least)
+            self.most = min(self.most, most)
+        return answer
+
+    def __bool__(self) -> bool:
+        return self != 0
+
+    def __repr__(self) -> str:
+        """An error's message shows the size at hand."""
+        return repr(self.value)
+
+
+def pinned(value: T) -> T:
+    """A number or a tuple with plain values for its symbols. Other values get another path."""
+    if isinstance(value, Symbol):
+        _ = value == value.value
+        return value.value
+    if any(True for _ in _symbols_in(value)):
+        items: Any = map(pinned, cast(tuple[Any, ...], value))
+        return cast(T, getattr(value, "_make", tuple)(items))
+    return value
+
+
+def later(value: T) -> Callable[[Sizes], T]:
+    """Return what gives a run this number or plain tuple, as it is for that run's call."""
+    for symbol in _symbols_in(value):
+        return operator.itemgetter(symbol.trace.want(value))
+    return lambda _: value
+
+
+def _is_less(trace: Trace, left: Any, right: Any) -> bool:
+    answer = _value(left) < _value(right)
+    (left_least, left_most), (right_least, right_most) = _bounds(left), _bounds(right)
+    if left_most < right_least or left_least >= right_most or _name(left) == _name(right):
+        return answer
+    trace.ask(f"{_name(left)} < {_name(right)}", answer)
+    if type(_value(left)) is type(_value(right)) is int:
+        low, high, gap = (left, right, 1) if answer else (right, left, 0)
+        if isinstance(low, Symbol):
+            low.most = min(low.most, _bounds(high)[1] - gap)
+        if isinstance(high, Symbol):
+            high.least = max(high.least, _bounds(low)[0] + gap)
+    return answer
+
+
+def _symbols_in(value: Any) -> Iterator[Symbol]:
+    if isinstance(value, Symbol):
+        yield value
+    elif isinstance(value, tuple):
+        for item in value:
+            yield from _symbols_in(item)
+
+
+def _simplest(number: Any) -> Any:
+    is_fixed = isinstance(number, Symbol) and number.least == number.most
+    return number.value if is_fixed else number
+
+
+def _value(number: Any) -> Any:
+    return number.value if isinstance(number, Symbol) else number
+
+
+def _name(number: Any) -> str:
+    return number.name if isinstance(number, Symbol) else repr(number)
+
+
+def _bounds(number: Any) -> tuple[float, float]:
+    return (number.least, number.most) if isinstance(number, Symbol) else (number, number)

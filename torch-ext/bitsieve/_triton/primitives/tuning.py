@@ -1,0 +1,27 @@
+"""Tile sizes and thresholds of the primitives, as `_triton.tuning` describes."""
+
+from typing import NamedTuple
+
+
+class Transposed:
+    """Cases `view transposed`."""
+
+    FETCH_BYTES, MIN_COLUMNS = 64, 32
+
+
+class ScanTile(NamedTuple):
+    rows: int
+    columns: int
+    warps: int = 4
+
+
+class TableScan:
+    """The bound `sort` in cases `reduce`, and cases `moe routing`."""
+
+    # The first that covers the table, or else the last.
+    TILES = (
+        ScanTile(rows=16, columns=128),
+        ScanTile(rows=128, columns=8),
+        ScanTile(rows=512, columns=4),
+        ScanTile(rows=1024, columns=4, warps=16),
+    )

@@ -1,0 +1,41 @@
+"""Views that bring an index and its data to one shape."""
+
+from __future__ import annotations
+
+import torch
+from torch import Tensor
+
+from ._checks.indexing import selected_shape
+from ._checks.sizes import surely
+
+
+def spread(input: Tensor, dim: int, index: Tensor) -> Tensor:
+    """A vector of indices as the view that `gather` and `scatter_add` take for it."""
+    shape = selected_shape(input, dim, index)
+    return index.view([size if d == dim else 1 for d, size in enumerate(shape)]).expand(shape)
+
+
+def unexpanded(index: Tensor) -> tuple[Tensor, list[int]]:
+    """The index without the dims that it is expanded along, and those dims in order."""
+    dims: list[int] = []
+    for dim, (size, stride) in enumerate(zip(index.shape, index.stride())):
+        if surely(stride == 0) and surely(size > 1):
+            index = index.select(dim - len(dims), 0)
+            dims.append(dim)
+    return index, dims
+
+
+def expanded(entries: Tensor, dims: list[int], shape: torch.Size) -> Tensor:
+    """The inverse of `unexpanded`."""
+    for dim in dims:
+        entries = entries.unsqueeze(dim)
+    return entries.expand(shape) if dims else entries
+
+
+def cropped(src: Tensor, index: Tensor) -> Tensor:
+    """The part of `src` that the index covers, in the index's shape."""
+    if surely(index.numel() == 0):
+        return src[None][:0].view(index.shape)
+    if src.ndim != index.ndim:  # One of them is 0-dim.
+        return (src[:1] if src.ndim else src).view(index.shape)
+    return src[tuple(slice(size) for size in index.shape)]

@@ -1,0 +1,1 @@
+"""When a call is faster on our kernels than on torch's."""
