@@ -146,13 +146,27 @@ def _bind_select(route: Route, input: Tensor, mask: Tensor) -> Select:
     flags = mask[first_plane] if planes else mask
     rank = ops.bind_rank_and_wait(route, flags, dims - len(planes), width)
     take = ops.take.bind(route, input, _BITS, width, None, None, (), planes, None)
+    run = _take_counted(rank, take)
+    if first_plane:
+        return lambda sizes, input, mask: _flattened(run(sizes, input, mask[first_plane]))
+    return run
 
+
+def _prepare_take_by_mask(route: Route, x: Tensor, mask: Tensor, dim: int) -> Select:
+    """As `Selection(mask).take(x, dim=dim)` in one call, for the switch."""
+    planes, row = checks.covered(x, mask.shape, mask, dim)
+    dims, width = ops.flag_dims(mask)
+    rank = ops.bind_rank_and_wait(route, mask, dims, width)
+    return _take_counted(rank, ops.take.bind(route, x, _BITS, width, None, None, row, planes, None))
+
+
+def _take_counted(
+    rank: Run[[Tensor], tuple[Tensor, Callable[[], int]]], take: Run[..., Tensor]
+) -> Select:
     def run(sizes: Sizes, input: Tensor, mask: Tensor) -> Tensor:
         bits, wait = rank(sizes, mask)
         return take(sizes, input, bits, wait())
 
-    if first_plane:
-        return lambda sizes, input, mask: _flattened(run(sizes, input, mask[first_plane]))
     return run
 
 
@@ -204,6 +218,7 @@ def _bind_nonzero_static(route: Route, input: Tensor, size: int, fill: int) -> L
     return lambda sizes, input: indices(sizes, rank(sizes, input)[0])
 
 
+take_by_mask = entry(_prepare_take_by_mask)
 _select = entry(_prepare_select, reference.masked_select)
 _select_static = entry(_prepare_select_static, reference.masked_select_static, sizes="size")
 _scatter = entry(_prepare_scatter, reference.masked_scatter)

@@ -16,7 +16,8 @@ from .._checks import indexing as index_checks
 from .._checks import selection as mask_checks
 from .._indexing import index_select
 from .._indexing.add import index_add_repeatably_
-from .._selection import Selection, masked_select
+from .._selection import Selection
+from .._selection.masked import take_by_mask
 from .negative_ids import from_front
 
 Key = list[Any]
@@ -46,9 +47,7 @@ def take(x: Tensor, key: Key) -> Tensor | None:
     if index.dtype is not torch.bool:
         rows = index_select(x, dim, from_front(index.flatten(), x.shape[dim]))
         return rows if index.ndim == 1 else rows.resize_(_taken_shape(x, key, index.shape))
-    if index.ndim == x.ndim:
-        return masked_select(x, index)
-    rows = Selection(index).take(x, dim=dim)
+    rows = take_by_mask((x, index), (dim,))
     return rows if rows.numel() or 1 not in rows.shape else None  # torch permutes such strides
 
 

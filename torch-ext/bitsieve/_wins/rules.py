@@ -74,7 +74,7 @@ def scatter_add(x: Tensor, dim: int, index: Tensor, src: Tensor) -> bool:
 
 def index(x: Tensor, key: list[Any]) -> bool:
     if (last := key[-1]).dtype is torch.bool:
-        return last.ndim == x.ndim or last.numel() >= MaskWins.FLAGS or x.numel() >= MaskWins.TAKEN
+        return True
     if (count := last.numel()) * x.numel() < PickWins.SINGLY:
         return False
     return _rows_are_picked_sooner(x, len(key) - 1, count, PickWins.SUBSCRIPT_FACTOR)

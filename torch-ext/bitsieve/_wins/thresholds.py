@@ -8,8 +8,6 @@ from typing import NamedTuple
 
 class MaskWins:
     SCATTERED = 1 << 23
-    # Rows are taken from so large a tensor, or by so many flags.
-    TAKEN, FLAGS = 1 << 24, 1 << 20
     # A put visits all of a tensor, so it must also replace this share of it.
     PUT, PUT_SHARE = 1 << 24, 1 / 8
     # Adding to the selected rows takes three passes, which only narrow ones repay.

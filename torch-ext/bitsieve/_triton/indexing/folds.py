@@ -1,11 +1,11 @@
 """How the rows of a run become one: a load, a combine and a finish, which plug into `fold_runs`.
 
-    LOAD(source, runs, done, nothing, READING)   the next few rows of each run, as a tuple
-    COMBINE(total, value)                        one more row, or a piece of a long run
-    FINISH(total, length)                        the result of a whole run, before it is rounded
+    LOAD(source, positions, exist, nothing, READING)   a row for each of a few positions
+    COMBINE(total, value)                              one more row, or a piece of a long run
+    FINISH(total, length)                              a whole run's result, before it is rounded
 
-A tile has a lane for each column of each run. Its `runs` are each one's first position, its count
-of rows, and its last position.
+A tile has a lane for each column of each run. A load gets a tuple of positions, so that it can
+issue all of its reads of one kind before it awaits any.
 """
 
 from __future__ import annotations
@@ -66,56 +66,47 @@ def fold_runs(
     """Combine `count` rows from each `first`, in order. A source begins with `at_columns`."""
     nothing = from_bits(identity, source[0])
     total = tl.broadcast_to(widened(nothing), (source[1].numel, first.numel))
-    done, most, last = 0, tl.max(count), tl.where(count > 0, first + count - 1, 0)
+    UNROLL: tl.constexpr = READING.unroll
+    done, most = 0, tl.max(count)
     while done < most:
-        values = LOAD(source, (first, count, last), done, nothing, READING)
-        for i in tl.static_range(READING.unroll):
+        positions, exist = (), ()  # type: tuple[tl.tensor, ...], tuple[tl.tensor, ...]
+        for i in tl.static_range(UNROLL):
+            positions += (first + (done + i) * READING.step,)
+            exist += (done + i < count,)
+        values = LOAD(source, positions, exist, nothing, READING)
+        for i in tl.static_range(UNROLL):
             total = COMBINE(total, widened(values[i]))
-        done += READING.unroll
+        done += UNROLL
     return total
 
 
 @triton.jit
-def load_entries(
-    source: tl.tuple, runs: tl.tuple, done: tl.tensor, nothing: tl.tensor, READING: tl.constexpr
+def load_rows(
+    source: tl.tuple, rows: tl.tuple, exist: tl.tuple, nothing: tl.tensor, READING: tl.constexpr
 ) -> tl.tuple:
-    """The row of the entry at each position. The source ends with its row layout and the pairs."""
-    first, count, last = runs
-    rows: tl.tuple = ()
-    for i in tl.static_range(READING.unroll):
-        # Given a mask here, Triton 3.6 fails to compile some tiles.
-        rows += (tl.load(source[3] + 2 * tl.minimum(first + (done + i), last) + 1),)
-    return _load_rows(source, rows, count, done, nothing, READING)
+    """The positions are the rows. The source goes on with their layout."""
+    values: tl.tuple = ()
+    for i in tl.static_range(len(rows)):
+        row_ptr = source[0] + at_rows(rows[i], source[2], READING.factor)
+        wanted = source[1] & exist[i][None, :]
+        values += (tl.load(row_ptr, wanted, nothing, eviction_policy=READING.eviction),)
+    return values
 
 
 @triton.jit
-def load_pieces(
-    source: tl.tuple, runs: tl.tuple, done: tl.tensor, nothing: tl.tensor, READING: tl.constexpr
-) -> tl.tuple:
-    """The row at each position itself. The source ends with its row layout."""
-    first, count, _ = runs
-    rows: tl.tuple = ()
-    for i in tl.static_range(READING.unroll):
-        rows += (first + (done + i) * READING.step,)
-    return _load_rows(source, rows, count, done, nothing, READING)
-
-
-@triton.jit
-def _load_rows(
+def _load_entries(
     source: tl.tuple,
-    rows: tl.tuple,
-    count: tl.tensor,
-    done: tl.tensor,
+    positions: tl.tuple,
+    exist: tl.tuple,
     nothing: tl.tensor,
     READING: tl.constexpr,
 ) -> tl.tuple:
-    """All are issued before any is awaited."""
-    values: tl.tuple = ()
-    for i in tl.static_range(READING.unroll):
-        wanted = source[1] & (done + i < count)[None, :]
-        row_ptr = source[0] + at_rows(rows[i], source[2], READING.factor)
-        values += (tl.load(row_ptr, wanted, nothing, eviction_policy=READING.eviction),)
-    return values
+    """Each position's entry's row. The source ends with the pairs and each run's last position."""
+    rows: tl.tuple = ()
+    for i in tl.static_range(len(positions)):
+        # Given a mask here, Triton 3.6 fails to compile some tiles.
+        rows += (tl.load(source[3] + 2 * tl.minimum(positions[i], source[4]) + 1),)
+    return load_rows(source, rows, exist, nothing, READING)
 
 
 @triton.jit
@@ -145,8 +136,8 @@ def _per_entry(total: tl.tensor, length: tl.tensor) -> tl.tensor:
 
 
 FOLDS: dict[Op, Fold] = {
-    "sum": Fold(load_entries, _add, _as_it_is),
-    "mean": Fold(load_entries, _add, _per_entry),
-    "amax": Fold(load_entries, _larger, _as_it_is, identity=-math.inf),
-    "amin": Fold(load_entries, _smaller, _as_it_is, identity=math.inf),
+    "sum": Fold(_load_entries, _add, _as_it_is),
+    "mean": Fold(_load_entries, _add, _per_entry),
+    "amax": Fold(_load_entries, _larger, _as_it_is, identity=-math.inf),
+    "amin": Fold(_load_entries, _smaller, _as_it_is, identity=math.inf),
 }

@@ -23,7 +23,7 @@ from ..primitives.layout import Layout, dividing_all, narrow
 from ..primitives.matrix import Matrix, at_columns, at_rows
 from ..primitives.payload import plus_scaled, rounded, sum_dtype, widened
 from ..primitives.rows import lanes_up_to, tiles
-from .folds import Fold, Reading, fold_runs, load_pieces
+from .folds import Fold, Reading, fold_runs, load_rows
 from .sort import Lines
 from .sums import alpha_bits
 from .tuning import SortedRuns
@@ -278,9 +278,10 @@ def _reduce_runs(
         base_ptr, in_row = at_columns(base_ptr, column, width, base_columns, FACTOR)
         base = tl.load(base_ptr + at_rows(row, base_rows, FACTOR), in_row & is_stored, 0)
     source_ptr, in_source = at_columns(source_ptr, column, width, source_columns, READING.factor)
+    last = tl.where(count > 0, first + count - 1, 0)
     # Assigned to a name, a tuple would lose the constants in its layout.
     total = fold_runs(
-        (source_ptr, in_source, source_rows, pairs_ptr),
+        (source_ptr, in_source, source_rows, pairs_ptr, last),
         first,
         count,
         identity,
@@ -343,12 +344,12 @@ def _join_pieces(
         if most > ROWS:  # one run at most reaches so far: fold all its pieces into its first few
             kept = tl.max(tl.where(count == most, piece, 0)) + lane
             each = tl.cdiv(most - lane, ROWS)
-            folded = fold_runs(pieces, kept, each, identity, load_pieces, COMBINE, ACROSS_TILES)
+            folded = fold_runs(pieces, kept, each, identity, load_rows, COMBINE, ACROSS_TILES)
             tl.debug_barrier()
             tl.store(piece_ptr + at_rows(kept, (width,), READING.factor), folded, in_piece)
             tl.debug_barrier()
         count = tl.minimum(count, ROWS)
-        total = fold_runs(pieces, piece, count, identity, load_pieces, COMBINE, READING)
+        total = fold_runs(pieces, piece, count, identity, load_rows, COMBINE, READING)
 
         base = None
         if base_ptr is not None:
