@@ -11,9 +11,13 @@ from torch import Tensor
 FREED_BELOW = 1 << 40
 
 
+def is_freed(x: Tensor) -> bool:
+    return x.numel() > 0 and not x.untyped_storage().nbytes()
+
+
 def refuse_freed(tensors: Iterable[Any]) -> None:
     for x in tensors:
-        if isinstance(x, Tensor) and x.numel() and not x.untyped_storage().nbytes():
+        if isinstance(x, Tensor) and is_freed(x):
             raise RuntimeError(
                 f"a tensor of shape {list(x.shape)} has elements, but its data is not allocated: "
                 "its storage was freed, as FSDP does to a parameter between its uses"

@@ -9,15 +9,15 @@ from typing import Any, Callable
 from torch import is_grad_enabled
 from torch.compiler import is_dynamo_compiling
 
-from .._checks.storage import FREED_BELOW, refuse_freed
+from .._checks.storage import refuse_freed
 from .._checks.values import is_sharded
 from .._internals import current_gpu, dispatch_modes, in_forward_mode, is_deterministic
 from .._symbolic import Trace
 from . import cache
-from .cache import Kind, Path, recall
+from .cache import Path, recall
 from .devices import on_device, runs_kernels
-from .guards import guard
-from .routes import DISPATCHED, ORDINARY_TYPES, Route, eager_route
+from .kinds import are_plain, stand_ins
+from .routes import DISPATCHED, eager_route
 from .runs import Run, Values
 from .sharding import Sharding, carrying
 
@@ -50,60 +50,44 @@ def entry(
         # A guard sees neither forward mode nor some dispatch modes, such as a checkpoint's.
         if is_dynamo_compiling() or in_forward_mode() or dispatch_modes():
             return call_dispatched(tensors, options, late)
-        # The key narrows the search, and a kind's `accepts` tests all else.
-        key = (prepare, is_deterministic(), is_grad_enabled(), *map(type, options))
-        shapes, may_be_freed = [], False
-        try:
-            for x in tensors:
-                if type(x) in ORDINARY_TYPES:
-                    # A nested tensor would crash `accepts`, but has no shape.
-                    shapes.append(shape := x.shape)
-                    key += x.dtype, len(shape), (address := x.data_ptr()) & 15
-                    if address < FREED_BELOW:
-                        may_be_freed = True
-                else:
-                    shapes.append(None)
-                    key += (type(x),)
-        except RuntimeError:  # It has no memory of its own.
-            return call_dispatched(tensors, options, late)
-        if may_be_freed:
-            refuse_freed(x for x in tensors if type(x) in ORDINARY_TYPES)
+        # The key only narrows the search. A path's conditions test all else.
+        key = prepare, is_deterministic(), is_grad_enabled(), getattr(tensors[0], "dtype", None)
+        path, parent = recall(key), None
+        found: Any = 0
+        while path:
+            try:
+                found = path.measure(tensors, options)
+            except RuntimeError:  # A tensor has no plain memory.
+                return call_dispatched(tensors, options, late)
+            if type(found) is int:
+                path, parent = path.forks.get(found), path
+            elif path.device < 0 or path.device == current_gpu():  # This spares a frame.
+                return path.run(found, *tensors, *late)
+            else:
+                return on_device(path.device, path.run, found, *tensors, *late)
+        return call_first(key, parent, found, tensors, options, late)
 
-        for accepts, device, route, path in recall(key, ()):
-            if accepts(*tensors):
-                while type(found := path.measure(tensors, shapes, options)) is int:
-                    if found not in path.forks:
-                        if path.forks_passed >= cache.MAX_FORKS_PASSED:
-                            return call_once(route, device, tensors, options, late)
-                        cache.add_fork(path, found, new_path(route, tensors, options, path, found))
-                    path = path.forks[found]
-                if device < 0 or device == current_gpu():  # This spares `on_device`'s frame.
-                    return path.run(found, *tensors, *late)
-                return on_device(device, path.run, found, *tensors, *late)
-        return call_new_kind(key, shapes, tensors, options, late)
-
-    def call_new_kind(
-        key: Hashable, shapes: list[Any], tensors: Values, options: Values, late: Values
+    def call_first(
+        key: Hashable,
+        parent: Path | None,
+        fork: int,
+        tensors: Values,
+        options: Values,
+        late: Values,
     ) -> Any:
         present = [x for x in tensors if x is not None]
-        is_ours = reference is None or runs_kernels(tensors[0])
-        if not is_ours or (route := eager_route(present)) is DISPATCHED:
+        if (route := eager_route(present)) is not DISPATCHED:
+            refuse_freed(present)
+        if route is DISPATCHED or not (reference is None or runs_kernels(tensors[0])):
             return call_dispatched(tensors, options, late)
         device = present[0].get_device()
-        if not cache.can_keep(options):
-            return call_once(route, device, tensors, options, late)
-        path = new_path(route, tensors, options)
-        cache.add_kind(key, Kind(guard(tensors), device, route, path))
-        return on_device(device, path.run, path.measure(tensors, shapes, options), *tensors, *late)
-
-    def new_path(route: Route, tensors: Values, options: Values, *fork: Any) -> Path:
+        if not are_plain(options) or (parent and parent.forks_passed >= cache.MAX_FORKS_PASSED):
+            # Prepared on the tensors themselves, a run serves one call and needs no sizes.
+            return on_device(device, prepare(route, *tensors, *options), (), *tensors, *late)
         trace = Trace()
-        arguments = cache.stand_ins(trace, tensors, options, are_sizes[len(tensors) :])
-        return Path(prepare(route, *arguments), trace, *fork)
-
-    def call_once(route: Route, device: int, tensors: Values, options: Values, late: Values) -> Any:
-        """Prepared on the tensors themselves, a run needs no sizes."""
-        return on_device(device, prepare(route, *tensors, *options), (), *tensors, *late)
+        run = prepare(route, *stand_ins(trace, tensors, options, are_sizes[len(tensors) :]))
+        cache.remember(path := Path(run, device, trace, parent, fork), key, parent, fork)
+        return on_device(device, run, path.measure(tensors, options), *tensors, *late)
 
     def call_dispatched(tensors: Values, options: Values, late: Values) -> Any:
         if any(is_sharded(x) for x in tensors):

@@ -51,7 +51,7 @@ class Outline:
         if trace.ask(f"{tensor_name}.is_contiguous()", x.is_contiguous()):
             strides = contiguous_strides(shape)
         else:
-            strides = read(trace.symbol(f"{tensor_name}.stride()", x.stride()).name, x.stride())
+            strides = read(trace.variable(f"{tensor_name}.stride()"), x.stride())
         outline = Outline(shape, strides, x.dtype, x.device, x.data_ptr())
         outline._is_inference = x.is_inference()
         return outline

@@ -40,19 +40,32 @@ class Trace:
         self._symbols: dict[str, Symbol] = {}
         self._conditions: set[str] = set()
         self._wanted: list[Any] = []
+        self._constants: dict[str, Any] = {"inf": math.inf}
+
+    def constant(self, value: Any) -> str:
+        """Return a name by which formulas can refer to it."""
+        self._constants[name := f"constant{len(self._constants)}"] = value
+        return name
+
+    def variable(self, formula: str) -> str:
+        """Return a name for its value, which is computed only if something needs it."""
+        self.steps.append(Step(name := f"v{len(self.steps)}", formula))
+        return name
 
     def symbol(self, formula: str, value: Any, least: float = -math.inf) -> Any:
         """The same formula gives the same symbol, so most equalities need no condition."""
         if formula not in self._symbols:
-            self.steps.append(Step(name := f"v{len(self.steps)}", formula))
-            self._symbols[formula] = Symbol(self, name, value, least)
+            self._symbols[formula] = Symbol(self, self.variable(formula), value, least)
         return self._symbols[formula]
+
+    def require(self, condition: str) -> None:
+        if condition not in self._conditions:
+            self._conditions.add(condition)
+            self.steps.append(Step(None, condition))
 
     def ask(self, question: str, answer: bool) -> bool:
         """Require later calls to give the same answer, and return it."""
-        if (condition := question if answer else f"not ({question})") not in self._conditions:
-            self._conditions.add(condition)
-            self.steps.append(Step(None, condition))
+        self.require(question if answer else f"not ({question})")
         return answer
 
     def want(self, value: Any) -> int:
@@ -60,20 +73,18 @@ class Trace:
         self._wanted.append(value)
         return len(self._wanted) - 1
 
-    def compile(self, parameters: str, first_step: int) -> Callable[..., Sizes | int]:
+    def compile(self, parameters: str, first_step: int) -> Callable[..., Any]:
         """Return a function that gives `Sizes`, or the number of the first step that fails.
 
         It takes the conditions before `first_step` as met.
         """
-        constants: dict[str, Any] = {"inf": math.inf}
 
         def spelled(value: Any) -> str:
             if isinstance(value, Symbol):
                 return value.name
             if any(True for _ in _symbols_in(value)):
                 return f"({', '.join(map(spelled, value))},)"
-            constants[name := f"constant{len(constants)}"] = value
-            return name
+            return self.constant(value)
 
         lines = [f"return ({''.join(f'{spelled(value)}, ' for value in self._wanted)})"]
         needed = set(_NAMES.findall(lines[0]))
@@ -86,8 +97,8 @@ class Trace:
                 continue
             needed.update(_NAMES.findall(formula))
         source = "\n    ".join([f"def measure({parameters}):", *reversed(lines)])
-        exec(source, constants)
-        return constants.pop("measure")
+        exec(source, self._constants)
+        return self._constants.pop("measure")
 
 
 def _arithmetic(sign: str, apply: Callable[[Any, Any], Any]) -> tuple[Any, Any]:
