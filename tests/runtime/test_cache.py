@@ -1,7 +1,6 @@
 """A prepared call must serve only the calls that it was prepared for, and cost bounded memory."""
 
 import contextlib
-import functools
 import gc
 import math
 import random
@@ -13,7 +12,16 @@ import pytest
 import torch
 
 from ..calls import CALLS, operands
-from ..helpers import DEVICE, LAYOUTS, ON_GPU, assert_same, deterministic, randint, random_mask
+from ..helpers import (
+    DEVICE,
+    LAYOUTS,
+    ON_GPU,
+    assert_same,
+    deterministic,
+    randint,
+    random_mask,
+    tensor,
+)
 
 STEPS = 300 if ON_GPU else 40
 
@@ -60,6 +68,8 @@ FUNCTIONS = {
         x, size=t["size"], fill_value=t["scalar"]
     ),
     "compaction": lambda b, x, m, i, t: b.compaction(x, i, m, fill_value=t["scalar"])[0],
+    "index_add": lambda b, x, m, i, t: b.index_add(x, 0, i[:, 0] % max(len(x), 1), x),
+    "reduce": lambda b, x, m, i, t: b.Index(i, t["size"]).reduce(x),
     "plan": lambda b, x, m, i, t: b.moe.plan(i[:40], 3, capacity=t["size"]).row_to_slot,
 }
 
@@ -97,7 +107,7 @@ def test_a_call_is_never_mistaken_for_its_neighbour(bitsieve, name):
     chooser = random.Random(name)
     traits = last_good = {trait: values[0] for trait, values in TRAITS.items()}
     for _ in range(STEPS):
-        for _ in range(3 if ON_GPU else 2):  # the second call is kept, and the third finds it
+        for _ in range(2):  # The first call is kept, and the second finds it.
             tensors = draw(traits)
             actual = outcome(FUNCTIONS[name], bitsieve, tensors, traits)
             expected = outcome(FUNCTIONS[name], bitsieve.reference, tensors, traits)
@@ -121,8 +131,7 @@ def test_scalars_that_python_calls_equal_are_kept_apart(bitsieve):
 
 def test_a_tensor_that_is_passed_twice_finds_its_call(bitsieve, monkeypatch):
     x, mask, _ = operands(6)
-    for _ in range(2):
-        bitsieve.masked_scatter(x, mask, x)
+    bitsieve.masked_scatter(x, mask, x)
     with monkeypatch.context() as patch:
         patch.setattr(bitsieve._checks.selection, "must_broadcast", None)  # only prepare calls it
         assert_same(bitsieve.masked_scatter(x, mask, x), x.masked_scatter(mask, x))
@@ -139,24 +148,42 @@ def test_an_operator_refuses_two_devices_even_with_its_kernel_compiled(bitsieve)
 
 
 def test_memory_is_bounded_over_100000_shapes(bitsieve, launches):
-    cache, launch = bitsieve._runtime.cache, bitsieve._runtime.launch
     x, index = torch.zeros((), device=DEVICE), torch.zeros((), dtype=torch.int64, device=DEVICE)
 
     def blocks_after(shapes):
         for n in shapes:
             shape = 2 + n // 100, 2 + n % 100
-            call = functools.partial(bitsieve.gather, x.expand(shape), 1, index.expand(shape))
-            for _ in range(1 + n % 2):  # seen once, and kept
-                assert call(fill_value=0).shape == shape
+            result = bitsieve.gather(x.expand(shape), 1, index.expand(shape), fill_value=0)
+            assert result.shape == shape
         launches.clear()
         gc.collect()
         return sys.getallocatedblocks()
 
     # The interpreter could not afford the launches.
-    with contextlib.nullcontext() if ON_GPU else launch.watching(lambda *_: None):
+    with contextlib.nullcontext() if ON_GPU else bitsieve._runtime.launch.watching(lambda *_: None):
         full = blocks_after(range(10_000))
         assert blocks_after(range(10_000, 100_000)) < full + 10_000
-    assert len(cache._items) == cache.MAX_KEYS
+
+
+@pytest.mark.parametrize(("limit", "most_paths"), [("MAX_FORKS_PASSED", 4), ("MAX_PATHS", 3)])
+def test_ever_new_scalars_fill_no_more_than_the_limits(bitsieve, monkeypatch, limit, most_paths):
+    cache, x, outside = bitsieve._runtime.cache, tensor([1.0]), tensor([5])
+    cache.clear()
+    monkeypatch.setattr(cache, limit, 3)
+    for fill in [*range(10), *range(10)]:
+        assert bitsieve.gather(x, 0, outside, fill_value=fill) == fill
+        assert 0 < cache._paths_made <= most_paths
+
+
+def test_a_size_that_fails_a_check_is_refused_after_others_have_passed(bitsieve):
+    for rows in (5, 6, 7):
+        x, mask, index = operands(rows)
+        bitsieve.index_add(x, 0, index[:, 0], x)
+        bitsieve.unpack_bits(bitsieve.pack_bits(mask), rows)
+    with pytest.raises(RuntimeError, match=r"\[6, 4\], got \[7, 4\]"):
+        bitsieve.index_add(x, 0, index[:6, 0], x)
+    with pytest.raises(ValueError, match="from 0 to 32, the flags in words, got 33"):
+        bitsieve.unpack_bits(bitsieve.pack_bits(mask), 33)
 
 
 @pytest.mark.parametrize("name", CALLS)

@@ -48,7 +48,7 @@ class Kernel(Generic[Named]):
         self.options = _ASSERTING if asserts else _OPTIONS
         self.variants: dict[Values, _Variant] = {}
         named = list(inspect.signature(function).parameters.values())[pointers:]
-        self._constants = [p.name for p in named if "constexpr" in p.annotation]
+        self._constants = [p.name for p in named if "constexpr" in str(p.annotation)]
         self._scalars = [p.name for p in named if p.name not in self._constants]
 
     def bind(self, programs: int, warps: int = 4, *_: Named.args, **named: Named.kwargs) -> Launch:

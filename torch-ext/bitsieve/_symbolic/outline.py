@@ -99,10 +99,11 @@ class Outline:
         """For None, which adds a dim; 0, which drops one; and slices from the start."""
         dims, kept = list(zip(self.shape, self._strides)), []
         for item in key if isinstance(key, tuple) else (key,):
-            size, stride = (1, 0) if item is None else dims.pop(0)
             if item is None:
-                kept.append((size, stride))
-            elif isinstance(item, slice):
+                kept.append((1, math.prod(dims[0]) if dims else 1))
+                continue
+            size, stride = dims.pop(0)
+            if isinstance(item, slice):
                 kept.append((size if item.stop is None else min(size, item.stop), stride))
         return self._viewed(*kept, *dims)
 

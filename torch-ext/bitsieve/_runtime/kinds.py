@@ -1,0 +1,78 @@
+"""A call's kind, which is all about it but its sizes, as the first conditions of its trace.
+
+Their formulas read `tensors` and `options`, which are the parameters of a path's `measure`.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from numbers import Integral, Number
+from typing import Any
+
+from torch import Tensor
+
+from .._checks.storage import FREED_BELOW, is_freed
+from .._symbolic import Outline, Trace
+from .guards import guard
+from .runs import Values
+
+_PLAIN_TYPES = (type(None), Number, str, tuple)
+
+
+def are_plain(options: Values) -> bool:
+    """Any other option may be a tensor, which could change, and which a path would keep alive."""
+    return all(isinstance(option, _PLAIN_TYPES) for option in options)
+
+
+def stand_ins(trace: Trace, tensors: Values, options: Values, are_sizes: Sequence[bool]) -> Values:
+    """Require calls of this kind, and return the arguments for `prepare`."""
+    names = [trace.variable(f"tensors[{place}]") for place in range(len(tensors))]
+    shapes = [_require_like(trace, name, x) for name, x in zip(names, tensors)]
+    trace.require(f"{trace.constant(guard(tensors))}({', '.join(names)})")
+
+    symbolic = []
+    for place, (option, is_size) in enumerate(zip(options, are_sizes)):
+        name = trace.variable(f"options[{place}]")
+        if option is None or type(option) is bool:
+            trace.require(f"{name} is {option}")
+        else:
+            trace.require(f"type({name}) is {trace.constant(type(option))}")
+            is_symbol = is_size and isinstance(option, (Integral, tuple))
+            option = _size(trace, name, option) if is_symbol else _fixed(trace, name, option)
+        symbolic.append(option)
+
+    described = zip(tensors, names, shapes)
+    outlines = [None if x is None else Outline.of(x, trace, *names) for x, *names in described]
+    return *outlines, *symbolic
+
+
+def _require_like(trace: Trace, name: str, x: Tensor | None) -> str:
+    """Return the name of its shape."""
+    if x is None:
+        trace.require(f"{name} is None")
+        return ""
+    trace.require(f"type({name}) is {trace.constant(type(x))}")
+    # A nested or a sparse tensor would crash the guard, but raises for one of these.
+    shape, address = trace.variable(f"(*{name}.shape,)"), trace.variable(f"{name}.data_ptr()")
+    trace.require(f"len({shape}) == {x.ndim}")
+    trace.require(f"{address} & 15 == {x.data_ptr() & 15}")
+    trace.require(f"{address} >= {FREED_BELOW} or not {trace.constant(is_freed)}({name})")
+    return shape
+
+
+def _size(trace: Trace, name: str, size: Any) -> Any:
+    if isinstance(size, tuple):
+        trace.require(f"len({name}) == {len(size)}")
+        return tuple(trace.symbol(f"{name}[{dim}]", n) for dim, n in enumerate(size))
+    return trace.symbol(name if type(size) is int else f"int({name})", int(size))
+
+
+def _fixed(trace: Trace, name: str, option: Any) -> Any:
+    """Equality would take -0.0 for 0.0, and never find a NaN, so those go by their spelling."""
+    if isinstance(option, (Integral, str)) or (type(option) is float and abs(option) > 0):
+        trace.require(f"{name} == {trace.constant(option)}")
+    elif isinstance(option, tuple):
+        trace.require(f"repr({name}) == {trace.constant(repr(option))}")
+    else:
+        trace.require(f"repr(complex({name})) == {trace.constant(repr(complex(option)))}")
+    return option
