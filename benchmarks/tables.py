@@ -17,7 +17,7 @@ Run = dict[str, Any]
 Rows = list[list[str]]
 
 _TABLE = re.compile(r"(<!-- table: (.+?) -->\n)(?:\|.*\n)*")
-_FIGURE = re.compile(r"[\d.]+x?|fails|")
+_FIGURE = re.compile(r"-?[\d.]+x?|fails|")
 _MEMORY = ("peak", "scratch")
 _SPREAD: dict[str, Callable[[list[float]], float]] = {
     "worst": min,
@@ -97,7 +97,10 @@ def filled(page: str, run: Run) -> str:
 
 def _rows(request: str, run: Run) -> Rows:
     if " | " not in request:
-        tables = gains, summary, setup, scale, sweep, first_call, programs, calls, generate
+        tables = (
+            *(gains, summary, setup, scale, sweep, first_call, new_sizes),
+            *(programs, ladder, calls, generate),
+        )
         return {table.__name__: table for table in tables}[request](run)
     pattern, listed = request.split(" | ")
     columns = [column.partition("@")[::2] for column in listed.split(", ")]
@@ -235,6 +238,26 @@ def first_call(run: Run) -> Rows:
     empty, full = (run["first_call_seconds"][state] for state in ("empty", "full"))
     rows = ([name, f"{empty[name]:.2f}", f"{full[name]:.3f}"] for name in empty)
     return [["in this order", "empty cache, s", "full cache, s"], *rows]
+
+
+def new_sizes(run: Run) -> Rows:
+    rows = [["call", "repeated", "new", "added", "torch, new"]]
+    for name, times in run["new"]["functions"].items():
+        ours = times["repeated"], times["new"], times["new"] - times["repeated"]
+        torchs = _number(times["torch"]) if "torch" in times else ""
+        rows.append([name, *map(_number, ours), torchs])
+    return rows
+
+
+def ladder(run: Run) -> Rows:
+    rows = [["model", "dtype", "edges", "torch", "all handed back", "switch", "speedup", "taken"]]
+    for name, record in run["ladder"]["rungs"].items():
+        *model, edges = name.split(", ")
+        times = [record["wall"][who] / 1000 for who in ("torch", "handed back", "ours")]
+        taken = sum(count for count, _ in record["calls"].values())
+        figures = *(f"{time:.2f}" for time in times), f"{times[0] / times[2]:.2f}x", str(taken)
+        rows.append([*model, edges, *figures])
+    return rows
 
 
 def programs(run: Run) -> Rows:

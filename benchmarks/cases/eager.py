@@ -15,7 +15,7 @@ from torch import Tensor
 from ..timing import Call
 from .contest import BF16, F32, Case, Contest, data
 
-# More than a case makes calls, and more than the package's cache holds.
+# More than a case makes calls.
 _SIZES = 4000
 
 

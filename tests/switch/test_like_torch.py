@@ -249,7 +249,7 @@ def test_no_rule_trips_on_a_good_call(bitsieve, monkeypatch, either_mode, name, 
     """With no threshold on sizes, each rule runs past its first comparison."""
     tuning = bitsieve._wins.thresholds
     for policy, thresholds in [
-        (tuning.PickWins, ["ROWS", "SINGLY", "ELEMENTS"]),
+        (tuning.PickWins, ["ROWS", "ELEMENTS"]),
         (tuning.SumWins, ["FEWEST", "SORTED_ROWS"]),
     ]:
         for threshold in thresholds:

@@ -52,3 +52,29 @@ def test_what_torch_does_as_fast_is_not_taken_at_any_size(bitsieve):
     assert not wins.scatter_add(data(n), 0, ids(n), data(n))
     with deterministic():  # torch then sorts
         assert wins.scatter_add(data(n), 0, ids(n), data(n))
+
+
+def sum_of_rows(count, width, size, dtype):
+    rows = data(count, width, dtype=dtype)
+    return data(size, width, dtype=dtype), 0, ids(count, 1).expand(count, width), rows
+
+
+def test_a_sum_that_saves_less_than_its_launches_cost_is_not_taken(bitsieve, monkeypatch):
+    monkeypatch.setattr(bitsieve._wins.rows, "_ADDS_IN_BULK", False)
+    assert not bitsieve._wins.rules.scatter_add(*sum_of_rows(400_000, 128, 30_000, torch.float32))
+    assert bitsieve._wins.rules.scatter_add(*sum_of_rows(4_000_000, 128, 300_000, torch.float32))
+
+
+@pytest.mark.parametrize(
+    ("sizes", "is_taken"),
+    [
+        ((1_000_000, 128, 20_000), False),
+        ((300_000, 512, 1_000_000), False),
+        ((2_315_598, 256, 169_343), True),
+    ],
+)
+def test_sums_that_a_newer_torch_adds_in_bulk(bitsieve, monkeypatch, sizes, is_taken):
+    monkeypatch.setattr(bitsieve._wins.rows, "_ADDS_IN_BULK", True)
+    x, dim, index, rows = sum_of_rows(*sizes, torch.bfloat16)
+    assert bitsieve._wins.rules.scatter_add(x, dim, index, rows) == is_taken
+    assert bitsieve._wins.rules.index_add(x, dim, index[:, 0], rows) == is_taken

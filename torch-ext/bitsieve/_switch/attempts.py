@@ -41,13 +41,15 @@ class Builds:
 def attempt(row: Row, always: bool, builds: Builds) -> Attempt:
     is_faster, writes = wins.always if always else row.wins, is_in_place(row.operator)
 
-    def accepted(*arguments: Any, **keywords: Any) -> list[Any] | None:
-        if operands := bare(arguments, writes):
-            try:
-                row.check(*operands, **keywords)
-            except _REFUSALS:
-                return None
-        return operands
+    def is_refused(operands: list[Any] | None, keywords: dict[str, Any]) -> bool:
+        """Asked after an exception: whether the arguments are to blame, and not our code."""
+        if operands is None:
+            return True
+        try:
+            row.check(*operands, **keywords)
+        except _REFUSALS:
+            return True
+        return False
 
     def wanted(*arguments: Any) -> bool:
         try:
@@ -56,20 +58,22 @@ def attempt(row: Row, always: bool, builds: Builds) -> Attempt:
             builds.fail(error)
         except Exception:
             # A rule reads arguments that nothing has checked, but good ones must not trip it.
-            if accepted(*arguments):
+            if not is_refused(bare(arguments, writes), {}):
                 raise
         return False
 
     def run(*arguments: Any, **keywords: Any) -> Tensor | None:
-        if not (operands := accepted(*arguments, **keywords)):
+        if not (operands := bare(arguments, writes)):
             return None
         try:
             result = row.run(*operands, **keywords)
         except BuildError as error:
             builds.fail(error)
             return None
-        except _SETBACKS:
-            return None
+        except Exception as error:
+            if isinstance(error, _SETBACKS) or is_refused(operands, keywords):
+                return None
+            raise
         return arguments[0] if writes and result is not None else result
 
     return Attempt(wanted, run)

@@ -43,6 +43,7 @@ def check_put(x: Tensor, key: Key, values: Tensor, accumulate: bool = False, *_:
 
 
 def take(x: Tensor, key: Key) -> Tensor | None:
+    check_take(x, key)
     dim, index = len(key) - 1, key[-1]
     if index.dtype is not torch.bool:
         rows = index_select(x, dim, from_front(index.flatten(), x.shape[dim]))
@@ -53,6 +54,7 @@ def take(x: Tensor, key: Key) -> Tensor | None:
 
 def put_(x: Tensor, key: Key, values: Tensor, accumulate: bool = False, *_: bool) -> Tensor | None:
     """Values of the wrong shape are left for torch to refuse."""
+    check_put(x, key, values, accumulate)
     dim, index = len(key) - 1, key[-1]
     if index.dtype is not torch.bool:
         if (rows := _broadcast(values, _taken_shape(x, key, index.shape))) is None:

@@ -24,8 +24,8 @@ class Row(NamedTuple):
 
     Attributes:
         wins: whether `run` is the faster.
-        check: raises for a call that `run` would refuse.
-        run: gives the result, or None if it turns out that torch must.
+        check: raises for just the calls that `run` refuses, which tells those from its faults.
+        run: gives the result, or None if it turns out that torch must. It refuses before it writes.
     """
 
     operator: OpOverload

@@ -1,4 +1,4 @@
-"""When a call is faster here than in torch, judged by its shapes, strides and dtypes alone.
+"""Whether a call saves the GPU clearly more than it costs the host, by shapes, strides and dtypes.
 
 Most calls are small, so each rule begins with the comparison that turns those away.
 """
@@ -12,7 +12,8 @@ import torch
 from torch import Tensor
 
 from .._runtime.devices import caches
-from .thresholds import MaskWins, PickWins, RowSums, SumWins
+from .rows import saved_adding, saved_picking, width_of
+from .thresholds import Host, MaskWins, PickWins, SumRates, SumWins
 
 
 def always(*_: Any) -> bool:
@@ -24,12 +25,11 @@ def masked_scatter(x: Tensor, *_: Tensor) -> bool:
 
 
 def index_select(x: Tensor, dim: int, index: Tensor) -> bool:
-    if (count := index.numel()) * x.numel() < PickWins.SINGLY:
+    if _are_few(count := index.numel(), x, dim):
         return False
     # Given ids with gaps, torch moves even aligned rows singly.
-    return _rows_are_picked_sooner(x, dim, count) and (
-        index.is_contiguous() or count * _inner(x, dim) >= PickWins.SINGLY
-    )
+    has_rows = index.is_contiguous() or count * width_of(x, dim) >= PickWins.ELEMENTS
+    return has_rows and saved_picking(x, dim, count) >= Host.PICK
 
 
 def gather(x: Tensor, dim: int, index: Tensor) -> bool:
@@ -38,13 +38,14 @@ def gather(x: Tensor, dim: int, index: Tensor) -> bool:
         elements < PickWins.ROWS or index.stride(-1) or index.size(dim) < PickWins.ROWS
     ):  # so few can only win as short rows
         return False
-    size, count, inner = x.shape[dim], index.shape[dim], _inner(index, dim)
+    size, count, inner = x.shape[dim], index.shape[dim], width_of(index, dim)
     if inner > 1 and _shares_rows(index, dim):
-        return inner == _inner(x, dim) and _rows_are_picked_sooner(x, dim, count)
+        return inner == width_of(x, dim) and saved_picking(x, dim, count) >= Host.PICK
     if inner > 1 or elements < PickWins.ELEMENTS:
         return _panels_pay(x, dim, index)
     is_staged = PickWins.LONG_LINE < size <= PickWins.LONGEST_LINE_BYTES // x.itemsize
-    return is_staged and count >= size * PickWins.MIN_USE and x.stride(dim) == 1
+    is_many = elements >= PickWins.FROM_LONG_LINES
+    return is_staged and is_many and count >= size * PickWins.MIN_USE and x.stride(dim) == 1
 
 
 def index_add(x: Tensor, dim: int, index: Tensor, source: Tensor) -> bool:
@@ -52,13 +53,13 @@ def index_add(x: Tensor, dim: int, index: Tensor, source: Tensor) -> bool:
         return False
     if torch.are_deterministic_algorithms_enabled():
         return _beats_sorting(x, dim, index.numel(), source)
-    if x.numel() < x.shape[dim] * SumWins.INDEX_ADD.width:
+    if x.numel() < x.shape[dim] * SumWins.NARROWEST_ROW:
         return _is_crowded(x, dim, source)
-    if _inner(x, dim) == 1:  # torch adds columns one by one
+    if width_of(x, dim) == 1:  # torch adds columns one by one
         return x.is_floating_point() and source.numel() >= max(
-            SumWins.INDEX_ADD.addends, x.numel() * PickWins.MIN_USE
+            SumWins.IN_COLUMNS, x.numel() * PickWins.MIN_USE
         )
-    return _rows_are_added_sooner(x, dim, index.numel(), source, SumWins.INDEX_ADD)
+    return saved_adding(x, dim, source, index.numel(), SumRates.TORCHS_INDEX_ADD) >= Host.SUM
 
 
 def scatter_add(x: Tensor, dim: int, index: Tensor, src: Tensor) -> bool:
@@ -67,17 +68,16 @@ def scatter_add(x: Tensor, dim: int, index: Tensor, src: Tensor) -> bool:
     is_by_rows = _shares_rows(index, dim) and index.shape == src.shape
     if torch.are_deterministic_algorithms_enabled():
         return not is_by_rows or _beats_sorting(x, dim, index.shape[dim], src)
-    if is_by_rows and _inner(index, dim) > 1:
-        return _rows_are_added_sooner(x, dim, index.shape[dim], src, SumWins.SCATTER_ADD)
+    if is_by_rows and width_of(index, dim) > 1:
+        return saved_adding(x, dim, src, index.shape[dim], SumRates.TORCHS_SCATTER_ADD) >= Host.SUM
     return _is_crowded(x, dim, index) or (x.dtype is torch.float32 and _panels_pay(x, dim, index))
 
 
 def index(x: Tensor, key: list[Any]) -> bool:
     if (last := key[-1]).dtype is torch.bool:
-        return True
-    if (count := last.numel()) * x.numel() < PickWins.SINGLY:
-        return False
-    return _rows_are_picked_sooner(x, len(key) - 1, count, PickWins.SUBSCRIPT_FACTOR)
+        return True  # torch waits for the count too, and takes longer to learn it.
+    count, dim = last.numel(), len(key) - 1
+    return not _are_few(count, x, dim) and saved_picking(x, dim, count) >= Host.SUBSCRIPT
 
 
 def index_put(x: Tensor, key: list[Any], values: Tensor, accumulate: bool = False, *_: Any) -> bool:
@@ -94,9 +94,8 @@ def index_put(x: Tensor, key: list[Any], values: Tensor, accumulate: bool = Fals
     return width <= MaskWins.WIDEST_ADDED and elements >= width * SumWins.SORTED_ROWS
 
 
-def _inner(x: Tensor, dim: int) -> int:
-    """How many elements a row has: those of the dims after `dim`."""
-    return math.prod(x.shape[dim % x.ndim + 1 :])
+def _are_few(count: int, x: Tensor, dim: int) -> bool:
+    return count < PickWins.ROWS and count * x.numel() < PickWins.ELEMENTS * x.size(dim)
 
 
 def _shares_rows(index: Tensor, dim: int) -> bool:
@@ -108,41 +107,13 @@ def _shares_rows(index: Tensor, dim: int) -> bool:
 
 def _panels_pay(x: Tensor, dim: int, index: Tensor) -> bool:
     """Where lines side by side overflow L2, torch fetches a sector for each index."""
-    size, inner = x.shape[dim], _inner(index, dim)
+    size, inner = x.shape[dim], width_of(index, dim)
     return (
         index.numel() >= PickWins.ELEMENTS
         and index.shape[dim] >= size * PickWins.MIN_USE
         and inner >= PickWins.LINES_SIDE_BY_SIDE
         and size * inner * x.itemsize > caches(x).of_l2(PickWins.PANELS_L2)
     )
-
-
-def _rows_are_picked_sooner(x: Tensor, dim: int, count: int, factor: int = 1) -> bool:
-    """torch gives each aligned row a block of threads, however short, and moves others singly."""
-    elements = x.numel() // (size := x.shape[dim]) * count
-    if elements < PickWins.SINGLY and (count < PickWins.ROWS or x.ndim < 2):
-        return False
-    row_bytes = _inner(x, dim) * x.itemsize
-    if row_bytes < 16 or x.stride(-1) != 1:
-        return False
-    if row_bytes % 16 or x.nbytes > size * row_bytes or not x.is_contiguous():
-        return x.itemsize <= 4 and elements >= factor * PickWins.SINGLY and count >= size
-    if row_bytes <= PickWins.SHORT_ROW_BYTES:
-        return count >= factor * PickWins.ROWS
-    is_reused = count >= size * PickWins.REUSE and x.nbytes > caches(x).of_l2(PickWins.REUSED_L2)
-    return is_reused and count * row_bytes >= factor * PickWins.REUSED_BYTES
-
-
-def _rows_are_added_sooner(x: Tensor, dim: int, count: int, source: Tensor, least: RowSums) -> bool:
-    """A sorted sum visits the targets as well as the entries, which is slow for ragged rows."""
-    width, size = _inner(x, dim), x.shape[dim]
-    if source.numel() < least.addends or width < least.width or not x.is_floating_point():
-        return False
-    if x.stride(-1) != 1 or source.stride(-1) != 1:
-        return False
-    row_bytes = width * x.itemsize
-    is_aligned = row_bytes % 16 == 0 and x.is_contiguous() and source.is_contiguous()
-    return count >= size * SumWins.DENSE or (is_aligned and row_bytes >= SumWins.LONG_ROW_BYTES)
 
 
 def _is_crowded(x: Tensor, dim: int, entries: Tensor) -> bool:
@@ -158,8 +129,8 @@ def _is_crowded(x: Tensor, dim: int, entries: Tensor) -> bool:
 def _beats_sorting(x: Tensor, dim: int, count: int, source: Tensor) -> bool:
     """torch sorts with full-width keys, and first copies `x` unless it is indexed along dim 0."""
     if math.prod(x.shape[:dim]) > 1:
-        fewest = SumWins.FEWEST if _inner(x, dim) == 1 else SumWins.SCATTER_ADD.addends
+        fewest = SumWins.FEWEST if width_of(x, dim) == 1 else SumWins.IN_PLANES
         return source.numel() >= fewest
-    if _inner(x, dim) <= SumWins.NARROW:
+    if width_of(x, dim) <= SumWins.NARROW:
         return count >= SumWins.SORTED_ROWS
-    return _rows_are_added_sooner(x, dim, count, source, SumWins.SCATTER_ADD)
+    return saved_adding(x, dim, source, count, SumRates.TORCHS_SORTED) >= Host.SORTED_SUM

@@ -1,9 +1,42 @@
-"""From where a call is taken: `python -m benchmarks.switch.sweep --always`.
+"""What calls cost on an H100, and from where they are taken.
 
-Sizes count elements.
+Times are picoseconds, and sizes count elements. `python -m benchmarks.switch.sweep --always` shows
+the crossovers, and `python -m benchmarks.switch.ladder` what a whole model makes of them.
 """
 
-from typing import NamedTuple
+MICROSECOND = 1e6
+
+
+class Host:
+    """The least that a call must save the GPU: three times what it adds to the host in a model.
+
+    A step may be bound by the host, where the GPU's time is worth nothing.
+    """
+
+    MARGIN = 3
+    PICK = MARGIN * 20 * MICROSECOND
+    # `x[ids]` first wraps negative ids, in two more launches.
+    SUBSCRIPT = MARGIN * 40 * MICROSECOND
+    SUM = MARGIN * 60 * MICROSECOND
+    # Where torch sorts too, it takes the host as long as we do.
+    SORTED_SUM = 30 * MICROSECOND
+
+
+class PickRates:
+    TORCHS_ROW, SAVED_SINGLY = 600, 1.4
+    BYTE_FROM_L2, BYTE_REUSED, BYTE_FROM_MEMORY = 0.4, 0.47, 0.65
+    # A table stays in so much of L2. A larger one is reused if each row is taken so often.
+    RESIDENT_L2, REUSE = 0.4, 4
+
+
+class SumRates:
+    # For each addend: torch's `index_add`, its `scatter_add`, and its sums that sort.
+    TORCHS_INDEX_ADD, TORCHS_SCATTER_ADD, TORCHS_SORTED = 7.2, 3.6, 5.0
+    START, SORTED_ENTRY, BYTE = 20 * MICROSECOND, 62, 0.36
+    BULK_BYTE, RESIDENT_L2 = 0.57, 0.6
+
+
+# All else has a threshold, at which it saves about as much.
 
 
 class MaskWins:
@@ -15,31 +48,21 @@ class MaskWins:
 
 
 class PickWins:
-    # Aligned rows: so many short ones, or so many bytes of rows that are each taken so often.
-    ROWS, SHORT_ROW_BYTES = 1 << 16, 512
-    REUSED_BYTES, REUSE = 1 << 27, 4
-    # Rows that torch moves element by element.
-    SINGLY = 1 << 24
-    # `x[ids]` needs so many times more, since it first wraps negative ids.
-    SUBSCRIPT_FACTOR = 2
-    # Single elements, with so many indices for each element of a line. Lines that lie side by
-    # side must also be so large.
-    ELEMENTS, MIN_USE, PANELS_L2 = 1 << 24, 1 / 4, 0.64
-    LONG_LINE, LONGEST_LINE_BYTES, LINES_SIDE_BY_SIDE, REUSED_L2 = 1024, 65536, 64, 0.4
-
-
-class RowSums(NamedTuple):
-    width: int
-    addends: int
+    # With fewer rows and fewer elements than these, no pick saves enough.
+    ROWS, ELEMENTS = 1 << 16, 1 << 24
+    # Single elements need so many indices for each element of a line.
+    MIN_USE = 1 / 4
+    # Lines side by side must be so many, and so large together.
+    LINES_SIDE_BY_SIDE, PANELS_L2 = 64, 0.64
+    # Contiguous lines must be within these, and have so many indices in all.
+    LONG_LINE, LONGEST_LINE_BYTES, FROM_LONG_LINES = 1024, 65536, 1 << 26
 
 
 class SumWins:
-    FEWEST = 1 << 21
-    # torch's `index_add` is the slower of its two.
-    INDEX_ADD, SCATTER_ADD = RowSums(32, 1 << 24), RowSums(64, 1 << 25)
-    # Rows also need so many entries a target, or to be aligned and this long.
-    DENSE, LONG_ROW_BYTES = 2, 256
+    FEWEST, IN_COLUMNS = 1 << 21, 1 << 25
+    # Rows must be so wide. They also need so many entries a target, or to be aligned and so long.
+    NARROWEST_ROW, DENSE, LONG_ROW_BYTES = 32, 2, 256
     # Narrow 16-bit sums: into no more elements than this, with so many addends for each.
     BUFFERED, CROWDED = 1 << 21, 8
-    # Where torch sorts too, so many rows that are no wider than this.
-    SORTED_ROWS, NARROW = 1 << 19, 8
+    # Where torch sorts too: so many rows that are no wider than this, or so many addends in planes.
+    SORTED_ROWS, NARROW, IN_PLANES = 1 << 19, 8, 1 << 25

@@ -1,0 +1,61 @@
+"""The device time that our kernels save on whole rows, in picoseconds. It may be negative."""
+
+from __future__ import annotations
+
+import math
+
+import torch
+from torch import Tensor
+
+from .._runtime.devices import caches
+from .thresholds import PickRates, SumRates, SumWins
+
+# From this release on, torch adds aligned rows with one instruction each.
+_ADDS_IN_BULK = torch.__version__ >= "2.14"
+
+
+def width_of(x: Tensor, dim: int) -> int:
+    """How many elements a row has: those of the dims after `dim`."""
+    return math.prod(x.shape[dim % x.ndim + 1 :])
+
+
+def saved_picking(x: Tensor, dim: int, count: int) -> float:
+    """torch gives each aligned row a block of threads, however short, and moves others singly."""
+    size, row_bytes = x.shape[dim], width_of(x, dim) * x.itemsize
+    if row_bytes < 16 or x.stride(-1) != 1:
+        return 0
+    if row_bytes % 16 or x.nbytes > size * row_bytes or not x.is_contiguous():
+        is_saved = x.itemsize <= 4 and count >= size
+        return x.numel() // size * count * PickRates.SAVED_SINGLY if is_saved else 0
+    # A table that overflows L2 is read again for each row, unless we can visit it in order.
+    torchs = ours = PickRates.BYTE_FROM_L2
+    if x.nbytes > caches(x).of_l2(PickRates.RESIDENT_L2):
+        torchs = PickRates.BYTE_FROM_MEMORY
+        ours = PickRates.BYTE_REUSED if count >= size * PickRates.REUSE else torchs
+    return count * (max(row_bytes * torchs, PickRates.TORCHS_ROW) - row_bytes * ours)
+
+
+def saved_adding(x: Tensor, dim: int, source: Tensor, count: int, torchs_addend: float) -> float:
+    """Where torch takes so long for each addend, unless it can add in bulk."""
+    width, size = width_of(x, dim), x.shape[dim]
+    if width < SumWins.NARROWEST_ROW or not x.is_floating_point():
+        return 0
+    if x.stride(-1) != 1 or source.stride(-1) != 1:
+        return 0
+    row_bytes = width * x.itemsize
+    is_aligned = row_bytes % 16 == 0 and x.is_contiguous() and source.is_contiguous()
+    is_long = is_aligned and row_bytes >= SumWins.LONG_ROW_BYTES
+    # A sorted sum visits the targets as well as the entries, which is slow for ragged rows.
+    if not (is_long or count >= size * SumWins.DENSE):
+        return 0
+    torchs = source.numel() * torchs_addend
+    if is_long and _ADDS_IN_BULK and torchs_addend != SumRates.TORCHS_SORTED:
+        torchs = _in_bulk(x, source)
+    moved = source.nbytes + 2 * x.nbytes
+    return torchs - (SumRates.START + count * SumRates.SORTED_ENTRY + moved * SumRates.BYTE)
+
+
+def _in_bulk(x: Tensor, source: Tensor) -> float:
+    """A target that is not in L2 is read and written again for each of its rows."""
+    missed = max(1 - caches(x).of_l2(SumRates.RESIDENT_L2) / x.nbytes, 0)
+    return source.nbytes * max(SumRates.BULK_BYTE, (1 + 2 * missed) * SumRates.BYTE)
