@@ -31,7 +31,6 @@ CALLS = [
     ("scatter_add", lambda n: (data(n // 20, 64), 0, ids(n, 1).expand(n, 64), data(n, 64))),
     ("scatter_add", lambda n: (data(n // 20).half(), 0, ids(n), data(n).half())),
     ("index", lambda n: (data(n // 20, 64), [ids(n)])),
-    ("index", lambda n: (ids(2, n), [None, mask(n)])),
     ("index_put", lambda n: (data(n, 64), [mask(n)], data(n // 2, 64))),
     ("index_put", lambda n: (data(n, 3), [mask(n)], data(n // 2, 3), True, True)),
     ("index_put", lambda n: (data(n // 20, 64), [ids(n)], data(n, 64), True, True)),
@@ -43,6 +42,10 @@ def test_large_calls_are_taken_and_small_ones_not(bitsieve, name, arguments):
     for row in bitsieve._switch.table.TABLE[name]:
         assert row.wins(*arguments(4_000_000))
         assert not row.wins(*arguments(400))
+
+
+def test_a_subscript_by_a_mask_is_taken_at_any_size(bitsieve):
+    assert bitsieve._wins.rules.index(ids(2, 4), [None, mask(4)])
 
 
 def test_what_torch_does_as_fast_is_not_taken_at_any_size(bitsieve):

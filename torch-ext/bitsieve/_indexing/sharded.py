@@ -9,6 +9,7 @@ from torch import Tensor
 
 from .._checks import indexing as checks
 from .._checks import values
+from .._checks.indexing import Op
 from .._runtime.sharding import Carried, on_shards
 
 
@@ -50,7 +51,7 @@ class ShardedIndex:
         columns = [(dim, dim - 1 + self._ndim) for dim in range(1, x.ndim)]
         return on_shards(lambda x: self._whole.take(x, **options), (x,), columns)
 
-    def reduce(self, source: Tensor, op: str) -> Tensor:
+    def reduce(self, source: Tensor, op: Op) -> Tensor:
         values.tensor("source", source)
         columns = [(dim, dim + 1 - self._ndim) for dim in range(self._ndim, source.ndim)]
         return on_shards(lambda source: self._whole.reduce(source, op), (source,), columns)

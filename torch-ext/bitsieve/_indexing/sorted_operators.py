@@ -10,6 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from .._checks.indexing import Op
 from .._ops import add_op_namespace_prefix
 from .._runtime import Batch, Derivative, Operator, Primal, linear_in
 from .._triton import indexing as kernels
@@ -42,7 +43,7 @@ def _keep_for_reduce(ctx: Any, result: Tensor, source: Tensor, *lists: Tensor) -
     return (*lists, source, result) if ctx.options[0] in _EXTREMES else lists
 
 
-def _reduce_backward(ctx: Any, grad: Tensor, op: str) -> tuple[Tensor]:
+def _reduce_backward(ctx: Any, grad: Tensor, op: Op) -> tuple[Tensor]:
     saved = ctx.saved_tensors
     lists: _Lists = saved[:3]
     if op == "sum":

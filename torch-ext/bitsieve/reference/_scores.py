@@ -8,16 +8,18 @@ import torch
 from torch import Tensor
 from torch.nn.functional import logsigmoid, softplus
 
+from .._checks.moe import Score
+
 _LINEAR_ABOVE = 40  # softplus is its argument from here on, in float64 too
 
 
-def scores(logits: Tensor, score: str) -> Tensor:
+def scores(logits: Tensor, score: Score) -> Tensor:
     if score == "softmax":
         return logits.softmax(1)
     return logits.sigmoid() if score == "sigmoid" else _log_scores(logits, score).exp()
 
 
-def shares(logits: Tensor, score: str) -> Tensor:
+def shares(logits: Tensor, score: Score) -> Tensor:
     """Each row's scores over their sum."""
     if score == "softmax":
         return logits.softmax(1)
@@ -25,7 +27,7 @@ def shares(logits: Tensor, score: str) -> Tensor:
     return _log_scores(logits.masked_fill(is_zero, 0), score).softmax(1).masked_fill(is_zero, 0)
 
 
-def log_slopes(logits: Tensor, score: str) -> Tensor:
+def log_slopes(logits: Tensor, score: Score) -> Tensor:
     """The derivative of the logarithm of a score that depends on one logit."""
     if score == "sigmoid":
         return (-logits).sigmoid()
@@ -33,7 +35,7 @@ def log_slopes(logits: Tensor, score: str) -> Tensor:
     return logits.sigmoid() / softplus(logits, threshold=_LINEAR_ABOVE) / 2
 
 
-def _log_scores(logits: Tensor, score: str) -> Tensor:
+def _log_scores(logits: Tensor, score: Score) -> Tensor:
     if score == "sigmoid":
         return logsigmoid(logits)
     edge = _exponential_below(logits)

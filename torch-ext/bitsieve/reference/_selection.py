@@ -10,7 +10,7 @@ from .._checks import out as outs
 from .._checks import selection as checks
 from .._checks import values
 from .._checks.devices import Movable, moved
-from .._checks.selection import Shape
+from .._checks.selection import Shape, Side
 from .._checks.sizes import surely
 from .._checks.values import Scalar
 from .._internals import assert_on_device, in_func_transform
@@ -101,7 +101,7 @@ class Selection(Movable):
         return self._pick(x, plane_shape, row_shape, index, fill)
 
     def compact(
-        self, x: Tensor, *, size: int | None = None, fill_value: Scalar = 0, side: str = "left"
+        self, x: Tensor, *, size: int | None = None, fill_value: Scalar = 0, side: Side = "left"
     ) -> Tensor:
         beside = self._beside(x)
         row_shape, size, fill = checks.compact(x, self._shape, beside, size, fill_value, side)

@@ -7,6 +7,7 @@ from .. import _views as views
 from .._checks import indexing as checks
 from .._checks import out as outs
 from .._checks.devices import Movable, moved
+from .._checks.indexing import Op
 from .._checks.sizes import surely
 from .._checks.values import Scalar
 from ._dtypes import summable
@@ -71,7 +72,7 @@ class Index(Movable):
         rows = index_select(x, 0, self._index.view(-1), fill_value=fill_value)
         return rows.view((*self._index.shape, *x.shape[1:]))
 
-    def reduce(self, source: Tensor, op: str = "sum") -> Tensor:
+    def reduce(self, source: Tensor, op: Op = "sum") -> Tensor:
         checks.reduce(source, self._index, op)
         rows = summable(source).reshape(self._index.numel(), *source.shape[self._index.ndim :])
         result = self._scatter(rows, "sum") if op in ("sum", "mean") else self._extreme(rows, op)
@@ -85,7 +86,7 @@ class Index(Movable):
     def _source_on(self, device: torch.device) -> tuple[Tensor, int]:
         return moved(self._index, device), self._size
 
-    def _extreme(self, rows: Tensor, op: str) -> Tensor:
+    def _extreme(self, rows: Tensor, op: Op) -> Tensor:
         """torch's own gradient counts the zero that it starts from as a tie."""
         extreme = self._scatter(rows.detach(), op)
         if not rows.is_floating_point():
@@ -96,7 +97,7 @@ class Index(Movable):
         result.detach().copy_(extreme)  # the mean of the ties gives the gradient, but may round
         return result
 
-    def _scatter(self, rows: Tensor, op: str) -> Tensor:
+    def _scatter(self, rows: Tensor, op: Op) -> Tensor:
         zeros = rows.new_zeros(self._size + 1, *rows.shape[1:])
         index = safe_for_torch(views.spread(zeros, 0, self._index.view(-1)), rows, zeros, 0)
         if op == "sum":

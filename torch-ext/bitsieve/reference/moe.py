@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from .._checks import moe as checks
+from .._checks.moe import Score
 from .._experts import layer
 from .._experts.grouped_mm import project
 from .._experts.parts import parts_of
@@ -20,7 +21,7 @@ def route(
     logits: Tensor,
     k: int,
     *,
-    score: str = "softmax",
+    score: Score = "softmax",
     renormalize: bool = True,
     bias: Tensor | None = None,
     num_groups: int = 1,

@@ -9,6 +9,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
+from ..._checks.selection import Side
 from ..._runtime import INTERPRETED, Run, Sizes, allocator, later
 from ..._runtime.launch import Kernel, kernel
 from ..._symbolic import contiguous_strides
@@ -28,7 +29,7 @@ def prepare_put(
     shape: Dims,
     strict: bool,
     plane_shape: Dims,
-    side: str | None,
+    side: Side | None,
 ) -> Run[[Tensor | None, Tensor, Tensor], Tensor]:
     """Return `base` (None: zeros) with each plane of `source` at a plane's selected positions.
 
@@ -69,7 +70,7 @@ def _bind(
     shape: Dims,
     strict: bool,
     plane_shape: Dims,
-    side: str | None,
+    side: Side | None,
 ) -> Run[..., None]:
     (source, parts), planes = as_parts(source), math.prod(plane_shape)
     shape = (*shape, 2) if parts == 2 else shape

@@ -6,6 +6,7 @@ import math
 
 from torch import Tensor
 
+from ..._checks.selection import Side
 from ..._checks.values import Scalar
 from ..._runtime import Run, Sizes, later
 from ..._runtime.devices import empty_beside
@@ -29,7 +30,7 @@ def prepare_take(
     fill: Scalar | None,
     row_shape: Dims,
     plane_shape: Dims,
-    side: str | None,
+    side: Side | None,
 ) -> Run[..., Tensor]:
     """Return `size` rows a plane: the selected ones, and `fill`, which is None if they suffice.
 
@@ -66,7 +67,7 @@ def prepare_take(
 
 
 def _bind_dense(
-    x: Tensor, width: int, planes: int, side: str | None, fills: Fills, room: int
+    x: Tensor, width: int, planes: int, side: Side | None, fills: Fills, room: int
 ) -> tuple[Launch, int]:
     """Return the kernel that visits every flag, and `one_in`.
 

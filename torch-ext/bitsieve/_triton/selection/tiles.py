@@ -11,11 +11,12 @@ one plane, a look-up serves a whole row or column of the tile.
 from __future__ import annotations
 
 import math
-from typing import Any, NamedTuple, TypedDict
+from typing import NamedTuple, TypedDict
 
 import triton
 import triton.language as tl
 
+from ..._checks.selection import Side
 from ..primitives.layout import (
     Dims,
     Layout,
@@ -48,7 +49,7 @@ class Form(NamedTuple):
     transposed: bool
     factor: int
     vector: int
-    side: str | None
+    side: Side | None
     wide: bool
 
 
@@ -82,10 +83,12 @@ class Cut(NamedTuple):
     itemsize: int
     width: int
     span: int | None  # None for one plane that keeps its first elements
-    side: str | None
+    side: Side | None
 
     @staticmethod
-    def of(shape: Dims, strides: Dims, itemsize: int, width: int, planes: int, side: Any) -> Cut:
+    def of(
+        shape: Dims, strides: Dims, itemsize: int, width: int, planes: int, side: Side | None
+    ) -> Cut:
         side = None if planes == 1 and side == "left" else side
         span = None if planes == 1 and not side else math.prod(shape) // planes
         dims = transposed_cut(shape, strides, itemsize)
