@@ -51,3 +51,5 @@ def test_a_symbol_is_fixed_only_on_request(bitsieve):
     assert symbolic.pinned((n // 5, "x")) == (2, "x")
     measure = trace.compile("n", first_step=0)
     assert [type(measure(n)) for n in (9, 10, 14, 15)] == [int, tuple, tuple, int]
+    with pytest.raises(AssertionError, match="a run holds a symbol"):
+        _ = n > 11

@@ -3,7 +3,7 @@
 A launcher is written for plain integers, and is given `Symbol`s. Its arithmetic on them becomes
 formulas, and each of its comparisons a condition. For `tiles(n, 256) if n > 1 else 0` on 1000:
 
-    if not (v0 > 1): return 1
+    if not (1 < v0): return 1
     v2 = v0 + 255
     v3 = v2 // 256
 
@@ -40,6 +40,7 @@ class Trace:
         self._symbols: dict[str, Symbol] = {}
         self._conditions: set[str] = set()
         self._wanted: list[Any] = []
+        self._is_compiled = False
         self._constants: dict[str, Any] = {"inf": math.inf}
 
     def constant(self, value: Any) -> str:
@@ -49,7 +50,7 @@ class Trace:
 
     def variable(self, formula: str) -> str:
         """Return a name for its value, which is computed only if something needs it."""
-        self.steps.append(Step(name := f"v{len(self.steps)}", formula))
+        self._add(Step(name := f"v{len(self.steps)}", formula))
         return name
 
     def symbol(self, formula: str, value: Any, least: float = -math.inf) -> Any:
@@ -61,7 +62,7 @@ class Trace:
     def require(self, condition: str) -> None:
         if condition not in self._conditions:
             self._conditions.add(condition)
-            self.steps.append(Step(None, condition))
+            self._add(Step(None, condition))
 
     def ask(self, question: str, answer: bool) -> bool:
         """Require later calls to give the same answer, and return it."""
@@ -98,7 +99,13 @@ class Trace:
             needed.update(_NAMES.findall(formula))
         source = "\n    ".join([f"def measure({parameters}):", *reversed(lines)])
         exec(source, self._constants)
+        self._is_compiled = True
         return self._constants.pop("measure")
+
+    def _add(self, step: Step) -> None:
+        # It would silently compute with the sizes of the path's first call.
+        assert not self._is_compiled, "a run holds a symbol: pass it through `later`"
+        self.steps.append(step)
 
 
 def _arithmetic(sign: str, apply: Callable[[Any, Any], Any]) -> tuple[Any, Any]:
