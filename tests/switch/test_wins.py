@@ -22,10 +22,10 @@ def mask(*shape):
 CALLS = [
     ("masked_scatter", lambda n: (data(n, 8), mask(n, 1), data(n, 8))),
     ("index_select", lambda n: (data(n // 20, 256), -2, ids(n))),
-    ("index_select", lambda n: (data(n // 20, 7), 0, ids(n))),
+    ("index_select", lambda n: (data(n // 20, 27), 0, ids(n))),
     ("gather", lambda n: (data(n // 20, 64), 0, ids(n, 1).expand(n, 64))),
     ("gather", lambda n: (data(n // 20, 256), 0, ids(n // 20, 256))),
-    ("gather", lambda n: (data(n // 400, 4096), 1, ids(n // 400, 4096))),
+    ("gather", lambda n: (data(n // 200, 4096), 1, ids(n // 200, 4096))),
     ("index_add", lambda n: (data(n // 20, 100), 0, ids(n), data(n, 100))),
     ("index_add", lambda n: (data(64, n // 20), 1, ids(n), data(64, n))),
     ("scatter_add", lambda n: (data(n // 20, 64), 0, ids(n, 1).expand(n, 64), data(n, 64))),
