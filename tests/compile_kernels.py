@@ -1,6 +1,7 @@
 """Compiles every kernel with no GPU: python -m tests.compile_kernels all 90 gfx942.
 
-The first word is `all` for every variant in the workload, or `one` for each kernel's first.
+The first word is `all` for every variant in the workload, or `one` for each kernel's first. For
+sm_90, the others then still pass Triton's front end, which refuses much that its interpreter runs.
 """
 
 import re
@@ -9,6 +10,7 @@ import sys
 import torch
 import triton
 from kernels import get_kernel
+from triton._C.libtriton import ir
 from triton.backends.compiler import GPUTarget
 from triton.compiler import ASTSource, make_backend
 from triton.runtime.jit import create_function_from_signature
@@ -24,19 +26,31 @@ VECTORISED = {
 SHARED = {"75": 64, "80": 163, "89": 99, "90": 227, "100": 227, "120": 99, "gfx942": 64}
 
 
+def through_front_end(source, backend, options):
+    context = ir.context()
+    ir.load_dialects(context)
+    backend.load_dialects(context)
+    extras = backend.get_codegen_implementation(options), backend.get_module_map()
+    source.make_ir(backend.target, options, *extras, context)
+
+
 def compiling_instead_of_launching(bitsieve, target, compiled, every_variant):
     """Collect the compiled forms of each kernel in `compiled`."""
-    backend = make_backend(target)
+    backend, seen = make_backend(target), set()
 
     def compile_only(launch, tensors, proceed):
-        if (kernel := launch.kernel) in compiled and not every_variant:
-            return
+        kernel = launch.kernel
         function, keywords = kernel.function, {"num_warps": launch.warps, **kernel.options}
         bind = create_function_from_signature(function.signature, function.params, backend)
         bound = bind(*launch.arguments, **keywords)
-        options, *source = function._pack_args(backend, keywords, *bound)
-        binary = triton.compile(ASTSource(function, *source), target, options.__dict__)
-        compiled.setdefault(kernel, []).append(binary)
+        options, *variant = function._pack_args(backend, keywords, *bound)
+        source = ASTSource(function, *variant)
+        if every_variant or kernel not in compiled:
+            binary = triton.compile(source, target, options.__dict__)
+            compiled.setdefault(kernel, []).append(binary)
+        elif target.arch == 90 and source.hash() not in seen:
+            through_front_end(source, backend, options)
+        seen.add(source.hash())
 
     workload.pretend_the_cpu_is_a_gpu(bitsieve, count=16)
     return bitsieve._runtime.launch.watching(compile_only)

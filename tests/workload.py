@@ -92,6 +92,8 @@ def add(bitsieve, x, index):
     source = x[:3, :, None].expand(-1, -1, 5)
     for op, size in (("sum", 1), ("mean", 40), ("amax", 2**20)):  # the last takes two passes
         bitsieve.Index(skewed, size).reduce(source, op)
+    # The layout of these rows holds a constant among its numbers.
+    bitsieve.Index(index[:3, :50], 40).reduce(x[:3, :50], "amin")
 
 
 def route(bitsieve, x, index):

@@ -1,11 +1,12 @@
 """How the rows of a run become one: a load, a combine and a finish, which plug into `fold_runs`.
 
-    LOAD(source, positions, exist, nothing, READING)   a row for each of a few positions
-    COMBINE(total, value)                              one more row, or a piece of a long run
-    FINISH(total, length)                              a whole run's result, before it is rounded
+    LOAD(source, layout, positions, exist, nothing, READING)   a row for each of a few positions
+    COMBINE(total, value)                                      one more row, or a long run's piece
+    FINISH(total, length)                                      a run's result, before it is rounded
 
 A tile has a lane for each column of each run. A load gets a tuple of positions, so that it can
-issue all of its reads of one kind before it awaits any.
+issue all of its reads of one kind before it awaits any. The layout of the rows is no part of the
+source, because Triton loses the constants of a tuple that lies within another.
 """
 
 from __future__ import annotations
@@ -56,6 +57,7 @@ class Fold(NamedTuple):
 @triton.jit
 def fold_runs(
     source: tl.tuple,
+    layout: tl.tuple,
     first: tl.tensor,
     count: tl.tensor,
     identity: tl.tensor,
@@ -73,7 +75,7 @@ def fold_runs(
         for i in tl.static_range(UNROLL):
             positions += (first + (done + i) * READING.step,)
             exist += (done + i < count,)
-        values = LOAD(source, positions, exist, nothing, READING)
+        values = LOAD(source, layout, positions, exist, nothing, READING)
         for i in tl.static_range(UNROLL):
             total = COMBINE(total, widened(values[i]))
         done += UNROLL
@@ -82,12 +84,17 @@ def fold_runs(
 
 @triton.jit
 def load_rows(
-    source: tl.tuple, rows: tl.tuple, exist: tl.tuple, nothing: tl.tensor, READING: tl.constexpr
+    source: tl.tuple,
+    layout: tl.tuple,
+    rows: tl.tuple,
+    exist: tl.tuple,
+    nothing: tl.tensor,
+    READING: tl.constexpr,
 ) -> tl.tuple:
-    """The positions are the rows. The source goes on with their layout."""
+    """The positions are the rows."""
     values: tl.tuple = ()
     for i in tl.static_range(len(rows)):
-        row_ptr = source[0] + at_rows(rows[i], source[2], READING.factor)
+        row_ptr = source[0] + at_rows(rows[i], layout, READING.factor)
         wanted = source[1] & exist[i][None, :]
         values += (tl.load(row_ptr, wanted, nothing, eviction_policy=READING.eviction),)
     return values
@@ -96,17 +103,19 @@ def load_rows(
 @triton.jit
 def _load_entries(
     source: tl.tuple,
+    layout: tl.tuple,
     positions: tl.tuple,
     exist: tl.tuple,
     nothing: tl.tensor,
     READING: tl.constexpr,
 ) -> tl.tuple:
     """Each position's entry's row. The source ends with the pairs and each run's last position."""
+    pairs_ptr, last = source[2], source[3]
     rows: tl.tuple = ()
     for i in tl.static_range(len(positions)):
         # Given a mask here, Triton 3.6 fails to compile some tiles.
-        rows += (tl.load(source[3] + 2 * tl.minimum(positions[i], source[4]) + 1),)
-    return load_rows(source, rows, exist, nothing, READING)
+        rows += (tl.load(pairs_ptr + 2 * tl.minimum(positions[i], last) + 1),)
+    return load_rows(source, layout, rows, exist, nothing, READING)
 
 
 @triton.jit

@@ -279,16 +279,8 @@ def _reduce_runs(
         base = tl.load(base_ptr + at_rows(row, base_rows, FACTOR), in_row & is_stored, 0)
     source_ptr, in_source = at_columns(source_ptr, column, width, source_columns, READING.factor)
     last = tl.where(count > 0, first + count - 1, 0)
-    # Assigned to a name, a tuple would lose the constants in its layout.
-    total = fold_runs(
-        (source_ptr, in_source, source_rows, pairs_ptr, last),
-        first,
-        count,
-        identity,
-        LOAD,
-        COMBINE,
-        READING,
-    )
+    source = source_ptr, in_source, pairs_ptr, last
+    total = fold_runs(source, source_rows, first, count, identity, LOAD, COMBINE, READING)
     if is_chunk:
         if pieces_ptr is not None:
             piece_ptr, in_piece = at_columns(pieces_ptr, column, width, (1,), READING.factor)
@@ -340,16 +332,18 @@ def _join_pieces(
     most = tl.max(count)
     if most > 0:
         piece_ptr, in_piece = at_columns(pieces_ptr, column, width, (1,), READING.factor)
-        pieces = piece_ptr, in_piece, (width,)
+        pieces, layout = (piece_ptr, in_piece), (width,)
         if most > ROWS:  # one run at most reaches so far: fold all its pieces into its first few
             kept = tl.max(tl.where(count == most, piece, 0)) + lane
             each = tl.cdiv(most - lane, ROWS)
-            folded = fold_runs(pieces, kept, each, identity, load_rows, COMBINE, ACROSS_TILES)
+            folded = fold_runs(
+                pieces, layout, kept, each, identity, load_rows, COMBINE, ACROSS_TILES
+            )
             tl.debug_barrier()
-            tl.store(piece_ptr + at_rows(kept, (width,), READING.factor), folded, in_piece)
+            tl.store(piece_ptr + at_rows(kept, layout, READING.factor), folded, in_piece)
             tl.debug_barrier()
         count = tl.minimum(count, ROWS)
-        total = fold_runs(pieces, piece, count, identity, load_rows, COMBINE, READING)
+        total = fold_runs(pieces, layout, piece, count, identity, load_rows, COMBINE, READING)
 
         base = None
         if base_ptr is not None:
