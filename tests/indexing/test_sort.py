@@ -19,13 +19,13 @@ CASES = [
     ((1, 4100, 2**20 + 1), [*MERGED, *MERGED, "_search"]),
     slow((300, 200, 7), ONE_BLOCK),
     ((2, 50, 2**40), [*ONE_BLOCK, *ONE_BLOCK, "_search"]),
-    slow((1, 400_009, 30_011), [*MERGED, *MERGED, "_search"]),
-    slow((3, 300_007, 100), MERGED),
+    slow((1, 300_007, 30_011), [*SCANNED, *MERGED, "_search"]),
+    slow((3, 200_003, 100), MERGED),
     slow((1, 4_000_037, 200_003), [*SCANNED, *SCANNED, "_search"]),
     slow((3, 1_100_000, 511), SCANNED),
     slow((500, 4001, 9), ONE_BLOCK),
     slow((1001, 2048, 4096), ONE_BLOCK),
-    slow((1, 100_000, 2**31 + 5), [*MERGED, *MERGED, *MERGED, "_search"]),
+    slow((1, 100_000, 2**31 + 5), [*SCANNED, *SCANNED, *MERGED, "_search"]),
 ]
 
 

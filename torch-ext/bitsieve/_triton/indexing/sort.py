@@ -197,13 +197,11 @@ def _bind_pass(
 
 def _summed_bins(shape: Lines, digit: _Digit) -> int:
     """The lanes with which each block adds up the table for itself, or 0 if a scan must."""
-    if (
-        digit.bins > RadixSort.MOST_SUMMED_BINS
-        or shape.lines * shape.taken >= RadixSort.MANY_ENTRIES
-    ):
+    if digit.bins > RadixSort.MOST_SUMMED_BINS:
         return 0
-    lanes = pinned(power_of_two(max(digit.bins, RadixSort.FEWEST_SUMMED_BINS)))
-    return lanes if tiles(shape.taken, _block(shape).tile) * lanes <= RadixSort.SUMMED_COUNTS else 0
+    lanes = power_of_two(max(digit.bins, RadixSort.FEWEST_SUMMED_BINS))
+    blocks = tiles(shape.taken, _block(shape).tile)
+    return pinned(lanes) if shape.lines * blocks * blocks * lanes <= RadixSort.SUMMED_READS else 0
 
 
 @triton.jit

@@ -109,8 +109,10 @@ class RadixSort:
     # With no more counts than this, one pass sorts by all bits. So many programs fill the GPU.
     SMALL_TABLE, PROGRAMS = 1 << 20, 256
     MERGED_PER_WARP, SEARCH_TILE = 256, 256
-    # Each block adds up a table of up to so many counts for itself, which saves the scan's launch.
-    SUMMED_COUNTS, SUM_TILE, FEWEST_SUMMED_BINS, MOST_SUMMED_BINS = 1 << 17, 8192, 128, 4096
+    # Each block adds up the table for itself, which saves the scan's launch, if all together read
+    # no more counts than this. That many cost the GPU 3 µs, and the launch costs the host 6.
+    SUMMED_READS = 1 << 22
+    SUM_TILE, FEWEST_SUMMED_BINS, MOST_SUMMED_BINS = 8192, 128, 4096
 
 
 class RunTile(NamedTuple):
