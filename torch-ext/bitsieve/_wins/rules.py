@@ -1,6 +1,8 @@
 """Whether a call saves the GPU clearly more than it costs the host, by shapes, strides and dtypes.
 
-Most calls are small, so each rule begins with the comparison that turns those away.
+Most calls are small, so each rule begins with the comparisons that turn those away. In a model the
+host's caches are cold, and pricing a call in full costs as much again as handing it back. Indexing
+`shape` or `stride()` is sooner than passing a dim to `size` or `stride`.
 """
 
 from __future__ import annotations
@@ -11,6 +13,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from .._internals import is_deterministic
 from .._runtime.devices import caches
 from .rows import saved_adding, saved_picking, width_of
 from .thresholds import Host, MaskWins, PickWins, SumRates, SumWins
@@ -28,15 +31,17 @@ def index_select(x: Tensor, dim: int, index: Tensor) -> bool:
     if _are_few(count := index.numel(), x, dim):
         return False
     # Given ids with gaps, torch moves even aligned rows singly.
-    has_rows = index.is_contiguous() or count * width_of(x, dim) >= PickWins.ELEMENTS
+    has_rows = index.is_contiguous() or count * width_of(x, dim) >= PickWins.IN_ROWS
     return has_rows and saved_picking(x, dim, count) >= Host.PICK
 
 
 def gather(x: Tensor, dim: int, index: Tensor) -> bool:
-    elements = index.numel()
-    if elements < PickWins.ELEMENTS and (
-        elements < PickWins.ROWS or index.stride(-1) or index.size(dim) < PickWins.ROWS
-    ):  # so few can only win as short rows
+    if (elements := index.numel()) < PickWins.ROWS:
+        return False
+    if index.stride()[-1]:
+        if elements < PickWins.ELEMENTS:
+            return False
+    elif elements < PickWins.IN_ROWS and index.shape[dim] < PickWins.ROWS:
         return False
     size, count, inner = x.shape[dim], index.shape[dim], width_of(index, dim)
     if inner > 1 and _shares_rows(index, dim):
@@ -49,24 +54,26 @@ def gather(x: Tensor, dim: int, index: Tensor) -> bool:
 
 
 def index_add(x: Tensor, dim: int, index: Tensor, source: Tensor) -> bool:
-    if source.numel() < SumWins.FEWEST:
+    if (addends := source.numel()) < SumWins.FEWEST:
         return False
-    if torch.are_deterministic_algorithms_enabled():
+    if is_deterministic():
         return _beats_sorting(x, dim, index.numel(), source)
     if x.numel() < x.shape[dim] * SumWins.NARROWEST_ROW:
         return _is_crowded(x, dim, source)
+    if addends < SumWins.BY_INDEX_ADD:
+        return False
     if width_of(x, dim) == 1:  # torch adds columns one by one
-        return x.is_floating_point() and source.numel() >= max(
-            SumWins.IN_COLUMNS, x.numel() * PickWins.MIN_USE
-        )
+        return x.is_floating_point() and addends >= x.numel() * PickWins.MIN_USE
     return saved_adding(x, dim, source, index.numel(), SumRates.TORCHS_INDEX_ADD) >= Host.SUM
 
 
 def scatter_add(x: Tensor, dim: int, index: Tensor, src: Tensor) -> bool:
-    if index.numel() < SumWins.FEWEST:
+    if (addends := index.numel()) < SumWins.FEWEST:
+        return False
+    if addends < SumWins.BY_SCATTER_ADD and not (index.stride()[-1] or is_deterministic()):
         return False
     is_by_rows = _shares_rows(index, dim) and index.shape == src.shape
-    if torch.are_deterministic_algorithms_enabled():
+    if is_deterministic():
         return not is_by_rows or _beats_sorting(x, dim, index.shape[dim], src)
     if is_by_rows and width_of(index, dim) > 1:
         return saved_adding(x, dim, src, index.shape[dim], SumRates.TORCHS_SCATTER_ADD) >= Host.SUM
@@ -95,7 +102,7 @@ def index_put(x: Tensor, key: list[Any], values: Tensor, accumulate: bool = Fals
 
 
 def _are_few(count: int, x: Tensor, dim: int) -> bool:
-    return count < PickWins.ROWS and count * x.numel() < PickWins.ELEMENTS * x.size(dim)
+    return count < PickWins.ROWS and count * x.numel() < PickWins.IN_ROWS * x.shape[dim]
 
 
 def _shares_rows(index: Tensor, dim: int) -> bool:

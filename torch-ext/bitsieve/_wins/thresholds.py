@@ -14,9 +14,9 @@ class Host:
     """
 
     MARGIN = 3
-    PICK = MARGIN * 20 * MICROSECOND
+    PICK = MARGIN * 30 * MICROSECOND
     # `x[ids]` first wraps negative ids, in two more launches.
-    SUBSCRIPT = MARGIN * 40 * MICROSECOND
+    SUBSCRIPT = MARGIN * 50 * MICROSECOND
     SUM = MARGIN * 60 * MICROSECOND
     # Where torch sorts too, it takes the host as long as we do.
     SORTED_SUM = 30 * MICROSECOND
@@ -48,8 +48,10 @@ class MaskWins:
 
 
 class PickWins:
-    # With fewer rows and fewer elements than these, no pick saves enough.
-    ROWS, ELEMENTS = 1 << 16, 1 << 24
+    # With fewer rows than this, and fewer elements in them, no pick of rows saves enough.
+    ROWS, IN_ROWS = round(Host.PICK / PickRates.TORCHS_ROW), 1 << 25
+    # Nor does a pick of fewer single elements.
+    ELEMENTS = 1 << 24
     # Single elements need so many indices for each element of a line.
     MIN_USE = 1 / 4
     # Lines side by side must be so many, and so large together.
@@ -59,7 +61,9 @@ class PickWins:
 
 
 class SumWins:
-    FEWEST, IN_COLUMNS = 1 << 21, 1 << 25
+    FEWEST = 1 << 21
+    # With fewer addends, no sum of wide rows saves enough over these operators of torch's.
+    BY_INDEX_ADD, BY_SCATTER_ADD = 1 << 25, 1 << 26
     # Rows must be so wide. They also need so many entries a target, or to be aligned and so long.
     NARROWEST_ROW, DENSE, LONG_ROW_BYTES = 32, 2, 256
     # Narrow 16-bit sums: into no more elements than this, with so many addends for each.
