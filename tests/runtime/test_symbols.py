@@ -31,6 +31,7 @@ def test_random_programs(bitsieve):
     for seed in range(1000):
         trace, first = symbolic.Trace(), random.Random(seed).choice(grid)
         inputs = trace.symbol("a", first[0], least=0), trace.symbol("b", first[1])
+        trace.stop_reading()
         results = symbolic.later(random_program(seed, inputs))
         measure = trace.compile("a, b", first_step=0)
         assert type(measure(*first)) is tuple
@@ -45,6 +46,7 @@ def test_a_symbol_is_fixed_only_on_request(bitsieve):
     symbolic = bitsieve._symbolic
     trace = symbolic.Trace()
     n = trace.symbol("n", 12)
+    trace.stop_reading()
     for fixing in (range, int, hash, math.gcd):
         with pytest.raises(TypeError):
             fixing(n)

@@ -29,6 +29,7 @@ def stand_ins(trace: Trace, tensors: Values, options: Values, are_sizes: Sequenc
     names = [trace.variable(f"tensors[{place}]") for place in range(len(tensors))]
     shapes = [_require_like(trace, name, x) for name, x in zip(names, tensors)]
     trace.require(f"{trace.constant(guard(tensors))}({', '.join(names)})")
+    strides = [_strides(trace, name, x) for name, x in zip(names, tensors)]
 
     symbolic = []
     for place, (option, is_size) in enumerate(zip(options, are_sizes)):
@@ -41,8 +42,11 @@ def stand_ins(trace: Trace, tensors: Values, options: Values, are_sizes: Sequenc
             option = _size(trace, name, option) if is_symbol else _fixed(trace, name, option)
         symbolic.append(option)
 
-    described = zip(tensors, names, shapes)
-    outlines = [None if x is None else Outline.of(x, trace, *names) for x, *names in described]
+    trace.stop_reading()
+    outlines = [
+        None if x is None else Outline.of(x, trace, shape_name, strides_name)
+        for x, shape_name, strides_name in zip(tensors, shapes, strides)
+    ]
     return *outlines, *symbolic
 
 
@@ -52,12 +56,20 @@ def _require_like(trace: Trace, name: str, x: Tensor | None) -> str:
         trace.require(f"{name} is None")
         return ""
     trace.require(f"type({name}) is {trace.constant(type(x))}")
-    # A nested or a sparse tensor would crash the guard, but raises for one of these.
-    shape, address = trace.variable(f"(*{name}.shape,)"), trace.variable(f"{name}.data_ptr()")
-    trace.require(f"len({shape}) == {x.ndim}")
+    # A nested or a sparse tensor would crash the guard, but raises for one of these. So a
+    # condition reads the shape even if no formula needs it.
+    shape, address = trace.variable(f"{name}.shape"), trace.variable(f"{name}.data_ptr()")
+    trace.require(f"{shape} is not None")
     trace.require(f"{address} & 15 == {x.data_ptr() & 15}")
     trace.require(f"{address} >= {FREED_BELOW} or not {trace.constant(is_freed)}({name})")
     return shape
+
+
+def _strides(trace: Trace, name: str, x: Tensor | None) -> str | None:
+    """Return their name, unless they follow from the shape."""
+    if x is None or trace.ask(f"{name}.is_contiguous()", x.is_contiguous()):
+        return None
+    return trace.variable(f"{name}.stride()")
 
 
 def _size(trace: Trace, name: str, size: Any) -> Any:

@@ -40,18 +40,15 @@ class Outline:
         self._address, self._is_inference = address % 16, False
 
     @staticmethod
-    def of(x: Tensor, trace: Trace, tensor_name: str, shape_name: str) -> Outline:
-        """The names are those of the tensor and of its shape in the trace's formulas."""
+    def of(x: Tensor, trace: Trace, shape_name: str, strides_name: str | None) -> Outline:
+        """The names are those in the trace's formulas. A contiguous tensor's strides need none."""
 
         def read(formula: str, values: Sequence[int]) -> Dims:
             return tuple(trace.symbol(f"{formula}[{d}]", n, least=0) for d, n in enumerate(values))
 
         # Most questions are about sizes of 0 and 1, and this one settles them.
         shape = tuple(n if n > 1 else 1 if n else 0 for n in read(shape_name, x.shape))
-        if trace.ask(f"{tensor_name}.is_contiguous()", x.is_contiguous()):
-            strides = contiguous_strides(shape)
-        else:
-            strides = read(trace.variable(f"{tensor_name}.stride()"), x.stride())
+        strides = read(strides_name, x.stride()) if strides_name else contiguous_strides(shape)
         outline = Outline(shape, strides, x.dtype, x.device, x.data_ptr())
         outline._is_inference = x.is_inference()
         return outline

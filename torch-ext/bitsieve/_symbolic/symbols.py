@@ -16,6 +16,7 @@ import math
 import operator
 import re
 from collections.abc import Iterator
+from functools import lru_cache
 from typing import Any, Callable, NamedTuple, TypeVar, cast
 
 # What one call's sizes come to: a value for each `later` of its preparation.
@@ -23,6 +24,8 @@ Sizes = tuple[Any, ...]
 T = TypeVar("T")
 
 _NAMES = re.compile(r"\bv\d+")
+# Even where each batch has new sizes, its layers repeat them. So a path keeps its latest few.
+_RECENT_SIZES = 8
 
 
 class Step(NamedTuple):
@@ -40,7 +43,7 @@ class Trace:
         self._symbols: dict[str, Symbol] = {}
         self._conditions: set[str] = set()
         self._wanted: list[Any] = []
-        self._is_compiled = False
+        self._reading_steps, self._is_compiled = 0, False
         self._constants: dict[str, Any] = {"inf": math.inf}
 
     def constant(self, value: Any) -> str:
@@ -52,6 +55,10 @@ class Trace:
         """Return a name for its value, which is computed only if something needs it."""
         self._add(Step(name := f"v{len(self.steps)}", formula))
         return name
+
+    def stop_reading(self) -> None:
+        """Later steps depend only on the variables so far, which they must be able to hash."""
+        self._reading_steps = len(self.steps)
 
     def symbol(self, formula: str, value: Any, least: float = -math.inf) -> Any:
         """The same formula gives the same symbol, so most equalities need no condition."""
@@ -87,19 +94,31 @@ class Trace:
                 return f"({', '.join(map(spelled, value))},)"
             return self.constant(value)
 
-        lines = [f"return ({''.join(f'{spelled(value)}, ' for value in self._wanted)})"]
-        needed = set(_NAMES.findall(lines[0]))
-        for number, (name, formula) in reversed(list(enumerate(self.steps))):
-            if name in needed:
-                lines.append(f"{name} = {formula}")
-            elif name is None and number >= first_step:
-                lines.append(f"if not ({formula}): return {number}")
-            else:
-                continue
-            needed.update(_NAMES.findall(formula))
-        source = "\n    ".join([f"def measure({parameters}):", *reversed(lines)])
-        exec(source, self._constants)
+        def lines_for(numbers: range, result: str) -> list[str]:
+            """The conditions among these steps, and the variables that something needs."""
+            lines, needed = [f"return {result}"], set(_NAMES.findall(result))
+            for number in reversed(numbers):
+                name, formula = self.steps[number]
+                if name in needed:
+                    lines.append(f"{name} = {formula}")
+                elif name is None and number >= first_step:
+                    lines.append(f"if not ({formula}): return {number}")
+                else:
+                    continue
+                needed.update(_NAMES.findall(formula))
+            return lines[::-1]
+
+        reading, computing = range(self._reading_steps), range(self._reading_steps, len(self.steps))
+        sizes = f"({''.join(f'{spelled(value)}, ' for value in self._wanted)})"
+        arithmetic = lines_for(computing, sizes)
+        used = set(_NAMES.findall(" ".join(arithmetic)))
+        given = ", ".join(name for name, _ in self.steps[: len(reading)] if name and name in used)
+        compute = self.constant(lru_cache(_RECENT_SIZES)(self._define(given, arithmetic)))
         self._is_compiled = True
+        return self._define(parameters, lines_for(reading, f"{compute}({given})"))
+
+    def _define(self, parameters: str, lines: list[str]) -> Callable[..., Any]:
+        exec("\n    ".join([f"def measure({parameters}):", *lines]), self._constants)
         return self._constants.pop("measure")
 
     def _add(self, step: Step) -> None:
