@@ -81,8 +81,8 @@ def test_a_machine_that_lacks_what_triton_needs(tmp_path, monkeypatch, lacks, ca
 
 
 def test_a_broken_rule_is_not_taken_for_a_no(bitsieve, monkeypatch):
-    monkeypatch.delattr(bitsieve._wins.thresholds.PickWins, "ELEMENTS")
-    with bitsieve.accelerate(), pytest.raises(AttributeError, match="ELEMENTS"):
+    monkeypatch.delattr(bitsieve._wins.thresholds.PickWins, "ROWS")
+    with bitsieve.accelerate(), pytest.raises(AttributeError, match="ROWS"):
         randn(3).gather(0, tensor([1]))
 
 
