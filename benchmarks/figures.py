@@ -10,12 +10,15 @@ from . import plots, tables
 
 ROOT = Path(__file__).resolve().parent.parent
 PUBLISHED = ROOT / "benchmarks" / "results" / "nvidia-h100-80gb-hbm3.json"
+PUBLISHED_FROM_AN_H200 = "new", "ladder", "calls"
 
 
 def load(results: Path) -> tables.Run:
     run = json.loads(results.read_text())
-    for part in ("sweep", "programs", "calls", "generate"):
-        run[part] = json.loads(results.with_suffix(f".{part}.json").read_text())
+    for part in ("new", "sweep", "programs", "ladder", "calls", "generate"):
+        is_elsewhere = results == PUBLISHED and part in PUBLISHED_FROM_AN_H200
+        gpu = "nvidia-h200" if is_elsewhere else results.stem
+        run[part] = json.loads(results.with_name(f"{gpu}.{part}.json").read_text())
     return run
 
 
@@ -30,7 +33,7 @@ def main() -> None:
     try:
         run = load(parser.parse_args().results)
     except FileNotFoundError as error:
-        parser.error(f"{error.filename} is missing: run make bench sweep switch generate")
+        parser.error(f"{error.filename} is missing: run make bench new-sizes sweep switch generate")
     for path, text in pages(run).items():
         path.write_text(text)
     for draw in (plots.bandwidth, plots.layer):

@@ -65,7 +65,7 @@ _SWEPT = {
 }
 # Each family of cases, by a pattern for their names.
 _FAMILIES = {
-    "small eager calls": "eager ",
+    "small eager calls of one size": "eager (?!.*new)",
     "`masked_select` and its backward": "(select|static|view|rows select|backward) ",
     "`masked_scatter`": "(scatter|rows scatter) ",
     "`Selection`": "(put_|take|compact) ",
