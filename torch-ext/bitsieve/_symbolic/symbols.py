@@ -43,7 +43,8 @@ class Trace:
         self._symbols: dict[str, Symbol] = {}
         self._conditions: set[str] = set()
         self._wanted: list[Any] = []
-        self._reading_steps, self._is_compiled = 0, False
+        self._reading_steps = 0
+        self._is_compiled = False
         self._constants: dict[str, Any] = {"inf": math.inf}
 
     def constant(self, value: Any) -> str:
@@ -86,36 +87,39 @@ class Trace:
 
         It takes the conditions before `first_step` as met.
         """
+        reading = range(self._reading_steps)
+        computing = range(self._reading_steps, len(self.steps))
+        sizes = f"({''.join(f'{self._spelled(value)}, ' for value in self._wanted)})"
+        arithmetic = self._lines(computing, first_step, sizes)
 
-        def spelled(value: Any) -> str:
-            if isinstance(value, Symbol):
-                return value.name
-            if any(True for _ in _symbols_in(value)):
-                return f"({', '.join(map(spelled, value))},)"
-            return self.constant(value)
-
-        def lines_for(numbers: range, result: str) -> list[str]:
-            """The conditions among these steps, and the variables that something needs."""
-            lines, needed = [f"return {result}"], set(_NAMES.findall(result))
-            for number in reversed(numbers):
-                name, formula = self.steps[number]
-                if name in needed:
-                    lines.append(f"{name} = {formula}")
-                elif name is None and number >= first_step:
-                    lines.append(f"if not ({formula}): return {number}")
-                else:
-                    continue
-                needed.update(_NAMES.findall(formula))
-            return lines[::-1]
-
-        reading, computing = range(self._reading_steps), range(self._reading_steps, len(self.steps))
-        sizes = f"({''.join(f'{spelled(value)}, ' for value in self._wanted)})"
-        arithmetic = lines_for(computing, sizes)
+        # The arithmetic is cached by just those variables that it uses.
         used = set(_NAMES.findall(" ".join(arithmetic)))
-        given = ", ".join(name for name, _ in self.steps[: len(reading)] if name and name in used)
+        read = self.steps[: self._reading_steps]
+        given = ", ".join(name for name, _ in read if name and name in used)
         compute = self.constant(lru_cache(_RECENT_SIZES)(self._define(given, arithmetic)))
         self._is_compiled = True
-        return self._define(parameters, lines_for(reading, f"{compute}({given})"))
+        return self._define(parameters, self._lines(reading, first_step, f"{compute}({given})"))
+
+    def _spelled(self, value: Any) -> str:
+        if isinstance(value, Symbol):
+            return value.name
+        if any(True for _ in _symbols_in(value)):
+            return f"({', '.join(map(self._spelled, value))},)"
+        return self.constant(value)
+
+    def _lines(self, numbers: range, first_step: int, result: str) -> list[str]:
+        """The conditions among these steps, and the variables that something needs."""
+        lines, needed = [f"return {result}"], set(_NAMES.findall(result))
+        for number in reversed(numbers):
+            name, formula = self.steps[number]
+            if name in needed:
+                lines.append(f"{name} = {formula}")
+            elif name is None and number >= first_step:
+                lines.append(f"if not ({formula}): return {number}")
+            else:
+                continue
+            needed.update(_NAMES.findall(formula))
+        return lines[::-1]
 
     def _define(self, parameters: str, lines: list[str]) -> Callable[..., Any]:
         exec("\n    ".join([f"def measure({parameters}):", *lines]), self._constants)
