@@ -2,7 +2,7 @@
 
 Most calls are small, so each rule begins with the comparisons that turn those away. In a model the
 host's caches are cold, and pricing a call in full costs as much again as handing it back. Indexing
-`shape` or `stride()` is sooner than passing a dim to `size` or `stride`.
+`shape` or `stride()` is faster than passing a dim to `size` or `stride`.
 """
 
 from __future__ import annotations
