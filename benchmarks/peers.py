@@ -40,6 +40,12 @@ def triton_kernels(name: str, *arguments: Any) -> Call | None:
     return _imported("triton_kernels", name, name, arguments)
 
 
+def torch_scatter(name: str, *arguments: Any) -> Call | None:
+    if importlib.util.find_spec("torch_scatter") is None:
+        return None
+    return functools.partial(getattr(importlib.import_module("torch_scatter"), name), *arguments)
+
+
 def _imported(package: str, module: str, name: str, arguments: tuple[Any, ...]) -> Call | None:
     if importlib.util.find_spec(package) is None:
         return None

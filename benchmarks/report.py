@@ -19,6 +19,8 @@ _PACKAGES = (
     "liger_kernel",
     "triton_kernels",
     "vllm",
+    "torch_geometric",
+    "torch_scatter",
 )
 
 

@@ -9,7 +9,7 @@ from .helpers import run_python
         "unpad",
         "merge_embeddings",
         "flush",
-        "message_passing",
+        "graph_attention",
         "graph_training",
         pytest.param("evict", marks=pytest.mark.gpu),
         pytest.param("cuda_graph", marks=pytest.mark.gpu),

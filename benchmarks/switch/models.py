@@ -9,7 +9,8 @@ from typing import Any, Callable
 import torch
 from torch import Tensor, nn
 
-NODES, EDGES = 169_343, 2_315_598  # ogbn-arxiv's, undirected
+from ..graphs.shapes import EDGES, NODES
+
 VOCABULARY = 32000
 
 

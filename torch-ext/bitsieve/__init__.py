@@ -1,7 +1,8 @@
 """Triton kernels that select and move tensor data."""
 
-from . import layers, moe, reference
+from . import layers, moe, reference, torch_scatter
 from ._compaction import compaction, pack_bits, unpack_bits
+from ._graphs import Edges
 from ._indexing import Index, gather, index_add, index_add_, index_select, scatter_add, scatter_add_
 from ._selection import (
     Selection,
@@ -16,6 +17,7 @@ from ._switch import accelerate
 from .reference import compaction as compaction_torch
 
 __all__ = [
+    "Edges",
     "Index",
     "Selection",
     "accelerate",
@@ -37,5 +39,6 @@ __all__ = [
     "reference",
     "scatter_add",
     "scatter_add_",
+    "torch_scatter",
     "unpack_bits",
 ]

@@ -15,6 +15,22 @@ def spread(input: Tensor, dim: int, index: Tensor) -> Tensor:
     return index.view([size if d == dim else 1 for d, size in enumerate(shape)]).expand(shape)
 
 
+def entry_shape(index: Tensor | None, pairs: Tensor) -> tuple[int, ...]:
+    """The shape of a sorted index, which is None if it was given by offsets."""
+    return tuple(pairs.shape[:1] if index is None else index.shape)
+
+
+def targets_of(offsets: Tensor, entries: int) -> Tensor:
+    """The index that these offsets stand for. An entry outside them gets -1 or their size."""
+    entry = torch.arange(entries, device=offsets.device).repeat(*offsets.shape[:-1], 1)
+    return torch.searchsorted(offsets.contiguous(), entry, right=True) - 1
+
+
+def by_row(x: Tensor, ndim: int) -> Tensor:
+    """With more dims of 1 at the end, so that it broadcasts from the front."""
+    return x[(slice(None),) * x.ndim + (None,) * (ndim - x.ndim)]
+
+
 def unexpanded(index: Tensor) -> tuple[Tensor, list[int]]:
     """The index without the dims that it is expanded along, and those dims in order."""
     dims: list[int] = []
@@ -23,6 +39,12 @@ def unexpanded(index: Tensor) -> tuple[Tensor, list[int]]:
             index = index.select(dim - len(dims), 0)
             dims.append(dim)
     return index, dims
+
+
+def unexpanded_view(index: Tensor, dim: int) -> Tensor:
+    """The index with a size of 1 in the dims that it is expanded along, but for `dim`."""
+    is_shared = [d != dim and surely(stride == 0) for d, stride in enumerate(index.stride())]
+    return index[tuple(slice(1 if shared else None) for shared in is_shared)]
 
 
 def expanded(entries: Tensor, dims: list[int], shape: torch.Size) -> Tensor:

@@ -3,18 +3,26 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from typing import Any, Literal, get_args
 
 import torch
 from torch import Tensor
 
+from .._internals import assert_on_device
 from . import out as outs
 from . import values
 from .sizes import holds, match, surely
 from .values import Scalar
 
-Op = Literal["sum", "mean", "amax", "amin"]
-REDUCTIONS = get_args(Op)
+Extreme = Literal["amax", "amin"]
+Op = Literal["sum", "mean", Extreme]
+IndexOp = Literal[Op, "logsumexp"]
+# Unlike the extremes, "max" and "min" pass over NaN, and over the infinity that cannot win.
+Winner = Literal[Extreme, "max", "min"]
+EXTREMES, OPS, _INDEX_OPS = get_args(Extreme), get_args(Op), get_args(IndexOp)
+
+BAD_OFFSETS = "offsets must never fall, and must lie between 0 and the number of entries"
 
 _SUMMABLE = (
     *(torch.bool, torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64),
@@ -44,7 +52,7 @@ def gather(
     if surely(index.numel() == 0):  # torch asks nothing more of an empty index
         return dim, fill_value
 
-    _integers(index)
+    integers(index)
     if len(index_shape) != ndim:
         raise RuntimeError(
             f"index must have the same number of dimensions as input, {input.ndim}, "
@@ -114,37 +122,75 @@ def ids(x: Tensor, dim: int, index: Tensor) -> None:
     """For `x[index]` along `dim`, where the index has any shape."""
     values.tensor("index", index, x)
     dim_of(x, dim)
-    _integers(index)
+    integers(index)
 
 
 def groups(index: Tensor, size: int) -> int:
     """For an `Index`. Return its size."""
     values.tensor("index", index)
-    _integers(index)
+    integers(index)
     return values.size(size)
 
 
-def take(x: Tensor, index: Tensor, size: int, fill_value: Scalar) -> Scalar:
-    values.tensor("x", x, index)
+def offsets(offsets: Tensor, entries: int) -> int:
+    """For `Index.from_offsets`. Return the number of entries."""
+    values.tensor("offsets", offsets)
+    integers(offsets, "offsets")
+    if offsets.ndim != 1 or not holds(offsets.shape[0] > 0):
+        raise RuntimeError(
+            f"offsets must be a vector with one more element than there are targets, "
+            f"got shape {list(offsets.shape)}"
+        )
+    return values.size(entries, "entries")
+
+
+def assert_offsets(offsets: Tensor, entries: int) -> None:
+    """Along the last dim, in torch. It does not wait for a GPU."""
+    before = torch.nn.functional.pad(offsets, (1, 0))[..., :-1]
+    assert_on_device(((before <= offsets) & (offsets.long() <= entries)).all(), BAD_OFFSETS)
+
+
+def take(x: Tensor, beside: Tensor, size: int, fill_value: Scalar) -> Scalar:
+    values.tensor("x", x, beside)
     if not match(x.shape[:1], (size,)):
         raise RuntimeError(f"x must have a row for each of {size} targets, got {list(x.shape)}")
     return values.fill("fill_value", fill_value, x.dtype)
 
 
-def reduce(source: Tensor, index: Tensor, op: str) -> None:
-    values.tensor("source", source, index)
-    if not isinstance(op, str) or op not in REDUCTIONS:
-        raise ValueError(f"op must be one of {', '.join(REDUCTIONS)}, got {op!r}")
-    if not match(source.shape[: index.ndim], index.shape):
+def reduce(source: Tensor, beside: Tensor, shape: Sequence[int], op: str) -> None:
+    """`shape` is the index's, here and below."""
+    _by_entry("source", source, beside, shape)
+    reduction(source.dtype, op, _INDEX_OPS)
+
+
+def first_extremes(source: Tensor, beside: Tensor, shape: Sequence[int], op: Winner) -> None:
+    _by_entry("source", source, beside, shape)
+    reduction(source.dtype, op, known=(op,))
+
+
+def softmax(scores: Tensor, beside: Tensor, shape: Sequence[int]) -> None:
+    _by_entry("scores", scores, beside, shape)
+    summable(scores.dtype)
+    if not scores.is_floating_point():
+        raise RuntimeError(f"softmax takes floating-point scores, got {scores.dtype}")
+
+
+def reduction(dtype: torch.dtype, op: str, known: Sequence[str]) -> None:
+    if not isinstance(op, str) or op not in known:
+        raise ValueError(f"op must be one of {', '.join(known)}, got {op!r}")
+    summable(dtype)
+    if op in ("mean", "logsumexp") and not dtype.is_floating_point:
+        raise RuntimeError(f'"{op}" takes floating-point data, got {dtype}')
+    if op != "sum" and dtype.is_complex:
+        raise RuntimeError(f'"{op}" needs an order, which {dtype} lacks')
+
+
+def _by_entry(name: str, data: Tensor, beside: Tensor, shape: Sequence[int]) -> None:
+    values.tensor(name, data, beside)
+    if not match(data.shape[: len(shape)], shape):
         raise RuntimeError(
-            f"source must begin with the index's shape, {list(index.shape)}, "
-            f"got {list(source.shape)}"
+            f"{name} must begin with the index's shape, {list(shape)}, got {list(data.shape)}"
         )
-    _summable(source.dtype)
-    if op == "mean" and not source.is_floating_point():
-        raise RuntimeError(f'"mean" takes floating-point data, got {source.dtype}')
-    if op != "sum" and source.is_complex():
-        raise RuntimeError(f'"{op}" needs an order, which {source.dtype} lacks')
 
 
 def selected_shape(input: Tensor, dim: int, index: Tensor) -> tuple[int, ...]:
@@ -159,9 +205,9 @@ def dim_of(input: Tensor, dim: int) -> int:
     return dim % ndim
 
 
-def _integers(index: Tensor) -> None:
+def integers(index: Tensor, name: str = "index") -> None:
     if index.dtype not in (torch.int64, torch.int32):
-        raise RuntimeError(f"index must be int32 or int64, got {index.dtype}")
+        raise RuntimeError(f"{name} must be int32 or int64, got {index.dtype}")
 
 
 def _vector_along(input: Tensor, dim: int, index: Tensor) -> int:
@@ -170,7 +216,7 @@ def _vector_along(input: Tensor, dim: int, index: Tensor) -> int:
     dim = dim_of(input, dim)
     if index.ndim > 1:
         raise IndexError(f"index must be a vector, got shape {list(index.shape)}")
-    _integers(index)
+    integers(index)
     return dim
 
 
@@ -182,10 +228,10 @@ def _has_targets(input: Tensor, dim: int, entries: Tensor) -> None:
 def _addends(name: str, addends: Tensor, input: Tensor) -> None:
     values.tensor(name, addends, input)
     values.same_dtype(name, addends, input)
-    _summable(input.dtype)
+    summable(input.dtype)
 
 
-def _summable(dtype: torch.dtype) -> None:
+def summable(dtype: torch.dtype) -> None:
     if dtype not in _SUMMABLE:
         raise NotImplementedError(f"there is no arithmetic in {dtype}: convert the data first")
 

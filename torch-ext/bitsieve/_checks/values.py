@@ -75,10 +75,10 @@ def integer(name: str, value: Any) -> int:
     return operator.index(number)
 
 
-def size(value: Any) -> int:
-    value = integer("size", value)
+def size(value: Any, name: str = "size") -> int:
+    value = integer(name, value)
     if not holds(value >= 0):
-        raise RuntimeError(f"size must be a non-negative integer, got {value}")
+        raise RuntimeError(f"{name} must be a non-negative integer, got {value}")
     return value
 
 

@@ -2,24 +2,30 @@
 
 from __future__ import annotations
 
+from typing import Optional
+
 import torch
 from torch import Tensor
 
 from .. import reference
 from .._checks import indexing as checks
 from .._checks.devices import moved
-from .._checks.indexing import Op
+from .._checks.indexing import Winner, IndexOp
 from .._checks.values import Scalar
 from .._runtime import Route, Run, entry
 from .._runtime.selector import Selector
+from .._views import entry_shape, targets_of
+from ..reference._sums import index_in_range as reference_in_range
 from . import sorted_operators as ops
-from .sharded import ShardedIndex
+from .sharded import sharded_index
+
+_ByLists = Run[[Tensor, Optional[Tensor], Tensor, Tensor], Tensor]
 
 
 class SortedIndex:
-    """What an `Index` is on a GPU: a copy of the index, and the results of sorting it."""
+    """What an `Index` is on a GPU: the lists that `sorted_operators` describes."""
 
-    def __init__(self, index: Tensor, pairs: Tensor, starts: Tensor) -> None:
+    def __init__(self, index: Tensor | None, pairs: Tensor, starts: Tensor) -> None:
         self._lists = index, pairs, starts
 
     @property
@@ -29,40 +35,83 @@ class SortedIndex:
     def take(self, x: Tensor, *, fill_value: Scalar) -> Tensor:
         return _take((x, *self._lists), (fill_value,))
 
-    def reduce(self, source: Tensor, op: Op) -> Tensor:
+    def reduce(self, source: Tensor, op: IndexOp) -> Tensor:
         return _reduce((source, *self._lists), (op,))
 
+    def softmax(self, scores: Tensor) -> Tensor:
+        return _softmax((scores, *self._lists), ())
+
+    def _first_extremes(self, source: Tensor, op: Winner, missing: int) -> tuple[Tensor, Tensor]:
+        return _extremes((source, *self._lists), (op, missing))
+
     def _tensors(self) -> tuple[Tensor, ...]:
-        return self._lists
+        return tuple(x for x in self._lists if x is not None)
 
     def _source_on(self, device: torch.device) -> tuple[Tensor, int]:
-        index, _, starts = self._lists
+        index, pairs, starts = self._lists
+        if index is None:
+            return targets_of(moved(starts[:-1], device), pairs.shape[0]), starts.shape[0] - 2
         return moved(index, device), starts.shape[0] - 2
 
 
 def _prepare_sort(route: Route, index: Tensor, size: int) -> Run[[Tensor], SortedIndex]:
-    sort = ops.sort_index.bind(route, index, checks.groups(index, size))
+    sort = ops.sort_index.bind(route, index, checks.groups(index, size), False)
     return lambda sizes, index: SortedIndex(
         index.clone(memory_format=torch.contiguous_format), *sort(sizes, index)
     )
 
 
+def _prepare_in_range(route: Route, index: Tensor, size: int) -> Run[[Tensor], SortedIndex]:
+    sort = ops.sort_index.bind(route, index, checks.groups(index, size), True)
+    return lambda sizes, index: SortedIndex(index, *sort(sizes, index))
+
+
+def _prepare_offsets(route: Route, offsets: Tensor, entries: int) -> Run[[Tensor], SortedIndex]:
+    read = ops.read_offsets.bind(route, offsets, checks.offsets(offsets, entries))
+    return lambda sizes, offsets: SortedIndex(None, *read(sizes, offsets))
+
+
 def _prepare_take(
-    route: Route, x: Tensor, index: Tensor, pairs: Tensor, starts: Tensor, fill: Scalar
-) -> Run[[Tensor, Tensor, Tensor, Tensor], Tensor]:
-    fill = checks.take(x, index, starts.shape[0] - 2, fill)
+    route: Route, x: Tensor, index: Tensor | None, pairs: Tensor, starts: Tensor, fill: Scalar
+) -> _ByLists:
+    fill = checks.take(x, starts, starts.shape[0] - 2, fill)
     return ops.take_rows.bind(route, x, index, pairs, starts, fill)
 
 
 def _prepare_reduce(
-    route: Route, source: Tensor, index: Tensor, pairs: Tensor, starts: Tensor, op: Op
-) -> Run[[Tensor, Tensor, Tensor, Tensor], Tensor]:
-    checks.reduce(source, index, op)
+    route: Route, source: Tensor, index: Tensor | None, pairs: Tensor, starts: Tensor, op: IndexOp
+) -> _ByLists:
+    checks.reduce(source, starts, entry_shape(index, pairs), op)
     return ops.reduce_rows.bind(route, source, index, pairs, starts, op)
 
 
-_sort = entry(_prepare_sort, reference.Index, sizes="size", sharded=ShardedIndex)
-_take, _reduce = entry(_prepare_take), entry(_prepare_reduce)
+def _prepare_softmax(
+    route: Route, scores: Tensor, index: Tensor | None, pairs: Tensor, starts: Tensor
+) -> _ByLists:
+    checks.softmax(scores, starts, entry_shape(index, pairs))
+    return ops.softmax_rows.bind(route, scores, index, pairs, starts)
+
+
+def _prepare_extremes(
+    route: Route,
+    source: Tensor,
+    index: Tensor | None,
+    pairs: Tensor,
+    starts: Tensor,
+    op: Winner,
+    missing: int,
+) -> Run[[Tensor, Tensor | None, Tensor, Tensor], tuple[Tensor, Tensor]]:
+    checks.first_extremes(source, starts, entry_shape(index, pairs), op)
+    return ops.extreme_rows.bind(route, source, index, pairs, starts, op, missing)
+
+
+_sort = entry(_prepare_sort, reference.Index, sizes="size", sharded=sharded_index)
+_sort_in_range = entry(_prepare_in_range, reference_in_range, sizes="size", sharded=sharded_index)
+_read_offsets = entry(
+    _prepare_offsets, reference.Index.from_offsets, sizes="entries", sharded=sharded_index
+)
+_take, _reduce, _softmax = entry(_prepare_take), entry(_prepare_reduce), entry(_prepare_softmax)
+_extremes = entry(_prepare_extremes, sizes="missing")
 
 
 class Index(Selector):
@@ -72,11 +121,20 @@ class Index(Selector):
     waits for the GPU, and results and gradients have the same bits every time.
     """
 
-    _stored_as, _read = "_index", _sort
+    _stored_as = "_index"
     _kernels_form, _reference_form = SortedIndex, reference.Index
 
     def __init__(self, index: Tensor, size: int) -> None:
-        super().__init__(index, size)
+        super().__init__(_sort((index,), (size,)))
+
+    @classmethod
+    def from_offsets(cls, offsets: Tensor, entries: int) -> Index:
+        """Target t has the entries `offsets[t]:offsets[t + 1]`, of so many. Nothing is sorted.
+
+        Entries before the first offset, or from the last on, are dropped. Offsets that fall or
+        leave `[0, entries]` are a RuntimeError on the CPU, and a device-side assertion on a GPU.
+        """
+        return cls._around(_read_offsets((offsets,), (entries,)))
 
     @property
     def counts(self) -> Tensor:
@@ -87,9 +145,43 @@ class Index(Selector):
         """Return `x[index]`, with `fill_value` in the rows of dropped entries."""
         return self._at_home().take(x, fill_value=fill_value)
 
-    def reduce(self, source: Tensor, op: Op = "sum") -> Tensor:
-        """Reduce each target's rows by "sum", "mean", "amax" or "amin". With no rows, it gets 0.
+    def reduce(self, source: Tensor, op: IndexOp = "sum") -> Tensor:
+        """Reduce each target's rows by "sum", "mean", "amax", "amin" or "logsumexp".
 
-        `source` has a row for each entry: `[*index.shape, ...]` gives `[size, ...]`.
+        `source` has a row for each entry: `[*index.shape, ...]` gives `[size, ...]`. A target with
+        no rows gets 0, or from "logsumexp" -inf.
         """
         return self._at_home().reduce(source, op)
+
+    def argmax(self, source: Tensor) -> Tensor:
+        """Where each target's largest element is in the flattened index: int64 `[size, ...]`.
+
+        It is the first of equal ones, and NaN is the largest. A target with no rows gets -1.
+        """
+        return first_extremes(self, source, "amax", missing=-1)[1]
+
+    def argmin(self, source: Tensor) -> Tensor:
+        """As `argmax`, for the smallest element. Here NaN is the smallest."""
+        return first_extremes(self, source, "amin", missing=-1)[1]
+
+    def softmax(self, scores: Tensor) -> Tensor:
+        """Each entry's share among its target's entries, shaped as `scores`.
+
+        A dropped entry gets 0 and no gradient, as do all of a target whose scores are all -inf.
+        """
+        return self._at_home().softmax(scores)
+
+
+def index_in_range(index: Tensor, size: int) -> Index:
+    """An `Index` for one call. It makes no copy, and an entry out of range is bad data."""
+    return Index._around(_sort_in_range((index,), (size,)))
+
+
+def first_extremes(
+    groups: Index, source: Tensor, op: Winner, missing: int
+) -> tuple[Tensor, Tensor]:
+    """Each target's extreme, and the first entry that holds it, which alone gets the gradient.
+
+    A target with no entries gets 0 and `missing`, which is -1 or the number of entries.
+    """
+    return groups._at_home()._first_extremes(source, op, missing)

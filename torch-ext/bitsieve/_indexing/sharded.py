@@ -9,7 +9,7 @@ from torch import Tensor
 
 from .._checks import indexing as checks
 from .._checks import values
-from .._checks.indexing import Op
+from .._checks.indexing import IndexOp
 from .._runtime.sharding import Carried, on_shards
 
 
@@ -34,13 +34,18 @@ def index_add(input: Tensor, source: Tensor, index: Tensor, dim: int, _: Any) ->
     return [(d, d, None, d) for d in range(input.ndim) if d != dim]
 
 
+def sharded_index(read: Callable[..., Any], tensors: tuple[Any, ...], size: Any) -> ShardedIndex:
+    """From an index or from offsets."""
+    (given,) = tensors
+    whole = read((given.full_tensor(),), size)
+    return ShardedIndex(whole, type(given), given.device_mesh, given.ndim)
+
+
 class ShardedIndex:
     """Each rank sorts the whole index, and moves its own columns of the rows."""
 
-    def __init__(self, sort: Callable[..., Any], tensors: tuple[Any], size: tuple[int]) -> None:
-        (index,) = tensors
-        self._whole = sort((index.full_tensor(),), size)
-        self._kind, self._mesh, self._ndim = type(index), index.device_mesh, index.ndim
+    def __init__(self, whole: Any, kind: Any, mesh: Any, ndim: int) -> None:
+        self._whole, self._kind, self._mesh, self._ndim = whole, kind, mesh, ndim
 
     @property
     def counts(self) -> Tensor:
@@ -51,10 +56,21 @@ class ShardedIndex:
         columns = [(dim, dim - 1 + self._ndim) for dim in range(1, x.ndim)]
         return on_shards(lambda x: self._whole.take(x, **options), (x,), columns)
 
-    def reduce(self, source: Tensor, op: Op) -> Tensor:
+    def reduce(self, source: Tensor, op: IndexOp) -> Tensor:
+        return self._by_target(lambda source: self._whole.reduce(source, op), source)
+
+    def softmax(self, scores: Tensor) -> Tensor:
+        values.tensor("scores", scores)
+        columns = [(dim, dim) for dim in range(self._ndim, scores.ndim)]
+        return on_shards(self._whole.softmax, (scores,), columns)
+
+    def _first_extremes(self, source: Tensor, *options: Any) -> tuple[Tensor, Tensor]:
+        return self._by_target(lambda source: self._whole._first_extremes(source, *options), source)
+
+    def _by_target(self, function: Callable[[Tensor], Any], source: Tensor) -> Any:
         values.tensor("source", source)
         columns = [(dim, dim + 1 - self._ndim) for dim in range(self._ndim, source.ndim)]
-        return on_shards(lambda source: self._whole.reduce(source, op), (source,), columns)
+        return on_shards(function, (source,), columns)
 
     def _tensors(self) -> tuple[Tensor, ...]:
         return self._whole._tensors()

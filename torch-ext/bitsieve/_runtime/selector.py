@@ -1,8 +1,8 @@
-"""What a `Selection` and an `Index` share: moving between devices, streams and files."""
+"""What a `Selection`, an `Index` and an `Edges` share: moving between devices, streams and files."""
 
 from __future__ import annotations
 
-from typing import Any, Callable, ClassVar
+from typing import Any, ClassVar, TypeVar
 
 import torch
 from torch import Tensor
@@ -11,9 +11,11 @@ from .._checks.devices import Movable
 from .devices import runs_kernels
 from .streams import PerStream
 
+Self = TypeVar("Self", bound="Selector")
+
 
 class Selector(Movable):
-    """Holds a mask or an index in the form that its device works with: a kernel's or a reference's.
+    """Holds what it has read in the form that its device works with: a kernel's or a reference's.
 
     Every form has the `_tensors` and the `_source_on` of a `Movable`.
     """
@@ -22,12 +24,17 @@ class Selector(Movable):
     _stored_as: ClassVar[str]
     _kernels_form: ClassVar[type]
     _reference_form: ClassVar[type]
-    _read: ClassVar[Callable[..., Any]]
 
-    def __init__(self, tensor: Tensor, *options: Any) -> None:
-        self._form = type(self)._read((tensor,), options)
-        self._device, self._suits_device = tensor.device, True
+    def __init__(self, form: Any) -> None:
+        self._form, self._device, self._suits_device = form, form._tensors()[0].device, True
         self._copies: PerStream[Any] = PerStream()
+
+    @classmethod
+    def _around(cls: type[Self], form: Any) -> Self:
+        """For a form that the class's own constructor did not make."""
+        selector = object.__new__(cls)
+        Selector.__init__(selector, form)
+        return selector
 
     def __getstate__(self) -> dict[str, Any]:
         return {self._stored_as: self._form}
@@ -50,7 +57,6 @@ class Selector(Movable):
 
     def _copy_on(self, device: torch.device) -> Any:
         def read_again() -> Any:
-            tensor, *options = self._form._source_on(device)
-            return type(self)._read((tensor,), tuple(options))
+            return type(self)(*self._form._source_on(device))._form
 
         return self._copies.get(device, read_again)

@@ -31,7 +31,7 @@ def carrying(rule: Rule = lambda *_: (), *, in_place: bool = False) -> Sharding:
         def on_one_rank(first: Tensor, *others: Any) -> Any:
             return call((first.clone() if in_place else first, *others), options)
 
-        _check(tensors)  # before the rule reads them
+        check_alike(tensors)  # before the rule reads them
         result = on_shards(on_one_rank, tensors, rule(*tensors, *options))
         return overwrite(tensors[0], result) if in_place else result
 
@@ -42,7 +42,7 @@ def on_shards(function: Callable[..., Any], tensors: Values, carried: Sequence[C
     """Return `function(*shards)` as DTensors."""
     from torch.distributed.tensor import DTensor, Shard  # takes a second, but the caller has it
 
-    _check(tensors)
+    check_alike(tensors)
     mesh = tensors[0].device_mesh
     possible = [dims for dims in carried if _size_along(dims, tensors) is not None]
     by_axis = [_choose(possible, tensors, axis) for axis in range(mesh.ndim)]
@@ -92,7 +92,7 @@ def _reduced(placements: Sequence[Any]) -> list[Any]:
     return [Replicate() if placement.is_partial() else placement for placement in placements]
 
 
-def _check(tensors: Values) -> None:
+def check_alike(tensors: Values) -> None:
     first = tensors[0]
     for x in (first, *[x for x in tensors[1:] if x is not None]):
         if not is_sharded(x):

@@ -35,11 +35,20 @@ def lasting(device: torch.device, make: Callable[[], T]) -> T:
     return made.result()
 
 
+def is_captured(x: torch.Tensor) -> bool:
+    """Whether work on this tensor now goes into a CUDA graph, or into a trace that may make one."""
+    return torch.compiler.is_compiling() or (x.is_cuda and torch.cuda.is_current_stream_capturing())
+
+
 class PerStream(Generic[T]):
     """What is made on first use. Each stream makes its own, so none reads another's too soon."""
 
     def __init__(self) -> None:
         self._made: dict[torch.device, dict[int, T]] = {}
+
+    def __reduce__(self) -> tuple[type, tuple[()]]:
+        """A copy starts empty, since a stream means nothing in another process."""
+        return PerStream, ()
 
     def get(self, device: torch.device, make: Callable[[], T]) -> T:
         # A trace may run on any stream, and a checkpoint's two passes must make the same calls.

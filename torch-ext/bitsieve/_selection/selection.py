@@ -26,11 +26,11 @@ class Selection(Selector):
     count, and later calls reuse it. A CPU mask may select from GPU tensors.
     """
 
-    _stored_as, _read = "_mask", rank
+    _stored_as = "_mask"
     _kernels_form, _reference_form = RankedMask, reference.Selection
 
     def __init__(self, mask: Tensor) -> None:
-        super().__init__(mask)
+        super().__init__(rank((mask,), ()))
 
     @property
     def count(self) -> Tensor:

@@ -16,13 +16,16 @@ def from_front(ids: Tensor, size: int) -> Tensor:
     return torch.add(ids, ids < 0, alpha=size)
 
 
-def wrapping_if_deterministic(add: Callable[..., Tensor]) -> Callable[..., Tensor]:
-    """In that mode a GPU's sums by index are torch's `index_put_`, and so take negative ids."""
+def as_a_sum_takes(index: Tensor, size: int) -> Tensor:
+    """In deterministic mode a GPU's sums by index are torch's `index_put_`, which wraps."""
+    if not torch.are_deterministic_algorithms_enabled():
+        return index
+    entries, dims = unexpanded(index)
+    return expanded(from_front(entries, size), dims, index.shape)
 
+
+def wrapping_if_deterministic(add: Callable[..., Tensor]) -> Callable[..., Tensor]:
     def run(x: Tensor, dim: int, index: Tensor, addends: Tensor, **options: Any) -> Tensor:
-        if torch.are_deterministic_algorithms_enabled():
-            entries, dims = unexpanded(index)
-            index = expanded(from_front(entries, x.shape[dim]), dims, index.shape)
-        return add(x, dim, index, addends, **options)
+        return add(x, dim, as_a_sum_takes(index, x.shape[dim]), addends, **options)
 
     return run

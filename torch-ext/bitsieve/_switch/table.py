@@ -13,7 +13,7 @@ from .._checks import indexing as index_checks
 from .._checks import selection as mask_checks
 from .._internals import OpOverload, index_put
 from .._wins import rules as wins
-from . import subscripts
+from . import scatter_reduce, subscripts
 from .negative_ids import wrapping_if_deterministic
 
 aten = torch.ops.aten
@@ -110,6 +110,10 @@ TABLE = {
             index_checks.scatter_add,
             wrapping_if_deterministic(indexing.scatter_add_),
         ),
+    ],
+    "scatter_reduce": [
+        Row(aten.scatter_reduce.two, wins.scatter_reduce, scatter_reduce.check, scatter_reduce.reduced),
+        Row(aten.scatter_reduce_.two, wins.scatter_reduce, scatter_reduce.check, scatter_reduce.reduced_),
     ],
     "index": [Row(aten.index.Tensor, wins.index, subscripts.check_take, subscripts.take)],
     "index_put": [Row(index_put, wins.index_put, subscripts.check_put, subscripts.put_)],

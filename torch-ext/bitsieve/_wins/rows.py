@@ -12,6 +12,7 @@ from .thresholds import PickRates, SumRates, SumWins
 
 # From this release on, torch adds aligned rows with one instruction each.
 _ADDS_IN_BULK = torch.__version__ >= "2.14"
+_NEVER_IN_BULK = SumRates.TORCHS_SORTED, SumRates.TORCHS_EXTREME
 
 
 def width_of(x: Tensor, dim: int) -> int:
@@ -49,7 +50,7 @@ def saved_adding(x: Tensor, dim: int, source: Tensor, count: int, torchs_addend:
     if not (is_long or count >= size * SumWins.DENSE):
         return 0
     torchs = source.numel() * torchs_addend
-    if is_long and _ADDS_IN_BULK and torchs_addend != SumRates.TORCHS_SORTED:
+    if is_long and _ADDS_IN_BULK and torchs_addend not in _NEVER_IN_BULK:
         torchs = _in_bulk(x, source)
     moved = source.nbytes + 2 * x.nbytes
     return torchs - (SumRates.START + count * SumRates.SORTED_ENTRY + moved * SumRates.BYTE)

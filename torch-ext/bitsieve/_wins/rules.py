@@ -13,6 +13,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from .._checks.indexing import EXTREMES, OPS
 from .._internals import is_deterministic
 from .._runtime.devices import caches
 from .rows import saved_adding, saved_picking, width_of
@@ -78,6 +79,16 @@ def scatter_add(x: Tensor, dim: int, index: Tensor, src: Tensor) -> bool:
     if is_by_rows and width_of(index, dim) > 1:
         return saved_adding(x, dim, src, index.shape[dim], SumRates.TORCHS_SCATTER_ADD) >= Host.SUM
     return _is_crowded(x, dim, index) or (x.dtype is torch.float32 and _panels_pay(x, dim, index))
+
+
+def scatter_reduce(x: Tensor, dim: int, index: Tensor, src: Tensor, reduce: str) -> bool:
+    if index.numel() < SumWins.BY_SCATTER_REDUCE or reduce not in OPS:
+        return False
+    if not (_shares_rows(index, dim) and index.shape == src.shape):
+        return False
+    rate = SumRates.TORCHS_EXTREME if reduce in EXTREMES else SumRates.TORCHS_SCATTER_ADD
+    merging = SumRates.MERGING_PASSES * x.nbytes * SumRates.BYTE
+    return saved_adding(x, dim, src, index.shape[dim], rate) - merging >= Host.REDUCE
 
 
 def index(x: Tensor, key: list[Any]) -> bool:

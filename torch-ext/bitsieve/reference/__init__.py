@@ -2,6 +2,8 @@
 
 from . import moe
 from ._compaction import compaction, pack_bits, unpack_bits
+from ._graphs import Edges
+from ._sums import Index
 from ._indexing import gather, index_select
 from ._selection import (
     Selection,
@@ -12,11 +14,12 @@ from ._selection import (
     nonzero,
     nonzero_static,
 )
-from ._sums import Index, index_add, index_add_, scatter_add, scatter_add_
+from ._add import index_add, index_add_, scatter_add, scatter_add_
 
 compaction_torch = compaction
 
 __all__ = [
+    "Edges",
     "Index",
     "Selection",
     "compaction",

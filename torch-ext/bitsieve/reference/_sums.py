@@ -1,58 +1,20 @@
+"""The twin of `Index`. Saved files name this module, the class and its two attributes."""
+
 from __future__ import annotations
+
+import math
 
 import torch
 from torch import Tensor
 
 from .. import _views as views
 from .._checks import indexing as checks
-from .._checks import out as outs
 from .._checks.devices import Movable, moved
-from .._checks.indexing import Op
-from .._checks.sizes import surely
+from .._checks.indexing import Winner, IndexOp
 from .._checks.values import Scalar
+from .._internals import assert_on_device
 from ._dtypes import summable
-from ._indexing import index_select, safe_for_torch
-
-
-def index_add(
-    input: Tensor, dim: int, index: Tensor, source: Tensor, *, alpha: Scalar = 1
-) -> Tensor:
-    """The pure-torch twin of `bitsieve.index_add`."""
-    dim, alpha = checks.index_add(input, dim, index, source, alpha)
-    return _add(input, dim, views.spread(input, dim, index), source, alpha)
-
-
-def index_add_(
-    input: Tensor, dim: int, index: Tensor, source: Tensor, *, alpha: Scalar = 1
-) -> Tensor:
-    """The pure-torch twin of `bitsieve.index_add_`."""
-    outs.check_in_place(input, index, source)
-    return input.copy_(index_add(input, dim, index, source, alpha=alpha))
-
-
-def scatter_add(input: Tensor, dim: int, index: Tensor, src: Tensor) -> Tensor:
-    """The pure-torch twin of `bitsieve.scatter_add`."""
-    dim = checks.scatter_add(input, dim, index, src)
-    return _add(input, dim, index, views.cropped(src, index), 1)
-
-
-def scatter_add_(input: Tensor, dim: int, index: Tensor, src: Tensor) -> Tensor:
-    """The pure-torch twin of `bitsieve.scatter_add_`."""
-    outs.check_in_place(input, index, src)
-    return input.copy_(scatter_add(input, dim, index, src))
-
-
-def _add(input: Tensor, dim: int, index: Tensor, addends: Tensor, alpha: Scalar) -> Tensor:
-    base, addends = summable(input), summable(addends)
-    if surely(index.numel() == 0):  # it may have any rank, which torch's backward refuses
-        total = base.clone() if base.dtype is torch.bool else base - addends.sum(dtype=base.dtype)
-        return total.to(input.dtype).contiguous()
-    if not surely(alpha == 1):
-        addends = (addends * alpha).to(base.dtype)
-    base, index, addends = torch.atleast_1d(
-        base, safe_for_torch(index, addends, input, dim), addends
-    )
-    return base.scatter_add(dim, index, addends).to(input.dtype).contiguous().view(input.shape)
+from ._indexing import gather, index_select, safe_for_torch
 
 
 class Index(Movable):
@@ -63,6 +25,12 @@ class Index(Movable):
         # A dropped entry goes to one more target, which is cut off.
         self._index = index.long().where((index >= 0) & (index.long() < size), size).contiguous()
 
+    @classmethod
+    def from_offsets(cls, offsets: Tensor, entries: int) -> Index:
+        entries = checks.offsets(offsets, entries)
+        checks.assert_offsets(offsets, entries)
+        return cls(views.targets_of(offsets, entries), offsets.shape[0] - 1)
+
     @property
     def counts(self) -> Tensor:
         return self._scatter(torch.ones_like(self._index).view(-1), "sum")[:-1].clone()
@@ -72,13 +40,48 @@ class Index(Movable):
         rows = index_select(x, 0, self._index.view(-1), fill_value=fill_value)
         return rows.view((*self._index.shape, *x.shape[1:]))
 
-    def reduce(self, source: Tensor, op: Op = "sum") -> Tensor:
-        checks.reduce(source, self._index, op)
-        rows = summable(source).reshape(self._index.numel(), *source.shape[self._index.ndim :])
-        result = self._scatter(rows, "sum") if op in ("sum", "mean") else self._extreme(rows, op)
+    def reduce(self, source: Tensor, op: IndexOp = "sum") -> Tensor:
+        checks.reduce(source, self._index, self._index.shape, op)
+        rows = self._rows(source)
+        if op == "logsumexp":
+            peaks, _, sums = self._exponentials(rows)
+            result = peaks.where(peaks.isinf(), sums.log() + peaks)
+        elif op in checks.EXTREMES:
+            result = self._extreme(rows, op)
+        else:
+            result = self._scatter(rows, "sum")
         if op == "mean":
             result = result / self._scatter(torch.ones_like(rows), "sum").clamp(min=1)
         return result[:-1].to(source.dtype).clone()
+
+    def argmax(self, source: Tensor) -> Tensor:
+        return self._first_extremes(source, "amax", -1)[1]
+
+    def argmin(self, source: Tensor) -> Tensor:
+        return self._first_extremes(source, "amin", -1)[1]
+
+    def softmax(self, scores: Tensor) -> Tensor:
+        checks.softmax(scores, self._index, self._index.shape)
+        peaks, exponentials, sums = self._exponentials(self._rows(scores))
+        index = self._index.view(-1)
+        shares = (exponentials / sums[index]).where(peaks[index] != -math.inf, 0)
+        return shares.to(scores.dtype).contiguous().view(scores.shape)
+
+    def _first_extremes(self, source: Tensor, op: Winner, missing: int) -> tuple[Tensor, Tensor]:
+        """Each target's extreme and its entry, which alone gets the gradient."""
+        checks.first_extremes(source, self._index, self._index.shape, op)
+        rows, n = self._rows(source), self._index.numel()
+        compared, beaten = rows.detach(), -math.inf if "max" in op else math.inf
+        if passes_over := op not in checks.EXTREMES and rows.is_floating_point():
+            compared = compared.where(~compared.isnan(), beaten)
+        wins = self._is_tied(compared, self._scatter(compared, "amax" if "max" in op else "amin"))
+        if passes_over:
+            wins = wins & (compared != beaten)
+        # Counted from the end, the first entry is the largest, and 0 stands for none.
+        from_end = views.by_row(torch.arange(n, 0, -1, device=rows.device), rows.ndim)
+        from_end = self._scatter(from_end * wins, "amax")[:-1]
+        first = (n - from_end).where(from_end > 0, missing).contiguous()
+        return gather(rows, 0, first, fill_value=0).to(source.dtype), first
 
     def _tensors(self) -> tuple[Tensor, ...]:
         return (self._index,)
@@ -86,22 +89,48 @@ class Index(Movable):
     def _source_on(self, device: torch.device) -> tuple[Tensor, int]:
         return moved(self._index, device), self._size
 
-    def _extreme(self, rows: Tensor, op: Op) -> Tensor:
+    def _rows(self, source: Tensor) -> Tensor:
+        return summable(source).reshape(self._index.numel(), *source.shape[self._index.ndim :])
+
+    def _exponentials(self, rows: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """Each target's peak, each entry's exponential relative to that, and their sums.
+
+        A target with no score above -inf, as that of the dropped entries, gets a sum of 1.
+        """
+        index = self._index.view(-1)
+        scores = rows.where(views.by_row(index < self._size, rows.ndim), -math.inf)
+        has_entries = self._scatter(torch.ones_like(index), "sum") > 0
+        peaks = self._scatter(scores.detach(), "amax")
+        peaks = peaks.where(views.by_row(has_entries, rows.ndim), -math.inf)
+        has_scores = peaks != -math.inf
+        exponentials = (scores - peaks[index]).where(has_scores[index], -math.inf).exp()
+        return peaks, exponentials, self._scatter(exponentials, "sum").where(has_scores, 1)
+
+    def _extreme(self, rows: Tensor, op: str) -> Tensor:
         """torch's own gradient counts the zero that it starts from as a tie."""
         extreme = self._scatter(rows.detach(), op)
         if not rows.is_floating_point():
             return extreme
-        is_tied = (rows == extreme[self._index.view(-1)]) | rows.isnan()
+        is_tied = self._is_tied(rows, extreme)
         ties = self._scatter(is_tied.to(rows.dtype), "sum").clamp(min=1)
         result = self._scatter(rows.where(is_tied, 0), "sum") / ties
-        result.detach().copy_(extreme)  # the mean of the ties gives the gradient, but may round
+        result.detach().copy_(extreme)  # The mean of the ties gives the gradient, but may round.
         return result
 
-    def _scatter(self, rows: Tensor, op: Op) -> Tensor:
+    def _is_tied(self, rows: Tensor, extreme: Tensor) -> Tensor:
+        return (rows == extreme[self._index.view(-1)]) | rows.isnan()
+
+    def _scatter(self, rows: Tensor, op: str) -> Tensor:
         zeros = rows.new_zeros(self._size + 1, *rows.shape[1:])
         index = safe_for_torch(views.spread(zeros, 0, self._index.view(-1)), rows, zeros, 0)
         if op == "sum":
             return zeros.scatter_add(0, index, rows)
-        if rows.dtype is torch.bool:  # which torch's GPU kernel lacks
+        if rows.dtype is torch.bool:  # torch's GPU kernel lacks it.
             return self._scatter(rows.byte(), op).bool()
         return zeros.scatter_reduce(0, index, rows, op, include_self=False)
+
+
+def index_in_range(index: Tensor, size: int) -> Index:
+    groups = Index(index, size)
+    assert_on_device((groups._index < size).all(), "index out of bounds")
+    return groups

@@ -1,12 +1,13 @@
 """How the rows of a run become one: a load, a combine and a finish, which plug into `fold_runs`.
 
-    LOAD(source, layout, positions, exist, nothing, READING)   a row for each of a few positions
-    COMBINE(total, value)                                      one more row, or a long run's piece
-    FINISH(total, length)                                      a run's result, before it is rounded
+    LOAD(source, layout, position, left, nothing, READING)   a total for each of the next few rows
+    COMBINE(total, other)                                    one more row, or a long run's piece
+    FINISH(total, length, nothing)                           a run's result, before it is rounded
 
-A tile has a lane for each column of each run. A load gets a tuple of positions, so that it can
-issue all of its reads of one kind before it awaits any. The layout of the rows is no part of the
-source, because Triton loses the constants of a tuple that lies within another.
+A total is a tuple of one tile, or of two where a fold keeps a second value beside each element. A
+tile has a lane for each column of each run. A load takes several rows, of the `left` that each run
+still has, so that it can issue all of its reads of one kind before it awaits any. The layout of the
+rows is no part of the source, because Triton loses the constants of a tuple within another.
 """
 
 from __future__ import annotations
@@ -18,9 +19,11 @@ import torch
 import triton
 import triton.language as tl
 
-from ..._checks.indexing import Op
-from ..primitives.matrix import at_rows
-from ..primitives.payload import fill_bits, from_bits, widened
+from ..._checks.indexing import Winner, Op
+from ..primitives.layout import integers_of, unsigned_64
+from ..primitives.matrix import row_offsets
+from ..primitives.payload import divided, fill_bits, from_bits, widened
+from ..primitives.sort import log2
 
 
 class Reading(NamedTuple):
@@ -28,24 +31,35 @@ class Reading(NamedTuple):
 
     Attributes:
         factor: how many columns at a time are contiguous and aligned.
-        unroll: the rows of each run that are in flight together.
-        eviction: "evict_first" for rows that are not needed again.
+        unroll: the rows of each lane that are in flight together.
+        ways: the lanes that share one column of a run, and take its rows in turn.
+        streams: whether rows are not needed again, and should leave L2 first.
         step: the distance between a run's positions.
     """
 
     factor: int
     unroll: int
-    eviction: str = ""
+    ways: int = 1
+    streams: bool = False
     step: int = 1
 
 
 class Fold(NamedTuple):
-    """`identity` changes no total. An infinite one stands for an integer dtype's extreme."""
+    """`identity` changes no total. An infinite one stands for an integer dtype's extreme.
+
+    Attributes:
+        second: the same for a total's second tile, or None if it has none.
+    """
 
     load: Any
     combine: Any
     finish: Any
     identity: float = 0
+    second: int | None = None
+
+    @property
+    def keeps_entries(self) -> bool:
+        return self.load is _load_with_entries
 
     def identity_bits(self, dtype: torch.dtype) -> int | None:
         if dtype.is_floating_point or not self.identity:
@@ -60,93 +74,281 @@ def fold_runs(
     layout: tl.tuple,
     first: tl.tensor,
     count: tl.tensor,
-    identity: tl.tensor,
+    nothing: tl.tuple,
     LOAD: tl.constexpr,
     COMBINE: tl.constexpr,
     READING: tl.constexpr,
-) -> tl.tensor:
-    """Combine `count` rows from each `first`, in order. A source begins with `at_columns`."""
-    nothing = from_bits(identity, source[0])
-    total = tl.broadcast_to(widened(nothing), (source[1].numel, first.numel))
+) -> tl.tuple:
+    """Combine `count` rows from each `first`. A source begins with `at_columns`."""
     UNROLL: tl.constexpr = READING.unroll
+    WAYS: tl.constexpr = READING.ways
+    if WAYS > 1:
+        way = tl.arange(0, WAYS)[None, :]
+        first = (first[:, None] + way).reshape(first.numel * WAYS)
+        count = ((count[:, None] + (WAYS - 1 - way)) // WAYS).reshape(count.numel * WAYS)
+    total: tl.tuple = ()
+    for part in tl.static_range(len(nothing)):
+        total += (tl.broadcast_to(widened(nothing[part]), (source[1].numel, first.numel)),)
+
     done, most = 0, tl.max(count)
     while done < most:
-        positions, exist = (), ()  # type: tuple[tl.tensor, ...], tuple[tl.tensor, ...]
+        position = first + done * (READING.step * WAYS)
+        rows = LOAD(source, layout, position, count - done, nothing, READING)
         for i in tl.static_range(UNROLL):
-            positions += (first + (done + i) * READING.step,)
-            exist += (done + i < count,)
-        values = LOAD(source, layout, positions, exist, nothing, READING)
-        for i in tl.static_range(UNROLL):
-            total = COMBINE(total, widened(values[i]))
+            total = COMBINE(total, rows[i])
         done += UNROLL
+
+    for _ in tl.static_range(log2(WAYS)):
+        total = _combine_neighbours(total, COMBINE)
     return total
 
 
 @triton.jit
-def load_rows(
-    source: tl.tuple,
+def _combine_neighbours(total: tl.tuple, COMBINE: tl.constexpr) -> tl.tuple:
+    evens, odds = (), ()  # type: tuple[tl.tensor, ...], tuple[tl.tensor, ...]
+    for part in tl.static_range(len(total)):
+        even, odd = total[part].reshape(total[0].shape[0], total[0].shape[1] // 2, 2).split()
+        evens, odds = evens + (even,), odds + (odd,)  # noqa: RUF005
+    return COMBINE(evens, odds)
+
+
+@triton.jit
+def no_row(
+    IDENTITY: tl.constexpr,
+    like_ptr: tl.tensor,
+    second: tl.tensor,
+    second_ptr: tl.tensor,
+    starts_ptr: tl.tensor,
+) -> tl.tuple:
+    """The `nothing` that a load gives where no row exists. An entry is as wide as the starts."""
+    nothing: tl.tuple = (from_bits(tl.full((), IDENTITY, tl.int64), like_ptr),)
+    if second_ptr is not None:
+        like_second = second_ptr if second_ptr.dtype.element_ty.is_floating() else starts_ptr
+        nothing += (second.to(like_second.dtype.element_ty),)
+    return nothing
+
+
+# Loads.
+
+
+@triton.jit
+def read_rows(
+    columns_ptr: tl.tensor,
+    in_row: tl.tensor,
     layout: tl.tuple,
     rows: tl.tuple,
-    exist: tl.tuple,
-    nothing: tl.tensor,
-    READING: tl.constexpr,
+    left: tl.tensor,
+    other: tl.tensor,
+    FACTOR: tl.constexpr,
+    STREAMS: tl.constexpr = False,
 ) -> tl.tuple:
-    """The positions are the rows."""
-    values: tl.tuple = ()
+    """A tile for each of the rows that `positions` or `look_up` gives, in the data's dtype."""
+    tiles: tl.tuple = ()
+    EVICTION: tl.constexpr = "evict_first" if STREAMS else ""
+    left = left[None, :]  # Widened before it is compared, it changes its layout only once.
     for i in tl.static_range(len(rows)):
-        row_ptr = source[0] + at_rows(rows[i], layout, READING.factor)
-        wanted = source[1] & exist[i][None, :]
-        values += (tl.load(row_ptr, wanted, nothing, eviction_policy=READING.eviction),)
-    return values
+        row_ptr = columns_ptr + row_offsets(rows[i], layout, FACTOR)
+        tiles += (tl.load(row_ptr, in_row & (left > i), other, eviction_policy=EVICTION),)
+    return tiles
 
 
 @triton.jit
-def _load_entries(
+def positions(position: tl.tensor, READING: tl.constexpr) -> tl.tuple:
+    """Each run's next few positions."""
+    found: tl.tuple = ()
+    position = unsigned_64(position)[None, :]
+    for i in tl.static_range(tl.constexpr(READING.unroll)):
+        found += (position + i * READING.step * READING.ways,)
+    return found
+
+
+@triton.jit
+def look_up(
+    list_ptr: tl.tensor,
+    STRIDE: tl.constexpr,
+    position: tl.tensor,
+    left: tl.tensor,
+    READING: tl.constexpr,
+) -> tl.tuple:
+    """What a sorted list holds at each run's next few positions."""
+    found: tl.tuple = ()
+    list_ptr += STRIDE * position
+    for i in tl.static_range(tl.constexpr(READING.unroll)):
+        found += (tl.load(list_ptr + STRIDE * i * READING.ways, left > i, 0)[None, :],)
+    return found
+
+
+@triton.jit
+def _read_entries(
     source: tl.tuple,
     layout: tl.tuple,
-    positions: tl.tuple,
-    exist: tl.tuple,
-    nothing: tl.tensor,
+    position: tl.tensor,
+    left: tl.tensor,
+    other: tl.tensor,
     READING: tl.constexpr,
 ) -> tl.tuple:
-    """Each position's entry's row. The source ends with the pairs and each run's last position."""
-    pairs_ptr, last = source[2], source[3]
-    rows: tl.tuple = ()
-    for i in tl.static_range(len(positions)):
-        # Given a mask here, Triton 3.6 fails to compile some tiles.
-        rows += (tl.load(pairs_ptr + 2 * tl.minimum(positions[i], last) + 1),)
-    return load_rows(source, layout, rows, exist, nothing, READING)
+    """Return the entries and their rows. A source ends with the pairs, unless it is in order."""
+    if len(source) > 2:
+        entries = look_up(source[2] + 1, 2, position, left, READING)
+    else:
+        entries = positions(position, READING)
+    rows = read_rows(
+        source[0], source[1], layout, entries, left, other, READING.factor, READING.streams
+    )
+    return entries, rows
 
 
 @triton.jit
-def _add(total: tl.tensor, value: tl.tensor) -> tl.tensor:
-    return total + value
+def _load_values(
+    source: tl.tuple,
+    layout: tl.tuple,
+    position: tl.tensor,
+    left: tl.tensor,
+    nothing: tl.tuple,
+    READING: tl.constexpr,
+) -> tl.tuple:
+    _, values = _read_entries(source, layout, position, left, nothing[0], READING)
+    totals: tl.tuple = ()
+    for i in tl.static_range(len(values)):
+        totals += ((widened(values[i]),),)
+    return totals
 
 
 @triton.jit
-def _larger(total: tl.tensor, value: tl.tensor) -> tl.tensor:
-    return tl.maximum(total, value, tl.PropagateNan.ALL)
+def _load_with_entries(
+    source: tl.tuple,
+    layout: tl.tuple,
+    position: tl.tensor,
+    left: tl.tensor,
+    nothing: tl.tuple,
+    READING: tl.constexpr,
+) -> tl.tuple:
+    entries, values = _read_entries(source, layout, position, left, nothing[0], READING)
+    totals: tl.tuple = ()
+    for i in tl.static_range(len(values)):
+        entry = tl.where(left[None, :] > i, entries[i].to(nothing[1].dtype), nothing[1])
+        totals += ((widened(values[i]), tl.broadcast_to(entry, values[i].shape)),)
+    return totals
 
 
 @triton.jit
-def _smaller(total: tl.tensor, value: tl.tensor) -> tl.tensor:
-    return tl.minimum(total, value, tl.PropagateNan.ALL)
+def _load_as_peaks(
+    source: tl.tuple,
+    layout: tl.tuple,
+    position: tl.tensor,
+    left: tl.tensor,
+    nothing: tl.tuple,
+    READING: tl.constexpr,
+) -> tl.tuple:
+    """A score is its own peak, and so adds exp(0). One of -inf is scaled away by any other."""
+    _, scores = _read_entries(source, layout, position, left, nothing[0], READING)
+    totals: tl.tuple = ()
+    for i in tl.static_range(len(scores)):
+        score = widened(scores[i])
+        totals += ((score, tl.full(score.shape, 1, score.dtype)),)
+    return totals
+
+
+# Combines.
 
 
 @triton.jit
-def _as_it_is(total: tl.tensor, length: tl.tensor) -> tl.tensor:
+def _add(total: tl.tuple, other: tl.tuple) -> tl.tuple:
+    return (total[0] + other[0],)
+
+
+@triton.jit
+def _larger(total: tl.tuple, other: tl.tuple) -> tl.tuple:
+    return (tl.maximum(total[0], other[0], tl.PropagateNan.ALL),)
+
+
+@triton.jit
+def _smaller(total: tl.tuple, other: tl.tuple) -> tl.tuple:
+    return (tl.minimum(total[0], other[0], tl.PropagateNan.ALL),)
+
+
+@triton.jit
+def _first_larger(total: tl.tuple, other: tl.tuple) -> tl.tuple:
+    return _first_winner(total, other, other[0] > total[0], other[0] == total[0])
+
+
+@triton.jit
+def _first_smaller(total: tl.tuple, other: tl.tuple) -> tl.tuple:
+    return _first_winner(total, other, other[0] < total[0], other[0] == total[0])
+
+
+@triton.jit
+def _first_nan_or_larger(total: tl.tuple, other: tl.tuple) -> tl.tuple:
+    return _first_nan_or_winner(total, other, other[0] > total[0])
+
+
+@triton.jit
+def _first_nan_or_smaller(total: tl.tuple, other: tl.tuple) -> tl.tuple:
+    return _first_nan_or_winner(total, other, other[0] < total[0])
+
+
+@triton.jit
+def _first_nan_or_winner(total: tl.tuple, other: tl.tuple, wins: tl.tensor) -> tl.tuple:
+    is_nan, was_nan = other[0] != other[0], total[0] != total[0]
+    return _first_winner(total, other, wins | (is_nan & ~was_nan), is_nan | (other[0] == total[0]))
+
+
+@triton.jit
+def _first_winner(total: tl.tuple, other: tl.tuple, wins: tl.tensor, ties: tl.tensor) -> tl.tuple:
+    """The other takes over if it wins, or ties with an earlier entry. Unsigned, -1 is the last."""
+    unsigned: tl.constexpr = integers_of(total[1].dtype.primitive_bitwidth, False)
+    wins |= ties & (other[1].to(unsigned) < total[1].to(unsigned))
+    return tl.where(wins, other[0], total[0]), tl.where(wins, other[1], total[1])
+
+
+@triton.jit
+def _add_exponentials(total: tl.tuple, other: tl.tuple) -> tl.tuple:
+    """Each total is a peak, and a sum of exponentials relative to it."""
+    scale = tl.where(total[0] == other[0], 1, tl.exp(-tl.abs(total[0] - other[0])))
+    rises = other[0] > total[0]
+    lower, upper = tl.where(rises, total[1], other[1]), tl.where(rises, other[1], total[1])
+    return tl.maximum(total[0], other[0], tl.PropagateNan.ALL), tl.fma(lower, scale, upper)
+
+
+# Finishes.
+
+
+@triton.jit
+def _as_it_is(total: tl.tuple, length: tl.tensor, nothing: tl.tuple) -> tl.tuple:
     return total
 
 
 @triton.jit
-def _per_entry(total: tl.tensor, length: tl.tensor) -> tl.tensor:
-    entries = tl.maximum(length, 1).to(total.dtype)[None, :]
-    return total / entries if total.dtype == tl.float64 else tl.div_rn(total, entries)
+def _zero_if_empty(total: tl.tuple, length: tl.tensor, nothing: tl.tuple) -> tl.tuple:
+    first = tl.where(length[None, :] > 0, total[0], 0)
+    return (first, total[1]) if len(total) > 1 else (first,)
+
+
+@triton.jit
+def _zero_if_unbeaten(total: tl.tuple, length: tl.tensor, nothing: tl.tuple) -> tl.tuple:
+    """A run that holds only NaN and the identity counts as empty, unless they are integers."""
+    is_empty = length[None, :] == 0
+    if total[0].dtype.is_floating():
+        is_empty = total[0] == widened(nothing[0])
+    return tl.where(is_empty, 0, total[0]), tl.where(is_empty, nothing[1], total[1])
+
+
+@triton.jit
+def _per_entry(total: tl.tuple, length: tl.tensor, nothing: tl.tuple) -> tl.tuple:
+    return (divided(total[0], tl.maximum(length, 1).to(total[0].dtype)[None, :]),)
 
 
 FOLDS: dict[Op, Fold] = {
-    "sum": Fold(_load_entries, _add, _as_it_is),
-    "mean": Fold(_load_entries, _add, _per_entry),
-    "amax": Fold(_load_entries, _larger, _as_it_is, identity=-math.inf),
-    "amin": Fold(_load_entries, _smaller, _as_it_is, identity=math.inf),
+    "sum": Fold(_load_values, _add, _as_it_is),
+    "mean": Fold(_load_values, _add, _per_entry),
+    "amax": Fold(_load_values, _larger, _zero_if_empty, identity=-math.inf),
+    "amin": Fold(_load_values, _smaller, _zero_if_empty, identity=math.inf),
 }
+# The second tile is the entry of the first extreme.
+WITH_ENTRIES: dict[Winner, Fold] = {
+    "amax": Fold(_load_with_entries, _first_nan_or_larger, _zero_if_empty, -math.inf, second=-1),
+    "amin": Fold(_load_with_entries, _first_nan_or_smaller, _zero_if_empty, math.inf, second=-1),
+    "max": Fold(_load_with_entries, _first_larger, _zero_if_unbeaten, -math.inf, second=-1),
+    "min": Fold(_load_with_entries, _first_smaller, _zero_if_unbeaten, math.inf, second=-1),
+}
+EXPONENTIALS = Fold(_load_as_peaks, _add_exponentials, _as_it_is, identity=-math.inf, second=0)

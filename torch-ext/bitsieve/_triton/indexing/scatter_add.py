@@ -15,8 +15,9 @@ from ..primitives.matrix import Matrix, columns_by_stride
 from ..primitives.payload import as_float32, is_summed_as_copy, sum_dtype
 from . import atomics
 from .folds import FOLDS
+from .runs import Reduction
 from .sort import Lines, Starts, prepare_sort
-from .sorted_runs import Reduction, is_sparse, prepare_reduce
+from .sorted_runs import is_sparse, prepare_reduce
 from .sums import Add, Sum
 from .tuning import SortedRuns
 from .walk import check_range
@@ -151,7 +152,7 @@ def _prepare_sorted(
 
     def run(sizes: Sizes, base: Tensor | None, values: Tensor, index: Tensor) -> Tensor:
         pairs, starts = sort(sizes, index)
-        reduce(sizes, values, pairs, starts, base, out := start(sizes, base))
+        reduce(sizes, values, starts, pairs, base, out := start(sizes, base), None)
         return out
 
     return run

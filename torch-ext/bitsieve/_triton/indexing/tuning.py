@@ -153,3 +153,15 @@ class SortedRuns:
     FEW_CHUNKS, FEW_JOINED_ROWS, MANY_JOINED_ROWS = 1 << 11, 32, 128
 
     JOIN, JOIN_UNROLL = Tiling(1024), 8
+
+
+class Offsets:
+    """Cases `segment_csr`."""
+
+    TILE = 512
+
+
+class Shares:
+    """Cases `softmax`."""
+
+    TILE = 1024

@@ -116,6 +116,13 @@ def divide(a: tl.tensor, b: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
+def unsigned_64(value: tl.tensor) -> tl.tensor:
+    """An int64 of what is not negative. Two of these from int32 multiply in one instruction."""
+    value += tl.zeros((), tl.int32)  # A stride of 1 comes as a constant.
+    return (value.to(tl.uint32) if value.dtype == tl.int32 else value).to(tl.int64)
+
+
+@triton.jit
 def first_position(TILE: tl.constexpr) -> tl.tensor:
     return tl.program_id(0).to(tl.int64) * TILE
 

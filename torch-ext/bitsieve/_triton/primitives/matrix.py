@@ -18,6 +18,7 @@ from .layout import (
     fold,
     known_multiple,
     offsets,
+    unsigned_64,
 )
 from .tuning import Transposed
 
@@ -90,4 +91,12 @@ def at_columns(
 
 @triton.jit
 def at_rows(row: tl.tensor, layout: tl.tuple, FACTOR: tl.constexpr) -> tl.tensor:
-    return known_multiple(offsets(row, layout), FACTOR)[None, :]
+    return row_offsets(row[None, :], layout, FACTOR)
+
+
+@triton.jit
+def row_offsets(row: tl.tensor, layout: tl.tuple, FACTOR: tl.constexpr) -> tl.tensor:
+    if len(layout) == 1:  # The hint then costs one instruction for all rows, and not a few for each.
+        return unsigned_64(row) * known_multiple(unsigned_64(layout[0]), FACTOR)
+    else:
+        return known_multiple(offsets(row, layout), FACTOR)

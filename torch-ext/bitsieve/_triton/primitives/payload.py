@@ -63,9 +63,12 @@ def complex_fill(fill: Scalar | None) -> complex | None:
 
 
 def in_float32(
-    prepare: Callable[..., Run[..., Tensor]], data: Tensor, *others: Any, narrows: bool = True
-) -> Run[..., Tensor]:
-    """Compute on a float32 copy of each tensor in `data`'s dtype: not every GPU converts float8."""
+    prepare: Callable[..., Run[..., Any]], data: Tensor, *others: Any, narrows: bool = True
+) -> Run[..., Any]:
+    """Compute on a float32 copy of each tensor in `data`'s dtype: not every GPU converts float8.
+
+    If it `narrows`, the result, or the first of several, goes back to that dtype.
+    """
     dtype = data.dtype
 
     def widen(values: tuple[Any, ...]) -> list[Any]:
@@ -73,9 +76,11 @@ def in_float32(
 
     compute = prepare(*widen((data, *others)))
 
-    def run(sizes: Sizes, *tensors: Tensor | None) -> Tensor:
+    def run(sizes: Sizes, *tensors: Tensor | None) -> Any:
         result = compute(sizes, *widen(tensors))
-        return result.to(dtype) if narrows else result
+        if not narrows:
+            return result
+        return result.to(dtype) if isinstance(result, Tensor) else (result[0].to(dtype), *result[1:])
 
     return run
 
@@ -128,6 +133,12 @@ def plus_scaled(base: tl.tensor, value: tl.tensor, factor: tl.tensor) -> tl.tens
     else:
         total = base + value * from_bits(factor, value)
     return total
+
+
+@triton.jit
+def divided(a: tl.tensor, b: tl.tensor) -> tl.tensor:
+    """Correctly rounded, which Triton's `/` is only in float64."""
+    return a / b if a.dtype == tl.float64 else tl.div_rn(a, b)
 
 
 @triton.jit

@@ -1,0 +1,1 @@
+"""Message passing beside its peers: on random graphs, and in whole models."""

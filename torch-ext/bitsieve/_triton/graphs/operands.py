@@ -1,0 +1,40 @@
+"""How the kernels on edges see the nodes' rows and the edges' weights."""
+
+from __future__ import annotations
+
+from typing import Any, Callable
+
+from torch import Tensor
+
+from ..._runtime import Run
+from ..._views import by_row
+from ..primitives.matrix import Matrix
+
+
+def is_transposed(x: Tensor) -> bool:
+    """Whether memory runs down the nodes, so that each element of a row is a fetch of its own."""
+    columns = [stride for size, stride in zip(x.shape[1:], x.stride()[1:]) if size > 1 and stride]
+    return x.shape[0] > 1 and bool(columns) and all(0 < x.stride(0) < step for step in columns)
+
+
+def with_rows_copied(
+    prepare: Callable[..., Run[..., Tensor]], place: int, *arguments: Any
+) -> Run[..., Tensor]:
+    """Copy one tensor first, which costs little beside reading its rows once for each edge."""
+
+    def copied(values: tuple[Any, ...]) -> list[Any]:
+        return [x.contiguous() if i == place else x for i, x in enumerate(values)]
+
+    run = prepare(*copied(arguments))
+    return lambda sizes, *tensors: run(sizes, *copied(tensors))
+
+
+def rows_of(x: Tensor) -> Matrix:
+    return Matrix.cut(x.shape, x.stride(), 1)
+
+
+def weights_for(x: Tensor, weights: Tensor | None) -> Matrix:
+    """The weights as if expanded to a whole row for each edge."""
+    if weights is None:
+        return Matrix((0,), (0,), 1)
+    return rows_of(by_row(weights, x.ndim).expand((weights.shape[0], *x.shape[1:])))

@@ -1,0 +1,101 @@
+"""Reductions over the segments between offsets. Each overwrites `out`, if that is given."""
+
+from __future__ import annotations
+
+import torch
+from torch import Tensor
+
+from .._checks.indexing import Winner, assert_offsets
+from .._checks.sizes import surely
+from .._indexing import Index
+from .._indexing.along import Along
+from .._views import by_row, targets_of
+from ._arguments import chosen, resized, segment_dim, size_of_out
+
+
+def segment_sum_csr(src: Tensor, indptr: Tensor, out: Tensor | None = None) -> Tensor:
+    """Sum `src[..., indptr[i]:indptr[i + 1]]`, along the last dim that `indptr` has."""
+    return _delivered(_segments_of(src, indptr, out).reduce(src), out)
+
+
+segment_add_csr = segment_sum_csr
+
+
+def segment_mean_csr(src: Tensor, indptr: Tensor, out: Tensor | None = None) -> Tensor:
+    """Integers round towards zero."""
+    segments = _segments_of(src, indptr, out)
+    if src.is_floating_point():
+        return _delivered(segments.reduce(src, "mean"), out)
+    counts = segments.counts(src.ndim).clamp(min=1)
+    return _delivered(segments.reduce(src).div_(counts, rounding_mode="trunc"), out)
+
+
+def segment_min_csr(
+    src: Tensor, indptr: Tensor, out: Tensor | None = None
+) -> tuple[Tensor, Tensor]:
+    return _extremes(src, indptr, out, "min")
+
+
+def segment_max_csr(
+    src: Tensor, indptr: Tensor, out: Tensor | None = None
+) -> tuple[Tensor, Tensor]:
+    return _extremes(src, indptr, out, "max")
+
+
+def segment_csr(
+    src: Tensor, indptr: Tensor, out: Tensor | None = None, reduce: str = "sum"
+) -> Tensor:
+    """By "sum" or "add", "mean", "min" or "max"."""
+    result = chosen(
+        reduce,
+        sum=segment_sum_csr,
+        add=segment_sum_csr,
+        mean=segment_mean_csr,
+        min=segment_min_csr,
+        max=segment_max_csr,
+    )(src, indptr, out)
+    return result if isinstance(result, Tensor) else result[0]
+
+
+def gather_csr(src: Tensor, indptr: Tensor, out: Tensor | None = None) -> Tensor:
+    """Repeat each slice of `src` over its segment. With no `out`, it waits for the last offset."""
+    dim = segment_dim(src, "indptr", indptr)
+    if out is not None:
+        entries = size_of_out(out, src, dim)
+    else:
+        entries = 0 if surely(indptr.numel() == 0) else int(indptr.flatten()[-1])
+    segments = _segments(resized(src.shape, dim, entries), indptr)
+    taken = segments.take(src)
+    if out is None:
+        return taken
+    in_segment = segments.take(torch.ones_like(src, dtype=torch.bool))
+    return out.copy_(taken.where(in_segment, out))
+
+
+def _extremes(src: Tensor, indptr: Tensor, out: Tensor | None, op: Winner) -> tuple[Tensor, Tensor]:
+    extremes, positions = _segments_of(src, indptr, out).first_extremes(src, op)
+    return _delivered(extremes, out), positions
+
+
+def _segments_of(src: Tensor, indptr: Tensor, out: Tensor | None) -> Along:
+    dim = segment_dim(src, "indptr", indptr)
+    if out is not None:
+        size_of_out(out, src, dim, max(indptr.shape[dim] - 1, 0))
+    return _segments(tuple(src.shape), indptr)
+
+
+def _segments(shape: tuple[int, ...], indptr: Tensor) -> Along:
+    """For entries of this shape."""
+    dim = indptr.ndim - 1
+    if surely(indptr.shape[dim] == 0):
+        indptr = indptr.new_zeros(*indptr.shape[:dim], 1)
+    size = indptr.shape[dim] - 1
+    if all(surely(lines == 1) for lines in indptr.shape[:dim]):
+        return Along(Index.from_offsets(indptr.flatten(), shape[dim]), size, dim)
+    assert_offsets(indptr, shape[dim])
+    index = by_row(targets_of(indptr, shape[dim]), len(shape)).expand(shape)
+    return Along.of(index, dim, size, read=Index)
+
+
+def _delivered(result: Tensor, out: Tensor | None) -> Tensor:
+    return result if out is None else out.copy_(result)
