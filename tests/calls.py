@@ -29,6 +29,30 @@ def _mean_of_taken(bitsieve, x, mask, index):
     return groups.reduce(groups.take(table, fill_value=2), "mean") + groups.counts[:, None]
 
 
+def _edges(bitsieve, x, index):
+    return bitsieve.Edges(index[:, 0] - 1, index[:, 1], x.shape[0])
+
+
+def _largest_messages(bitsieve, x, mask, index):
+    return _edges(bitsieve, x, index).aggregate(x[:, :2], x[:, 3], "amax")
+
+
+def _attention(bitsieve, x, mask, index):
+    edges, heads = _edges(bitsieve, x, index), x.unflatten(1, (2, 2))
+    return edges.aggregate(heads, edges.receivers.softmax(edges.dot(heads, heads)))
+
+
+def _largest_of_segments(bitsieve, x, mask, index):
+    return bitsieve.Index.from_offsets(index[0].sort().values, 4).reduce(x.t(), "amax")
+
+
+def _scatter_min(bitsieve, x, mask, index):
+    """The reference has no such layer, but an `Index` that finds the same positions."""
+    if hasattr(bitsieve, "torch_scatter"):
+        return bitsieve.torch_scatter.scatter_min(x, index[:, 0], 0, dim_size=4)[0]
+    return bitsieve.gather(x, 0, bitsieve.Index(index[:, 0], 4).argmin(x), fill_value=0)
+
+
 # Each takes the package, data [rows, 4], a mask of that shape and indices below 4.
 DIFFERENTIABLE = {
     "compaction": lambda b, x, m, i: b.compaction(x, i, m, fill_value=0.5)[0],
@@ -45,6 +69,9 @@ DIFFERENTIABLE = {
     "index_take": lambda b, x, m, i: b.Index(i[:2].t() - 1, 4).take(x.t()),
     "index_mean": _mean_of_taken,
     "index_amax": lambda b, x, m, i: b.Index(i - 1, 4).reduce(x, "amax"),
+    "segments": _largest_of_segments,
+    "scatter_min": _scatter_min,
+    "edges_amax": _largest_messages,
     "masked_select": lambda b, x, m, i: b.masked_select(x, m),
     "masked_select_rows": lambda b, x, m, i: b.masked_select(x, m[:, :1]),
     "masked_select_columns": lambda b, x, m, i: b.masked_select(x, m[0]),
@@ -76,6 +103,7 @@ CALLS = {**DIFFERENTIABLE, **DISCRETE}
 # These round otherwise than their references, but always in the same way.
 ROUNDING = {
     "route_weights": lambda b, x, m, i: b.moe.route(x, 2, score="sigmoid")[0],
+    "attention": _attention,
     "experts_forward": _experts_forward,
 }
 EVERY, TRAINABLE = CALLS | ROUNDING, DIFFERENTIABLE | ROUNDING
@@ -83,7 +111,7 @@ EVERY, TRAINABLE = CALLS | ROUNDING, DIFFERENTIABLE | ROUNDING
 VARIATIONS = {
     *("gather_fill", "index_select", "add_in_place", "masked_select_rows", "masked_select_columns"),
     *("take", "take_static", "put", "scatter_in_place", "count", "nonzero_tuple", "indices"),
-    *("index_take", "route", "plan_mapped"),
+    *("index_take", "segments", "edges_amax", "route", "plan_mapped"),
 }
 WAITING = {
     *("masked_select", "masked_select_rows", "masked_select_columns"),

@@ -19,7 +19,7 @@ from . import workload
 
 VECTORISED = {
     *("_take_elements", "_take_tiles", "_put", "_put_in_place", "_gather_staged", "_gather_rows"),
-    *("_route", "_dispatch", "_combine", "_dots", "_swiglu", "_reduce_runs"),
+    *("_route", "_dispatch", "_combine", "_dots", "_swiglu", "_reduce_runs", "_aggregate", "_dot"),
 }
 
 # The KiB of shared memory that one program may use.

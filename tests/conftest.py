@@ -105,6 +105,15 @@ def either_mode(request):
 
 
 @pytest.fixture
+def wide_positions(bitsieve, monkeypatch):
+    """Sorted lists are int64, as they are from 2^30 entries on."""
+    monkeypatch.setattr(bitsieve._triton.indexing.sort, "WIDE_FROM", 0)
+    bitsieve._runtime.cache.clear()
+    yield
+    bitsieve._runtime.cache.clear()
+
+
+@pytest.fixture
 def small_gpu(bitsieve, monkeypatch):
     """Lets inputs that the interpreter can afford take every path of gather and take."""
     devices, tuning = bitsieve._runtime.devices, bitsieve._triton.indexing.tuning

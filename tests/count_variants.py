@@ -90,6 +90,9 @@ def sweeps(b):
         "gather": lambda n: b.gather(empty(n, 64), 1, ids(n)),
         "index_select": lambda n: b.index_select(empty(1000, 64), 0, ids(n)[:, 0]),
         "index_add": lambda n: b.index_add(empty(1000, 64), 0, ids(n)[:, 0], empty(n, 64)),
+        "Edges.aggregate": lambda n: b.Edges(*ids(n).t()[:2], 1000).aggregate(
+            empty(1000, 64), empty(n)
+        ),
         "moe.route": lambda n: b.moe.route(empty(n, 128), 8),
         "moe.plan": lambda n: b.moe.plan(ids(n), 128),
         "moe.align_block_size": lambda n: b.moe.align_block_size(ids(n), 64, 128),

@@ -73,6 +73,11 @@ def assert_same(actual, expected):
     assert torch.equal(as_bytes(actual), as_bytes(expected))
 
 
+def assert_equal(actual, expected):
+    """Equal as numbers, where all NaNs are alike and so are both zeros."""
+    torch.testing.assert_close(actual, expected, rtol=0, atol=0, equal_nan=True)
+
+
 def padded(rows, size, fill):
     return torch.cat(
         [rows[:size], rows.new_full((max(size - len(rows), 0), *rows.shape[1:]), fill)]
@@ -141,7 +146,7 @@ def op_info(name):
 
     # It reads the source of every frame, in search of a unittest case: half of these tests' time.
     common_utils.extract_test_fn = core.extract_test_fn = lambda: None
-    return next(info for info in op_db if info.name == name)
+    return next(info for info in op_db if info.full_name == name)
 
 
 def run_python(*arguments, interpret=not ON_GPU, **options):

@@ -68,7 +68,7 @@ BUGS = {
         "runtime/test_cache.py",
     ),
     "a long run that loses the rows before its first chunk": (
-        "indexing/sorted_runs.py",
+        "indexing/runs.py",
         "is_chunk & (position - start >= chunk), position, start",
         "is_chunk, position, start",
         "indexing/test_index.py",

@@ -211,6 +211,51 @@ def test_an_index_of_more_than_2_to_the_31_entries(bitsieve):
     assert sums.tolist() == [2 * third, 0, 5 * third]
 
 
+def test_edges_between_rows_past_2_to_the_31(bitsieve):
+    width = 1024
+    x = randint(-3, 4, N // width, width, dtype=torch.int8).half()
+    last = len(x) - 1 - torch.arange(9, device="cuda")
+    edges, weights = bitsieve.Edges(last, last.flip(0), len(x)), randint(1, 4, 9).half()
+    assert torch.equal(edges.dot(x, x), (x[last].float() * x[last.flip(0)]).sum(1).half())
+    result = edges.aggregate(x, weights.requires_grad_(), "amax")
+    assert torch.equal(result[last.flip(0)], x[last] * weights[:, None])
+    assert not result[: len(x) - 9].any()
+    assert torch.equal(torch.autograd.grad(result, weights, x)[0], edges.dot(x, x))
+
+
+def test_edges_whose_weights_pass_2_to_the_31(bitsieve):
+    width, nodes = 512, 1001
+    weights = randint(-3, 4, N // width, width, dtype=torch.int8).half().requires_grad_()
+    senders, receivers = randint(0, nodes, 2, len(weights))
+    x = randint(-3, 4, nodes, width).half()
+    result = bitsieve.Edges(senders, receivers, nodes).aggregate(x, weights)
+    (grad,), want = (
+        torch.autograd.grad(result, weights, x),
+        torch.zeros_like(x, dtype=torch.float32),
+    )
+    for near, far, some, grads in by_chunks(receivers, senders, weights.detach(), grad, rows=2**19):
+        want.index_add_(0, near, (x[far] * some).float())
+        assert torch.equal(grads, x[far] * x[near])
+    assert torch.equal(result, want.half())
+
+
+def test_segments(bitsieve):
+    scores = torch.zeros(N // 64, 64, dtype=torch.half, device="cuda")
+    scores[-1], count = 30, len(scores)
+    index = (torch.arange(count, device="cuda") >= count - 4).int()
+    offsets = torch.tensor([0, count - 4, count], device="cuda")
+    for groups in (bitsieve.Index(index, 2), bitsieve.Index.from_offsets(offsets, count)):
+        assert groups.softmax(scores)[-2:, -1].tolist() == [0, 1]
+        assert groups.argmax(scores)[:, -1].tolist() == [0, count - 1]
+
+
+def test_offsets_of_more_than_2_to_the_31_entries(bitsieve):
+    x = torch.zeros(N, dtype=torch.int8, device="cuda")
+    x[-3] = 5
+    groups = bitsieve.Index.from_offsets(torch.tensor([2, N - 9, N - 1], device="cuda"), N)
+    assert (groups.reduce(x).tolist(), groups.argmax(x).tolist()) == ([0, 5], [2, N - 3])
+
+
 def test_the_switch(bitsieve):
     x, ids = random_bits(N, dtype=torch.int8), -1 - randint(0, 300_000, 9001, dtype=torch.int32)
     rows, mask = x[: N // 48 * 48].view(-1, 48), random_mask(N // 48, density=0.9999)

@@ -19,6 +19,7 @@ from .helpers import (
     DTYPES,
     ON_GPU,
     as_bytes,
+    assert_equal,
     assert_same,
     deterministic,
     from_bytes,
@@ -29,6 +30,7 @@ from .helpers import (
 from .strategies import Shapes, layouts, rounds, shapes
 
 FLOATS = [torch.bfloat16, torch.float32, torch.float16, torch.float64]
+_ROUNDING = {torch.bfloat16: 2**-6, torch.float16: 2**-9, torch.float32: 1e-3, torch.float64: 1e-10}
 # A sum may sort each line in a program of its own, which the interpreter is slow at.
 SUMMED_LINES = math.inf if ON_GPU else 70
 
@@ -292,6 +294,63 @@ def sorted_index(bitsieve, draw):
     return check
 
 
+def segments(bitsieve, draw):
+    data, _, dim, operands = _rows_problem(draw)
+    dtype, by_offsets = one_of(draw, *FLOATS), draw(st.booleans())
+
+    def check(case):
+        shape, source_shape, index = operands(case, spill=2)
+        source = data.integers(source_shape, -4, 5, dtype).movedim(dim, 0)
+        offsets = torch.searchsorted(index.sort().values, torch.arange(shape[dim] + 1).to(index))
+
+        def results(package):
+            groups = package.Index(index, shape[dim])
+            if by_offsets:
+                groups = package.Index.from_offsets(offsets, len(index))
+            exact = groups.argmax(source), groups.reduce(source)
+            return exact, groups.softmax(source), groups.reduce(source, "logsumexp")
+
+        got, want = results(bitsieve), results(bitsieve.reference)
+        assert_equal(got[0], want[0])
+        # The reference adds a long run's exponentials one by one.
+        torch.testing.assert_close(got[1:], want[1:], rtol=_ROUNDING[dtype], atol=1e-6)
+
+    return check
+
+
+def edges(bitsieve, draw):
+    row = tuple(draw(st.lists(st.sampled_from([2, 1, 3, 8, 20, 64]), max_size=2)))
+    weighed = tuple(one_of(draw, size, 1) for size in row[: draw(st.integers(0, len(row)))])
+    data, other, factors = (draw(layouts(1 + len(dims))) for dims in (row, row, weighed))
+    ends, index_dtype = draw(layouts(1)), one_of(draw, torch.int64, torch.int32)
+    op, dtype = one_of(draw, "sum", "amax", "mean", "amin", "dot"), one_of(draw, *FLOATS)
+    degree, is_backward = one_of(draw, 9, 1, 400), ON_GPU and draw(st.booleans())
+    spare = 1 if ON_GPU else 16  # The interpreter takes a program for every few nodes.
+
+    def check(case):
+        (count,) = Shapes((), 1, ()).near(case.elements / max(math.prod(row) / 8, 1) / spare)
+        size = count // degree + 2, count // degree + 1
+        pair = [ends.integers((count,), -1, nodes + 1, index_dtype) for nodes in size]
+        x = data.integers((size[0], *row), -2, 3, dtype)
+        is_dot = op == "dot" and row
+        shape = (size[1], *row) if is_dot else (count, *weighed)
+        y = (other if is_dot else factors).integers(shape, -2, 3, dtype)
+
+        def results(package):
+            graph = package.Edges(*pair, size)
+            call = graph.dot if is_dot else partial(graph.aggregate, op=op.replace("dot", "sum"))
+            return gradients(call, x, y) if is_backward else (call(x, y),)
+
+        for got, want in zip(results(bitsieve), results(bitsieve.reference)):
+            if is_backward and op not in ("sum", "dot"):  # It is divided before it is summed.
+                error = (got.double() - want).norm()
+                assert error <= _ROUNDING[dtype] * (want.double().norm() + 30)
+            else:
+                assert_equal(got, want)
+
+    return check
+
+
 def compaction(bitsieve, draw):
     (family, data, at, flags), dtype = problem(draw, 3, 2, 2), one_of(draw, *DTYPES)
     index_dtype = one_of(draw, torch.int32, torch.int64, torch.int16)
@@ -450,6 +509,7 @@ def gated_layer(bitsieve, draw):
 PROPERTIES = [
     *(masked_select, masked_scatter, nonzero, selection_both_ways, compact),
     *(gather, gather_gradient, index_select, index_add, scatter_add, sorted_index),
+    *(segments, edges),
     *(compaction, bits, route, plan, moving_both_ways, inference, gated_layer),
 ]
 CASES = int(os.environ.get("CASES", 0))

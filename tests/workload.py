@@ -96,6 +96,28 @@ def add(bitsieve, x, index):
     bitsieve.Index(index[:3, :50], 40).reduce(x[:3, :50], "amin")
 
 
+def segments(bitsieve, x, index):
+    ids, scores = index[0], x.t()[:, :8].contiguous()
+    offsets = torch.tensor([1, 1, 900, len(ids) - 3], device=x.device)
+    for groups in (bitsieve.Index(ids, 39), bitsieve.Index.from_offsets(offsets, len(ids))):
+        groups.argmax(groups.softmax(scores))
+    groups.take(groups.reduce(scores[:, :3]))
+    bitsieve.torch_scatter.scatter_min(x.t().contiguous(), ids, 0, dim_size=len(x))
+
+
+def pass_messages(bitsieve, x, index):
+    nodes, count = x[:, :256].unflatten(1, (4, 64)), x.shape[1]
+    edges = bitsieve.Edges(index[0] - 1, index[1] * (index[1] > 20), len(x))
+    weights = edges.dot(nodes, nodes).requires_grad_()
+    torch.autograd.grad(edges.aggregate(nodes, weights[:, 0], "amax"), weights, nodes)
+    edges.aggregate(nodes[:, :, :4], weights.float())
+    edges.aggregate(x[:, :3].float(), x[:1].t().expand(count, 3).float(), "mean")
+    many = nodes[:1].expand(90_000, -1, -1)  # These go in panels.
+    bitsieve.Edges(index[0], index[1], (len(many), len(x))).dot(many, nodes)
+    one = bitsieve.Edges(index[0, :1] * 0, index[0, :1] * 0, 1)  # Each 1 is a constant.
+    one.aggregate(x[0, :1], one.dot(x[:1, :1], x[:1, :1]))
+
+
 def route(bitsieve, x, index):
     moe, ops = bitsieve.moe, operators(bitsieve)
     logits, x = x[:, :96].clone(), x[:, : x.shape[1] - 1048].clone()
@@ -154,7 +176,7 @@ def run(bitsieve, rows=40, columns=2048, device="cpu"):
         proceed()
 
     with launching.watching(tick_off):
-        for family in (select, add, gather, route, multiply):
+        for family in (select, add, gather, segments, pass_messages, route, multiply):
             family(bitsieve, x, index)
     assert not missed, f"never launched: {[kernel.name for kernel in missed]}"
     return kernels

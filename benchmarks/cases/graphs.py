@@ -41,11 +41,13 @@ def aggregate(
             total.index_add_(0, receivers, x[senders] * part[:, None])
         return total
 
-    calls = {
+    calls: dict[str, Any] = {
         "ours": partial(bitsieve.Edges(*graph, nodes).aggregate, x, weights),
         "torch": in_torch,
         "cuSPARSE": lambda: matrix @ x,
-        "embedding_bag": partial(embedding_bag, *bags, mode="sum", per_sample_weights=matrix.values()),
+        "embedding_bag": partial(
+            embedding_bag, *bags, mode="sum", per_sample_weights=matrix.values()
+        ),
     }
     fewest = 2 * x.nbytes + weights.nbytes + 4 * count
     return Contest(fewest, calls, tolerance=_TOLERANCE[dtype], expected=matrix.float() @ x.float())
@@ -53,19 +55,25 @@ def aggregate(
 
 def skewed(bitsieve: Any, busy_end: int | None) -> Contest:
     """With half of the senders (0) or of the receivers (1) on one node."""
-    graph, x, weights = shapes.uniform(NODES, EDGES), data(NODES, 256, dtype=F32), data(EDGES, dtype=F32)
+    graph, x, weights = (
+        shapes.uniform(NODES, EDGES),
+        data(NODES, 256, dtype=F32),
+        data(EDGES, dtype=F32),
+    )
     if busy_end is not None:
         graph[busy_end].masked_fill_(torch.rand(EDGES, device="cuda") < 0.5, NODES // 2)
     edges, matrix = bitsieve.Edges(*graph, NODES), shapes.as_csr(graph, weights, NODES)
     leaf = x.clone().requires_grad_()
     result = edges.aggregate(leaf, weights)
-    calls = {
+    calls: dict[str, Any] = {
         "ours": partial(edges.aggregate, x, weights),
         "torch": partial(shapes.aggregate, x, weights, *graph),
         "cuSPARSE": lambda: matrix @ x,
     }
     backward = partial(torch.autograd.grad, result, leaf, x, retain_graph=True)
-    return Contest(2 * x.nbytes + 8 * EDGES, calls, tolerance=1e-4, bounds={"ours, backward": backward})
+    return Contest(
+        2 * x.nbytes + 8 * EDGES, calls, tolerance=1e-4, bounds={"ours, backward": backward}
+    )
 
 
 def dot(bitsieve: Any, row: tuple[int, ...]) -> Contest:
@@ -75,7 +83,7 @@ def dot(bitsieve: Any, row: tuple[int, ...]) -> Contest:
     def in_torch(a: Tensor, b: Tensor, graph: Tensor) -> Tensor:
         return (a[graph[0]] * b[graph[1]]).sum(-1)
 
-    calls = {
+    calls: dict[str, Any] = {
         "ours": partial(edges.dot, a, b),
         "torch": partial(in_torch, a, b, graph),
         "compiled": peers.compiled(in_torch, a, b, graph),
@@ -116,7 +124,7 @@ def softmax(bitsieve: Any, heads: int) -> Contest:
         exponentials = (scores - peaks[index]).exp()
         return exponentials / zeros.index_add(0, index, exponentials)[index]
 
-    calls = {
+    calls: dict[str, Any] = {
         "ours": partial(bitsieve.Index(index, NODES).softmax, scores),
         "torch": partial(in_torch, scores, index),
         "compiled": peers.compiled(in_torch, scores, index),
@@ -136,7 +144,7 @@ def scatter_max(bitsieve: Any, width: int) -> Contest:
         with bitsieve.accelerate(["scatter_reduce"]):
             return in_torch()
 
-    calls = {
+    calls: dict[str, Any] = {
         "ours": partial(bitsieve.torch_scatter.scatter_max, *arguments),
         "torch": in_torch,
         "torch_scatter": peers.torch_scatter("scatter_max", *arguments),
@@ -152,7 +160,7 @@ def scatter_max(bitsieve: Any, width: int) -> Contest:
 def segment_csr(bitsieve: Any, count: int, width: int, size: int) -> Contest:
     source, index = data(count, width, dtype=F32), shapes.uniform(size, count)[0].sort().values
     offsets = torch.searchsorted(index, torch.arange(size + 1, device="cuda"))
-    calls = {
+    calls: dict[str, Any] = {
         "ours": partial(bitsieve.torch_scatter.segment_csr, source, offsets),
         "torch": partial(torch.segment_reduce, source, "sum", offsets=offsets, unsafe=True),
         "torch_scatter": peers.torch_scatter("segment_csr", source, offsets),
@@ -164,7 +172,10 @@ def cases() -> Iterator[tuple[str, Case]]:
     for in_order, order in enumerate(("", ", edges in order")):
         case = partial(aggregate, in_order=bool(in_order))
         for width, dtype in ((256, F32), (256, BF16), (64, F32)):
-            yield f"aggregate {width} {label(dtype)}{order}", partial(case, width=width, dtype=dtype)
+            yield (
+                f"aggregate {width} {label(dtype)}{order}",
+                partial(case, width=width, dtype=dtype),
+            )
         yield f"aggregate 128 f32, large{order}", partial(case, width=128, dtype=F32, size=_LARGE)
     for name, end in (("uniform", None), ("half into one node", 1), ("half out of one node", 0)):
         yield f"edges {name}", partial(skewed, busy_end=end)
@@ -175,6 +186,10 @@ def cases() -> Iterator[tuple[str, Case]]:
         yield f"softmax {heads}", partial(softmax, heads=heads)
     for width in (128, 8):
         yield f"scatter_max {width}", partial(scatter_max, width=width)
-    for count, width, size in ((2_000_000, 64, 400_000), (2_000_000, 256, 64), (4_000_000, 3, 200_000)):
+    for count, width, size in (
+        (2_000_000, 64, 400_000),
+        (2_000_000, 256, 64),
+        (4_000_000, 3, 200_000),
+    ):
         case = partial(segment_csr, count=count, width=width, size=size)
         yield f"segment_csr {count}x{width} into {size}", case

@@ -35,7 +35,9 @@ PROGRAMS = {
     "TransformerConv": Program(models.Transformer, shapes.power_law, shapes.NODES, shapes.EDGES),
     "SchNet, on forces": Program(models.SchNet, shapes.spatial, 32_768, 1_000_000),
     "GCN, new batches": Program(models.GCN, shapes.uniform, 10_000, 40_000, True),
-    "TransformerConv, new batches": Program(models.Transformer, shapes.uniform, 10_000, 40_000, True),
+    "TransformerConv, new batches": Program(
+        models.Transformer, shapes.uniform, 10_000, 40_000, True
+    ),
 }
 
 

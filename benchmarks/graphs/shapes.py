@@ -23,7 +23,7 @@ def power_law(nodes: int, edges: int) -> Tensor:
 
 
 def spatial(nodes: int, edges: int) -> Tensor:
-    """Nodes on a cubic lattice hear from others nearby. As from a search, receivers are in order."""
+    """Nodes on a cubic lattice hear from others nearby. Receivers are in order, as in a search."""
     side, reach = math.ceil(nodes ** (1 / 3)), math.ceil((edges / nodes) ** (1 / 3) / 2)
     receivers = torch.randint(nodes, (edges,), device="cuda").sort().values
     x, y, z = torch.randint(-reach, reach + 1, (3, edges), device="cuda")

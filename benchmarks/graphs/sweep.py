@@ -45,12 +45,18 @@ def problem(bitsieve: Any, seed: int) -> tuple[dict[str, Any], dict[str, timing.
     matrix, operands = shapes.as_csr(graph, weights, nodes), (x, weights, *map(torch.clone, graph))
     for operand in operands:
         torch._dynamo.mark_dynamic(operand, 0)
-    calls = {
+    calls: dict[str, timing.Call] = {
         "ours": partial(bitsieve.Edges(*graph, nodes).aggregate, x, weights),
         "cuSPARSE": lambda: matrix @ x,
         "compiled": partial(_compiled, *operands),
     }
-    described = {"kind": kind, "nodes": nodes, "edges": count, "width": width, "dtype": label(dtype)}
+    described = {
+        "kind": kind,
+        "nodes": nodes,
+        "edges": count,
+        "width": width,
+        "dtype": label(dtype),
+    }
     error = relative_error(calls["ours"](), matrix.float() @ x.float())
     if not error <= (1e-5 if dtype is F32 else 4e-3):
         raise SystemExit(f"bitsieve's result is wrong by {error:.2g} for {described}")

@@ -7,6 +7,7 @@ from ..helpers import (
     DTYPES,
     LAYOUTS,
     as_bytes,
+    assert_equal,
     assert_same,
     from_bytes,
     gradients,
@@ -25,10 +26,6 @@ def by_loop(source, index, size, op):
     rows = [source[index == target].double() for target in range(size)]
     reduced = [getattr(x, op)(0) if len(x) else x.sum(0) for x in rows]
     return torch.stack(reduced).to(source.dtype)
-
-
-def assert_equal(actual, expected):
-    torch.testing.assert_close(actual, expected, rtol=0, atol=0, equal_nan=True)
 
 
 @pytest.mark.kernels_ci
@@ -154,11 +151,9 @@ def test_empty_operands(impl, entries, size, width):
         assert_equal(grad, torch.zeros_like(source))
 
 
-def test_positions_in_64_bits(bitsieve, monkeypatch):
-    monkeypatch.setattr(bitsieve._triton.indexing.sort, "WIDE_FROM", 0)
+def test_positions_in_64_bits(bitsieve, wide_positions):
     index, source = randint(-1, 3, 2103), randint(0, 99, 2103, 2)
     assert_same(bitsieve.Index(index, 3).reduce(source), by_loop(source, index, 3, "sum"))
-    bitsieve._runtime.cache.clear()
 
 
 def test_bad_arguments(impl, launches):

@@ -32,6 +32,16 @@ def rows_of(b, x, mask):
     return rows.compact(x, size=2, side="right", fill_value=7), rows.counts
 
 
+def by_offsets(b, x, offsets):
+    groups = b.Index.from_offsets(offsets, 5)
+    return groups.softmax(x), groups.argmax(x)
+
+
+def along_edges(b, x, senders, weights):
+    edges = b.Edges(senders, senders - 1, 5)
+    return edges.aggregate(x, weights), edges.senders.counts
+
+
 def cases():
     """A call, its operands, and each way to split them that needs no communication.
 
@@ -81,6 +91,9 @@ def cases():
         (choices,),
         [],
     )
+    yield by_offsets, (table, ids[:3].sort().values), [(1, WHOLE, 1)]
+    yield along_edges, (x, ids, data(6, 4)), [(1, WHOLE, 1, 1), (2, WHOLE, WHOLE, 2)]
+    yield lambda b, x, i, y: b.Edges(i, i, 5).dot(x, y), (x, ids, -x), [(1, WHOLE, 1, 1)]
     yield moved, (data(5, 7), choices, table), [(1, WHOLE, WHOLE, 1)]
 
 

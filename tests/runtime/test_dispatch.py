@@ -155,6 +155,9 @@ def test_registered_operators_pass_opcheck(bitsieve):
     plan, count = ops.make_plan(mask, 2, 1)
     links, rows = bitsieve.moe.plan(index, 3)[:1:-1], randn(24, 4).requires_grad_()
     lists, ends = (index[0], *ops.sort_index(index[0], 6)), tensor([6], torch.int32)
+    by_offsets = None, *ops.read_offsets(index[0].sort().values, 6)
+    ends_of_edges = ops.keep_edges(index[:, 0], index[:, 1], (6, 6))
+    edges = *ops.sort_edges(*ends_of_edges[::-1], 6), *ops.sort_edges(*ends_of_edges, 6)
     x.requires_grad_()
     calls = [
         (ops.make_plan, mask, 1, 4),
@@ -173,6 +176,14 @@ def test_registered_operators_pass_opcheck(bitsieve):
         (ops.sort_index, index, 3),
         (ops.take_rows, x, *lists, 0),
         (ops.reduce_rows, rows[:4].detach().requires_grad_(), *lists, "amax"),
+        (ops.read_offsets, index[0].sort().values, 6),
+        (ops.extreme_rows, x, *by_offsets, "max", 6),
+        (ops.softmax_rows, x, *by_offsets),
+        (ops.keep_edges, index[:, 0], index[:, 1], (2, 3)),
+        (ops.sort_edges, *ends_of_edges, 6),
+        (ops.edges_aggregate, x, x, None, *edges, "mean"),
+        (ops.edges_dot, x, x, None, *edges, (), False),
+        (ops.edges_ties, x.detach(), None, x.detach(), *edges[:3]),
         (ops.pack_bits, mask),
         (ops.unpack_bits, index, 70),
         (ops.moe_route, x, None, 2, True, True, 2, 1, 1.5),

@@ -1,4 +1,4 @@
-"""A `Selection` and an `Index` on their way between devices, streams and files."""
+"""A `Selection`, an `Index` and an `Edges` on their way between devices, streams and files."""
 
 import io
 
@@ -11,18 +11,25 @@ KINDS = {
     "Selection": lambda b, device: b.Selection(random_mask(70, 3).to(device)),
     "expanded": lambda b, device: b.Selection(random_mask(70, 1).to(device).expand(70, 3)),
     "Index": lambda b, device: b.Index(randint(-1, 72, 5, 9).int().to(device), 70),
+    "offsets": lambda b, device: b.Index.from_offsets(randint(0, 9, 71).sort()[0].to(device), 9),
+    "Edges": lambda b, device: b.Edges(*randint(-1, 72, 2, 45).to(device), 70),
 }
+
+
+def counts(selector):
+    return getattr(selector, "senders", selector).counts
 
 
 def uses(selector, device):
     x = torch.arange(210.0, device=device).view(70, 3)
-    return [result.cpu() for result in (selector.take(x), selector.counts)]
+    moved = selector.aggregate(x) if hasattr(selector, "aggregate") else selector.take(x)
+    return [moved.cpu(), counts(selector).cpu()]
 
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_to_its_own_device_gives_itself(impl, kind):
     selector = KINDS[kind](impl, DEVICE)
-    for device in (DEVICE, torch.device(DEVICE), selector.counts.device):
+    for device in (DEVICE, torch.device(DEVICE), counts(selector).device):
         assert selector.to(device) is selector
     with pytest.raises(TypeError, match="device must be"):
         selector.to(torch.float16)
@@ -31,8 +38,8 @@ def test_to_its_own_device_gives_itself(impl, kind):
 @pytest.mark.parametrize("kind", KINDS)
 def test_to_meta_keeps_the_shapes(impl, kind):
     selector = KINDS[kind](impl, DEVICE)
-    counts = selector.to("meta").counts
-    assert counts.is_meta and counts.shape == selector.counts.shape
+    on_meta = counts(selector.to("meta"))
+    assert on_meta.is_meta and on_meta.shape == counts(selector).shape
 
 
 @pytest.mark.gpu
@@ -42,7 +49,7 @@ def test_to_another_device(bitsieve, impl, launches, kind, source, target):
     selector = KINDS[kind](impl, source)
     want, moved = uses(selector, source), selector.to(target)
     launches.clear()
-    assert type(moved) is type(selector) and moved.counts.device.type == target
+    assert type(moved) is type(selector) and counts(moved).device.type == target
     assert_same(uses(moved, target), want)
     assert bool(launches) == (impl is bitsieve and target == "cuda")
 

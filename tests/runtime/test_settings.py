@@ -254,6 +254,7 @@ DIRECT = {
     "index_add_": lambda b, x, m, i: (lambda x, i, y: b.index_add_(x, 1, i, y), x, i[0], -x),
     "scatter_add": lambda b, x, m, i: (lambda x, i, y: b.scatter_add(x, 1, i, y), x, i, -x),
     "Index": lambda b, x, m, i: (lambda x, i: b.Index(i, 4).reduce(x), x, i),
+    "Edges": lambda b, x, m, i: (lambda x, i, w: b.Edges(i, i, 16).aggregate(x, w), x, i[:, 0], -x),
     "masked_select": lambda b, x, m, i: (lambda x, m, y: b.masked_select(x, m, out=y), x, m, x[m]),
     "masked_scatter_": lambda b, x, m, i: (b.masked_scatter_, x, m, -x),
     "nonzero": lambda b, x, m, i: (b.nonzero, x),

@@ -46,6 +46,15 @@ def by_index(b, n):
     with_backward(lambda x: index.reduce(index.take(x)), empty(n // 7, 2))
 
 
+def by_offsets(b, n):
+    with_backward(b.Index.from_offsets(ids(n // 9 + 1), n).softmax, empty(n, 2))
+
+
+def along_edges(b, n):
+    edges = b.Edges(ids(n), ids(n), n // 7)
+    with_backward(lambda x: edges.aggregate(x, edges.dot(x, x), "amax"), empty(n // 7, 2, 64))
+
+
 # Each takes the package and a size: of entries, targets, rows, tokens or a sequence.
 FUNCTIONS = {
     "gather": lambda b, n: with_backward(lambda x: b.gather(x, 1, ids(n, 2)), empty(n, 3)),
@@ -59,6 +68,8 @@ FUNCTIONS = {
     ),
     "scatter_add in fixed point": in_fixed_point,
     "Index": by_index,
+    "Index from offsets": by_offsets,
+    "Edges": along_edges,
     "masked_select": lambda b, n: with_backward(lambda x: b.masked_select(x, flags(n)), empty(n)),
     "masked_select_static": lambda b, n: b.masked_select_static(empty(n), flags(n), size=n // 3),
     "masked_scatter, transposed": lambda b, n: b.masked_scatter(
@@ -88,6 +99,7 @@ def launched(bitsieve, monkeypatch, small_gpu):
     monkeypatch.setattr(runtime.mailbox, "borrow_unless_scarce", lambda _: None)
     for launchers in (
         "indexing.gather",
+        "indexing.offsets",
         "indexing.scatter_add",
         "selection.put",
         "selection.small",

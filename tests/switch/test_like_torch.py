@@ -72,6 +72,14 @@ TAKEN = {
         lambda x, m, i: x.T.scatter_add(1, i[None], x.T),
         lambda x, m, i: m.scatter_add_(0, i[:, None], ~m),
     ],
+    "scatter_reduce": [
+        lambda x, m, i: x.T.scatter_reduce(1, i.expand(3, 4), -x.T, "amax"),
+        lambda x, m, i: x.scatter_reduce_(0, m.long(), -x, "amin", include_self=False),
+        lambda x, m, i: x.scatter_reduce(-1, m[:, :2].long(), x, "sum", include_self=False),
+        lambda x, m, i: x[:, 0].scatter_reduce_(0, i, -x[:, 1], "sum"),
+        lambda x, m, i: x.long().scatter_reduce(0, m.long(), x.long() - 1, "mean"),
+        lambda x, m, i: x.scatter_reduce(0, m.long(), x, "mean", include_self=False),
+    ],
     "index": [
         lambda x, m, i: x[m],
         lambda x, m, i: x[m[:, 0]],
@@ -119,6 +127,12 @@ HANDED_BACK = {
         lambda x, m, i: x.view(-1).unfold(0, 3, 1).index_add_(0, i, -x),
     ],
     "scatter_add": [lambda x, m, i: x.scatter_add_(0, i[:, None], x.double())],
+    "scatter_reduce": [
+        lambda x, m, i: x.scatter_reduce(0, m.long(), x, "prod"),
+        lambda x, m, i: x.scatter_reduce(0, m.long(), x, "median"),
+        lambda x, m, i: x.scatter_reduce_(0, i[:, None], -x, "amax"),
+        lambda x, m, i: x.scatter_reduce(0, m.long(), x.double(), "amax"),
+    ],
     "index": [
         lambda x, m, i: x[m[0]],
         lambda x, m, i: x[m.byte()],
@@ -184,6 +198,7 @@ def test_out_stays_with_torch(bitsieve, call):
         lambda x, m, i: x.index_select(0, i - 1),
         lambda x, m, i: x.index_add_(0, i - 1, -x),
         lambda x, m, i: x.gather(0, i[:, None] - 1),
+        lambda x, m, i: x.scatter_reduce_(0, -m.long(), -x, "amax"),
         lambda x, m, i: x.masked_scatter_(m, -x[0]),
     ],
 )

@@ -13,6 +13,7 @@ from .compare import compare
 NAMES = {
     **{name: name for name in ("masked_select", "masked_scatter", "nonzero", "gather")},
     **{name: name for name in ("index_select", "index_add", "scatter_add", "index_put")},
+    **{f"scatter_reduce.{op}": "scatter_reduce" for op in ("sum", "mean", "amax", "amin")},
     "__getitem__": "index",
 }
 
@@ -37,7 +38,8 @@ def whole(x):
 def test_samples_in_every_dtype(bitsieve, info, share):
     dtypes, taken = sorted(info.supported_dtypes(DEVICE), key=str), 0
     assert len(dtypes) >= 12
-    is_sum = info.name in ("index_add", "scatter_add", "index_put")  # its zero may have either sign
+    # A sum's zero may have either sign.
+    is_sum = info.name in ("index_add", "scatter_add", "scatter_reduce", "index_put")
     check = partial(torch.testing.assert_close, rtol=0, atol=0) if is_sum else assert_same
     for turn, dtype in enumerate(dtypes[share::SHARES]):
         samples = list(info.sample_inputs(DEVICE, dtype))
@@ -52,7 +54,7 @@ def test_samples_in_every_dtype(bitsieve, info, share):
                         return variant(x, *args, **kwargs)
 
                     calls = compare(bitsieve, call, each.input, each.args, each.kwargs, check=check)
-                    taken += calls.get(NAMES[info.name], [0])[0]
+                    taken += calls.get(NAMES[info.full_name], [0])[0]
     assert taken
 
 
@@ -83,4 +85,4 @@ def test_gradients(bitsieve, info):
 
             torch.autograd.gradcheck(call, operands, check_forward_ad=True, **options)
             torch.autograd.gradgradcheck(call, operands, **options)
-    assert switch.calls[NAMES[info.name]][0]
+    assert switch.calls[NAMES[info.full_name]][0]

@@ -30,6 +30,10 @@ CALLS = [
     ("index_add", lambda n: (data(64, n // 20), 1, ids(n), data(64, n))),
     ("scatter_add", lambda n: (data(n // 20, 64), 0, ids(n, 1).expand(n, 64), data(n, 64))),
     ("scatter_add", lambda n: (data(n // 20).half(), 0, ids(n), data(n).half())),
+    (
+        "scatter_reduce",
+        lambda n: (data(n // 20, 64), 0, ids(n, 1).expand(n, 64), data(n, 64), "amax"),
+    ),
     ("index", lambda n: (data(n // 20, 64), [ids(n)])),
     ("index_put", lambda n: (data(n, 64), [mask(n)], data(n // 2, 64))),
     ("index_put", lambda n: (data(n, 3), [mask(n)], data(n // 2, 3), True, True)),

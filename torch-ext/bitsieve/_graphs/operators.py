@@ -25,7 +25,9 @@ from .._triton.indexing import position_dtype
 from ..reference._dtypes import summable
 
 _FORWARD = "Tensor neighbours, Tensor pairs, Tensor starts"
-_LISTS = f"Tensor? ties, {_FORWARD}, Tensor? back_neighbours, Tensor? back_pairs, Tensor? back_starts"
+_LISTS = (
+    f"Tensor? ties, {_FORWARD}, Tensor? back_neighbours, Tensor? back_pairs, Tensor? back_starts"
+)
 _READ_LISTS = "ties neighbours pairs starts"
 
 

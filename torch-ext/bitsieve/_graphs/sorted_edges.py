@@ -94,13 +94,15 @@ def prepare_edges(
 def _prepare_aggregate(route: Route, x: Tensor, weights: Any, *others: Any) -> Run[..., Tensor]:
     *lists, senders, op = others
     checks.aggregate(x, weights, lists[1], senders, op)
-    return ops.aggregate.bind(route, x, weights, *lists, op)
+    arguments: Any = x, weights, *lists, op
+    return ops.aggregate.bind(route, *arguments)
 
 
 def _prepare_dot(route: Route, a: Tensor, b: Tensor, *others: Any) -> Run[..., Tensor]:
     *lists, senders, receivers = others
     checks.dot(a, b, lists[1], senders, receivers)
-    return ops.dot.bind(route, a, b, *lists, tuple(a.shape[1:-1]), False)
+    arguments: Any = a, b, *lists, tuple(a.shape[1:-1]), False
+    return ops.dot.bind(route, *arguments)
 
 
 _aggregate = entry(

@@ -10,7 +10,7 @@ from torch import Tensor
 from .. import reference
 from .._checks import indexing as checks
 from .._checks.devices import moved
-from .._checks.indexing import Winner, IndexOp
+from .._checks.indexing import IndexOp, Winner
 from .._checks.values import Scalar
 from .._runtime import Route, Run, entry
 from .._runtime.selector import Selector

@@ -1,4 +1,4 @@
-"""What a `Selection`, an `Index` and an `Edges` share: moving between devices, streams and files."""
+"""What `Selection`, `Index` and `Edges` share: moving between devices, streams and files."""
 
 from __future__ import annotations
 

@@ -112,8 +112,18 @@ TABLE = {
         ),
     ],
     "scatter_reduce": [
-        Row(aten.scatter_reduce.two, wins.scatter_reduce, scatter_reduce.check, scatter_reduce.reduced),
-        Row(aten.scatter_reduce_.two, wins.scatter_reduce, scatter_reduce.check, scatter_reduce.reduced_),
+        Row(
+            aten.scatter_reduce.two,
+            wins.scatter_reduce,
+            scatter_reduce.check,
+            scatter_reduce.reduced,
+        ),
+        Row(
+            aten.scatter_reduce_.two,
+            wins.scatter_reduce,
+            scatter_reduce.check,
+            scatter_reduce.reduced_,
+        ),
     ],
     "index": [Row(aten.index.Tensor, wins.index, subscripts.check_take, subscripts.take)],
     "index_put": [Row(index_put, wins.index_put, subscripts.check_put, subscripts.put_)],

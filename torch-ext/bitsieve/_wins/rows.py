@@ -12,7 +12,7 @@ from .thresholds import PickRates, SumRates, SumWins
 
 # From this release on, torch adds aligned rows with one instruction each.
 _ADDS_IN_BULK = torch.__version__ >= "2.14"
-_NEVER_IN_BULK = SumRates.TORCHS_SORTED, SumRates.TORCHS_EXTREME
+_NEVER_IN_BULK = SumRates.TORCHS_SORTED, SumRates.TORCHS_SCATTER_REDUCE
 
 
 def width_of(x: Tensor, dim: int) -> int:

@@ -13,7 +13,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .._checks.indexing import EXTREMES, OPS
+from .._checks.indexing import OPS
 from .._internals import is_deterministic
 from .._runtime.devices import caches
 from .rows import saved_adding, saved_picking, width_of
@@ -86,7 +86,7 @@ def scatter_reduce(x: Tensor, dim: int, index: Tensor, src: Tensor, reduce: str)
         return False
     if not (_shares_rows(index, dim) and index.shape == src.shape):
         return False
-    rate = SumRates.TORCHS_EXTREME if reduce in EXTREMES else SumRates.TORCHS_SCATTER_ADD
+    rate = SumRates.TORCHS_SCATTER_ADD if reduce == "sum" else SumRates.TORCHS_SCATTER_REDUCE
     merging = SumRates.MERGING_PASSES * x.nbytes * SumRates.BYTE
     return saved_adding(x, dim, src, index.shape[dim], rate) - merging >= Host.REDUCE
 

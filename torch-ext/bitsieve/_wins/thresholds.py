@@ -33,8 +33,8 @@ class PickRates:
 class SumRates:
     # For each addend: torch's `index_add`, its `scatter_add`, and its sums that sort.
     TORCHS_INDEX_ADD, TORCHS_SCATTER_ADD, TORCHS_SORTED = 7.2, 3.6, 5.0
-    # The same for its maxima. We then pass over the result so often, to merge it with the input.
-    TORCHS_EXTREME, MERGING_PASSES = 8.0, 6
+    # The same for its maxima and means. Merging ours with the input takes so many passes over it.
+    TORCHS_SCATTER_REDUCE, MERGING_PASSES = 5.5, 7
     START, SORTED_ENTRY, BYTE = 20 * MICROSECOND, 62, 0.36
     BULK_BYTE, RESIDENT_L2 = 0.57, 0.6
 
@@ -66,7 +66,7 @@ class PickWins:
 class SumWins:
     FEWEST = 1 << 21
     # With fewer addends, no sum of wide rows saves enough over these operators of torch's.
-    BY_INDEX_ADD, BY_SCATTER_ADD, BY_SCATTER_REDUCE = 1 << 25, 1 << 26, 1 << 25
+    BY_INDEX_ADD, BY_SCATTER_ADD, BY_SCATTER_REDUCE = 1 << 25, 1 << 26, 1 << 26
     # Rows must be so wide. They also need so many entries a target, or to be aligned and so long.
     NARROWEST_ROW, DENSE, LONG_ROW_BYTES = 32, 2, 256
     # Narrow 16-bit sums: into no more elements than this, with so many addends for each.

@@ -1,9 +1,9 @@
 """Pure-torch twins of the public functions: what each one means, and how it runs on the CPU."""
 
 from . import moe
+from ._add import index_add, index_add_, scatter_add, scatter_add_
 from ._compaction import compaction, pack_bits, unpack_bits
 from ._graphs import Edges
-from ._sums import Index
 from ._indexing import gather, index_select
 from ._selection import (
     Selection,
@@ -14,7 +14,7 @@ from ._selection import (
     nonzero,
     nonzero_static,
 )
-from ._add import index_add, index_add_, scatter_add, scatter_add_
+from ._sums import Index
 
 compaction_torch = compaction
 

@@ -10,7 +10,7 @@ from torch import Tensor
 from .. import _views as views
 from .._checks import indexing as checks
 from .._checks.devices import Movable, moved
-from .._checks.indexing import Winner, IndexOp
+from .._checks.indexing import IndexOp, Winner
 from .._checks.values import Scalar
 from .._internals import assert_on_device
 from ._dtypes import summable

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Callable, NamedTuple, TypeVar
+from typing import Any, Callable, NamedTuple
 
 from torch import Tensor
 
@@ -12,8 +12,6 @@ from .._checks import values
 from .._checks.sizes import match, surely
 from .._indexing.along import Along
 from .utils import broadcast
-
-T = TypeVar("T", bound=Callable[..., object])
 
 
 class Scattering(NamedTuple):
@@ -73,7 +71,10 @@ def resized(shape: Sequence[int], dim: int, size: int) -> tuple[int, ...]:
     return (*shape[:dim], size, *shape[dim + 1 :])
 
 
-def chosen(reduce: str, **functions: T) -> T:
+def reduced_by(reduce: str, functions: dict[str, Callable[..., Any]], *arguments: Any) -> Tensor:
+    """Call the function of this name, and drop any positions. "add" is a name for "sum"."""
+    functions = {"add": functions["sum"], **functions}
     if reduce not in functions:
         raise ValueError(f"reduce must be one of {', '.join(functions)}, got {reduce!r}")
-    return functions[reduce]
+    result = functions[reduce](*arguments)
+    return result if isinstance(result, Tensor) else result[0]

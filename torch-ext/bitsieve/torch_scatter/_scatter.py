@@ -9,7 +9,7 @@ from torch import Tensor
 
 from .._indexing import scatter_add_
 from .._views import unexpanded_view
-from ._arguments import chosen, scattering
+from ._arguments import reduced_by, scattering
 
 
 def scatter_sum(
@@ -94,17 +94,16 @@ def scatter(
     reduce: str = "sum",
 ) -> Tensor:
     """By "sum" or "add", "mul", "mean", "min" or "max"."""
-    function: Callable[..., Any] = chosen(
-        reduce,
-        sum=scatter_sum,
-        add=scatter_sum,
-        mul=scatter_mul,
-        mean=scatter_mean,
-        min=scatter_min,
-        max=scatter_max,
-    )
-    result = function(src, index, dim, out, dim_size)
-    return result if isinstance(result, Tensor) else result[0]
+    return reduced_by(reduce, _BY_NAME, src, index, dim, out, dim_size)
+
+
+_BY_NAME: dict[str, Callable[..., Any]] = {
+    "sum": scatter_sum,
+    "mul": scatter_mul,
+    "mean": scatter_mean,
+    "min": scatter_min,
+    "max": scatter_max,
+}
 
 
 def _extremes(

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from typing import Any, Callable
+
 from torch import Tensor
 
 from .._indexing import gather
 from .._views import by_row
-from ._arguments import chosen, resized, segment_dim, size_of_out
+from ._arguments import reduced_by, resized, segment_dim, size_of_out
 from ._scatter import scatter_max, scatter_mean, scatter_min, scatter_sum
 
 
@@ -45,15 +47,15 @@ def segment_coo(
     reduce: str = "sum",
 ) -> Tensor:
     """By "sum" or "add", "mean", "min" or "max"."""
-    result = chosen(
-        reduce,
-        sum=segment_sum_coo,
-        add=segment_sum_coo,
-        mean=segment_mean_coo,
-        min=segment_min_coo,
-        max=segment_max_coo,
-    )(src, index, out, dim_size)
-    return result if isinstance(result, Tensor) else result[0]
+    return reduced_by(reduce, _BY_NAME, src, index, out, dim_size)
+
+
+_BY_NAME: dict[str, Callable[..., Any]] = {
+    "sum": segment_sum_coo,
+    "mean": segment_mean_coo,
+    "min": segment_min_coo,
+    "max": segment_max_coo,
+}
 
 
 def gather_coo(src: Tensor, index: Tensor, out: Tensor | None = None) -> Tensor:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any, Callable
+
 import torch
 from torch import Tensor
 
@@ -10,7 +12,7 @@ from .._checks.sizes import surely
 from .._indexing import Index
 from .._indexing.along import Along
 from .._views import by_row, targets_of
-from ._arguments import chosen, resized, segment_dim, size_of_out
+from ._arguments import reduced_by, resized, segment_dim, size_of_out
 
 
 def segment_sum_csr(src: Tensor, indptr: Tensor, out: Tensor | None = None) -> Tensor:
@@ -46,15 +48,15 @@ def segment_csr(
     src: Tensor, indptr: Tensor, out: Tensor | None = None, reduce: str = "sum"
 ) -> Tensor:
     """By "sum" or "add", "mean", "min" or "max"."""
-    result = chosen(
-        reduce,
-        sum=segment_sum_csr,
-        add=segment_sum_csr,
-        mean=segment_mean_csr,
-        min=segment_min_csr,
-        max=segment_max_csr,
-    )(src, indptr, out)
-    return result if isinstance(result, Tensor) else result[0]
+    return reduced_by(reduce, _BY_NAME, src, indptr, out)
+
+
+_BY_NAME: dict[str, Callable[..., Any]] = {
+    "sum": segment_sum_csr,
+    "mean": segment_mean_csr,
+    "min": segment_min_csr,
+    "max": segment_max_csr,
+}
 
 
 def gather_csr(src: Tensor, indptr: Tensor, out: Tensor | None = None) -> Tensor:

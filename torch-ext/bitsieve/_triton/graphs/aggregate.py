@@ -6,9 +6,8 @@ All receivers of one panel of columns come before the next panel, so that it sta
 from __future__ import annotations
 
 import math
-from typing import Any, NamedTuple
+from typing import Any
 
-import triton
 import triton.language as tl
 from torch import Tensor
 
@@ -16,40 +15,21 @@ from ..._checks.indexing import EXTREMES, Op
 from ..._runtime import Run, Sizes, allocator
 from ..._runtime.launch import Launch, kernel
 from ..._symbolic import contiguous_strides
-from ..indexing.folds import FOLDS, fold_runs, look_up, no_row, positions, read_rows
+from ..indexing.folds import FOLDS, fold_runs, no_row
 from ..indexing.pieces import bind_join
-from ..indexing.runs import Cut, Reduction, find_run, store_rows, stretch, take_turn, turns
+from ..indexing.runs import Cut, Reduction, Tile, find_run, store_rows, stretch, take_turn, turns
 from ..indexing.sort import Lines
-from ..indexing.sorted_runs import Tile
 from ..primitives.flags import as_mask
 from ..primitives.layout import dividing_all
-from ..primitives.matrix import Matrix, at_columns, at_rows
-from ..primitives.payload import in_float32, is_summed_as_copy, rounded, sum_dtype, widened
+from ..primitives.matrix import Matrix, at_columns
+from ..primitives.payload import in_float32, is_summed_as_copy, rounded, sum_dtype
 from ..primitives.rows import lanes_up_to, tiles
+from .messages import Weighing, add_product, load_messages
 from .operands import is_transposed, rows_of, weights_for, with_rows_copied
-from .tuning import Aggregation
+from .tuning import Aggregation, SortedWeights
 from .weights import prepare_sort_weights
 
-
-class Weighing(NamedTuple):
-    """A `Reading` of the senders' rows, and of the weights.
-
-    Attributes:
-        weight_factor: the same as `factor`, for the weights.
-        sharing: how many neighbouring columns have one weight, which is then loaded once.
-        in_order: whether the weights go by position, and not by edge.
-        fuses: whether a load leaves its products to `_add_product`.
-    """
-
-    factor: int
-    unroll: int
-    ways: int
-    weight_factor: int
-    sharing: int
-    in_order: bool
-    fuses: bool
-    step: int = 1
-    streams: bool = True
+_WARP, _VECTOR_BYTES = 32, 16
 
 
 def prepare_aggregate(
@@ -77,14 +57,22 @@ def prepare_aggregate(
 
     width, out = math.prod(shape[1:]), Matrix.cut(shape, contiguous_strides(shape), 1)
     job = Reduction(Lines(1, n, shape[0]), width, width, rows_of(x), out, out, FOLDS[op])
-    tile = _tile(job, x)
-    cut, sort_weights = Cut.of(job, Aggregation.SHORTEST_CHUNK), None
-    if weights is not None and Aggregation.SORTS:
-        weights, sort_weights = prepare_sort_weights(weights, width > tile.columns)
+    tile, cut = _tile(job, x.itemsize), Cut.of(job, Aggregation.SHORTEST_CHUNK)
+    sort_weights = None
+    if weights is not None and _pays_to_sort(weights, x, tile):
+        weights, sort_weights = prepare_sort_weights(weights)
     fuses = weights is not None and ties is None and op not in EXTREMES and x.is_floating_point()
-    fold_messages = _bind_aggregate(
-        job, x, weights_for(x, weights), cut, tile, sort_weights is not None, fuses
+    by_column = weights_for(x, weights)
+    reading = Weighing(
+        job.source.factor,
+        tile.unroll,
+        tile.ways,
+        by_column.factor,
+        _sharing(by_column, tile.columns),
+        in_order=sort_weights is not None,
+        fuses=fuses,
     )
+    fold_messages = _bind_aggregate(job, x, by_column, cut, tile, reading)
     join_pieces = bind_join(job, x.dtype, cut) if cut.chunks else None
     new_pieces = allocator(x, (cut.chunks, width), sum_dtype(x.dtype))
 
@@ -101,16 +89,40 @@ def prepare_aggregate(
     return run
 
 
-def _tile(job: Reduction, x: Tensor) -> Tile:
-    itemsize = max(x.itemsize, 2)
-    columns = lanes_up_to(Aggregation.PANEL_BYTES // itemsize, job.width)
-    return Tile(min(Aggregation.TILE_BYTES // itemsize // columns, 32), columns, Aggregation.UNROLL)
+def _tile(job: Reduction, itemsize: int) -> Tile:
+    """It depends on no stride, since the ways set the order of additions."""
+    (_, n, size), itemsize = job.lines, max(itemsize, 2)
+    is_long, panel = n >= Aggregation.LONG_FROM * size, Aggregation.PANEL_BYTES // itemsize
+    share = Aggregation.LONG if is_long else Aggregation.SHORT
+    most = min(Aggregation.MOST_BYTES // itemsize, Aggregation.MOST_COLUMNS)
+    columns = panel if is_long and job.width % panel == 0 else lanes_up_to(most, job.width)
+    vector = dividing_all(_VECTOR_BYTES // itemsize, job.width)
+    lanes = min(max(_WARP * max(vector, 2) * share.vectors // columns, 1), _WARP)
+    ways = min(max(lanes // share.fewest_runs, 1), Aggregation.MOST_WAYS)
+    unroll = Aggregation.UNROLL
+    if ways > 1 or not is_long or columns > 4 * _WARP * max(4 // itemsize, 1):
+        unroll = Aggregation.UNROLL_SHORT
+    elif lanes > 1 and itemsize >= 4:
+        unroll = Aggregation.UNROLL_FEW_REGISTERS
+    return Tile(lanes // ways, columns, unroll, ways)
 
 
-def _bind_aggregate(job: Reduction, x: Tensor, weights: Matrix, cut: Cut, tile: Tile, in_order: bool, fuses: bool) -> Launch:
+def _pays_to_sort(weights: Tensor, x: Tensor, tile: Tile) -> bool:
+    width, heads = math.prod(x.shape[1:]), math.prod(weights.shape[1:])
+    is_few = heads <= SortedWeights.MOST_PER_PANEL * tiles(width, tile.columns)
+    return is_few and width * x.itemsize > SortedWeights.ROW_BYTES
+
+
+def _sharing(weights: Matrix, columns: int) -> int:
+    """A layout begins with the innermost stride, and then that dim's size if there is another."""
+    stride, *outer = weights.column_layout
+    return 1 if stride else dividing_all(columns, outer[0] if outer else 0)
+
+
+def _bind_aggregate(
+    job: Reduction, x: Tensor, weights: Matrix, cut: Cut, tile: Tile, reading: Weighing
+) -> Launch:
     _, n, size = job.lines
-    step, *outer = weights.column_layout
-    sharing = 1 if step else dividing_all(tile.columns, *outer[:1], 0)
     order = turns(size, cut, tile.rows)
     return _aggregate.bind(
         order["down"] * tiles(job.width, tile.columns),
@@ -125,65 +137,13 @@ def _bind_aggregate(job: Reduction, x: Tensor, weights: Matrix, cut: Cut, tile: 
         x_columns=job.source.column_layout,
         weight_stride=weights.row_layout[0],
         weight_columns=weights.column_layout,
-        COMBINE=_add_product if fuses else job.fold.combine,
+        COMBINE=add_product if reading.fuses else job.fold.combine,
         FINISH=job.fold.finish,
-        READING=Weighing(job.source.factor, tile.unroll, tile.ways, weights.factor, sharing, in_order, fuses, 1, Aggregation.STREAMS),
+        READING=reading,
         FACTOR=job.out.factor,
         ROWS=tile.rows,
         COLUMNS=tile.columns,
     )
-
-
-@triton.jit
-def _spread(shared: tl.tensor, COLUMNS: tl.constexpr) -> tl.tensor:
-    """Repeat each of a few values for the neighbouring columns that share it."""
-    GROUPS: tl.constexpr = shared.shape[0]
-    RUNS: tl.constexpr = shared.shape[1]
-    if GROUPS < COLUMNS:
-        shared = tl.broadcast_to(shared[:, None, :], (GROUPS, COLUMNS // GROUPS, RUNS))
-        shared = shared.reshape(COLUMNS, RUNS)
-    return shared
-
-
-@triton.jit
-def _load_messages(
-    source: tl.tuple,
-    layout: tl.tuple,
-    position: tl.tensor,
-    left: tl.tensor,
-    nothing: tl.tuple,
-    READING: tl.constexpr,
-) -> tl.tuple:
-    """The source ends with the weights and the ties, each an empty tuple if there are none."""
-    x_ptr, in_row, neighbours_ptr, pairs_ptr, weighing, tying = source
-    senders = look_up(neighbours_ptr, 1, position, left, READING)
-    # A load that nothing uses is compiled away.
-    edges = look_up(pairs_ptr + 1, 2, position, left, READING)
-    if len(weighing) > 0:
-        weights_ptr, has_weight, stride = weighing
-        own = positions(position, READING) if READING.in_order else edges
-        weights = read_rows(weights_ptr, has_weight, (stride,), own, left, 1, READING.weight_factor)
-    if len(tying) > 0:
-        words_ptr, has_word, stride, bit = tying
-        words = read_rows(words_ptr, has_word, (stride,), edges, left, 0, 1)
-    rows = read_rows(x_ptr, in_row, layout, senders, left, nothing[0], READING.factor)
-
-    messages: tl.tuple = ()
-    for i in tl.static_range(tl.constexpr(READING.unroll)):
-        message: tl.tuple = (widened(rows[i]),)
-        if len(weighing) > 0:
-            weight = _spread(widened(weights[i]), in_row.numel)
-            message = (message[0], weight) if READING.fuses else (message[0] * weight,)
-        if len(tying) > 0:
-            message = (tl.where(_spread(words[i], in_row.numel) >> bit & 1 != 0, message[0], 0),)
-        messages += (message,)
-    return messages
-
-
-@triton.jit
-def _add_product(total: tl.tuple, other: tl.tuple) -> tl.tuple:
-    """The other is a row and its weights, or else a total."""
-    return (tl.fma(other[0], other[1], total[0]) if len(other) > 1 else total[0] + other[0],)
 
 
 @kernel(pointers=8, unspecialized="n size chunk width chunk_tiles period down")
@@ -237,10 +197,10 @@ def _aggregate(
     source = at_columns(x_ptr, column, width, x_columns, READING.factor)
     source += neighbours_ptr, pairs_ptr, weights, ties
     nothing, count = no_row(IDENTITY, x_ptr, None, None, None), tl.where(is_mine, count, 0)
-    total = fold_runs(source, x_rows, first, count, nothing, _load_messages, COMBINE, READING)
+    total = fold_runs(source, x_rows, first, count, nothing, load_messages, COMBINE, READING)
 
     if is_chunk:
         store_rows(pieces_ptr, total[0], item, is_mine, column, width, (width,), (1,), FACTOR)
     else:
         result = rounded(FINISH(total, length, nothing)[0], out_ptr)
-        store_rows(out_ptr, result, row, is_mine, column, width, (width,), (1,), FACTOR, READING.streams)
+        store_rows(out_ptr, result, row, is_mine, column, width, (width,), (1,), FACTOR)

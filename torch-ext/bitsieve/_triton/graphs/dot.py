@@ -13,16 +13,19 @@ import torch
 import triton.language as tl
 from torch import Tensor
 
-from ..._runtime import Run, allocator
+from ..._runtime import Run, Sizes, allocator
+from ..._runtime.devices import caches
 from ..._runtime.launch import into, kernel
 from ..._symbolic import contiguous_strides
+from ..indexing.runs import store_rows
 from ..primitives.layout import Dims, dividing_all, known_multiple, narrow, offsets
-from ..primitives.matrix import Matrix, at_columns, at_rows
+from ..primitives.matrix import Matrix, at_rows
 from ..primitives.payload import in_float32, is_summed_as_copy, rounded, widened
 from ..primitives.rows import lanes_up_to, matrix_tiles, row_sums
 from .ends import edges_at
 from .operands import is_transposed, with_rows_copied
-from .tuning import Dots
+from .tuning import Aggregation, Dots
+from .weights import bind_permute
 
 
 def prepare_dot(
@@ -44,7 +47,8 @@ def prepare_dot(
     """
     arguments = a, b, ties, neighbours, pairs, starts, None, None, None, kept, is_wide
     (n,) = neighbours.shape
-    new_out = allocator(a, (n, *kept), torch.float32 if is_wide else a.dtype)
+    dtype = torch.float32 if is_wide else a.dtype
+    new_out = allocator(a, (n, *kept), dtype)
     if 0 in (n, *a.shape, *b.shape):
         return lambda sizes, *_: new_out(sizes).zero_()
     if is_summed_as_copy(a.dtype):
@@ -60,14 +64,14 @@ def prepare_dot(
         Matrix.of(a.shape, strides, [0], head_dims + channel_dims)
         for strides in (a.stride(), b.stride(), contiguous_strides(a.shape))
     )
-    tile, warps = Dots.TILE
     channel_lanes = lanes_up_to(Dots.MOST_CHANNELS, channels)
-    head_lanes = lanes_up_to(max(Dots.MOST_COLUMNS // channel_lanes, 1), heads)
-    edges, is_exact = tile // (head_lanes * channel_lanes), channels == channel_lanes
+    head_lanes = lanes_up_to(Dots.MOST_COLUMNS // channel_lanes, heads)
+    if by_panels := _needs_panels(a, heads, channels):
+        head_lanes = 2 if channels * a.itemsize < Aggregation.PANEL_BYTES else 1
+    edges, has_gaps = Dots.TILE // (head_lanes * channel_lanes), channels != channel_lanes
     factor = min(a_matrix.factor, b_matrix.factor)
     launch = _dot.bind(
         matrix_tiles(n, heads, edges, head_lanes),
-        warps,
         n=n,
         size=b.shape[0],
         heads=heads,
@@ -78,19 +82,31 @@ def prepare_dot(
         b_rows=b_matrix.row_layout,
         b_columns=b_matrix.column_layout,
         bit_columns=None if ties is None else bits.column_layout,
-        FACTOR=factor if is_exact else dividing_all(factor, channels),
+        FACTOR=dividing_all(factor, channels) if has_gaps else factor,
         OUT_FACTOR=dividing_all(8, heads),
-        BY_PANELS=Dots.BY_PANELS,
+        BY_PANELS=by_panels,
         EDGES=edges,
         HEADS=head_lanes,
         CHANNELS=channel_lanes,
     )
     multiply = into(launch, new_out)
+    if not by_panels:
+        return lambda sizes, *tensors: multiply(sizes, *tensors[:5])
+    unsort = bind_permute(a.new_empty((n, heads)), sorts=False)
 
-    def run(sizes: Any, *tensors: Tensor | None) -> Tensor:
-        return multiply(sizes, *tensors[:5])
+    def run(sizes: Sizes, *tensors: Any) -> Tensor:
+        in_order, pairs = multiply(sizes, *tensors[:5]), tensors[4]
+        unsort(sizes, out := new_out(sizes), pairs, in_order)
+        return out
 
     return run
+
+
+def _needs_panels(a: Tensor, heads: int, channels: int) -> bool:
+    """Whether there are several panels, each of one or two heads, and L2 cannot hold them all."""
+    head_bytes, panel = channels * a.itemsize, Aggregation.PANEL_BYTES
+    is_large = a.shape[0] * heads * head_bytes > caches(a).of_l2(Dots.RESIDENT_L2)
+    return is_large and heads > 1 and 2 * head_bytes >= panel and heads * head_bytes >= 2 * panel
 
 
 @kernel(pointers=6, unspecialized="n size heads channels width")
@@ -118,11 +134,16 @@ def _dot(
     HEADS: tl.constexpr,
     CHANNELS: tl.constexpr,
 ) -> None:
-    """A vector is `FACTOR` neighbouring columns. It spans several heads only if none has a gap."""
-    across = tl.cdiv(heads, HEADS)
-    top, left = tl.program_id(0) // across, tl.program_id(0) % across
+    """A vector is `FACTOR` neighbouring columns. It spans several heads only if none has a gap.
+
+    `BY_PANELS`, programs go down all edges before the next heads, and the result is left sorted.
+    """
     if BY_PANELS:
-        top, left = tl.program_id(0) % tl.cdiv(n, EDGES), tl.program_id(0) // tl.cdiv(n, EDGES)
+        down = tl.cdiv(n, EDGES)
+        top, left = tl.program_id(0) % down, tl.program_id(0) // down
+    else:
+        across = tl.cdiv(heads, HEADS)
+        top, left = tl.program_id(0) // across, tl.program_id(0) % across
     position = top.to(tl.int64) * EDGES + tl.arange(0, EDGES)
     edge, sender, receiver = edges_at(neighbours_ptr, pairs_ptr, position, n)
     is_kept, lane = (receiver < size)[None, :], tl.arange(0, HEADS * CHANNELS)
@@ -150,10 +171,9 @@ def _dot(
         done += CHANNELS
 
     sums = row_sums(total.trans().reshape(EDGES * HEADS, CHANNELS)).reshape(EDGES, HEADS).trans()
+    head, sums = first_head + tl.arange(0, HEADS), rounded(sums, out_ptr)
     if BY_PANELS:
-        h = (first_head + tl.arange(0, HEADS))[:, None]
-        tl.store(out_ptr + h * n + position[None, :], rounded(sums, out_ptr), (h < heads) & (position < n)[None, :])
+        out_ptr += head.to(tl.int64)[:, None] * n + position[None, :]
+        tl.store(out_ptr, sums, (head < heads)[:, None] & (position < n)[None, :])
     else:
-      out_ptr, is_head = at_columns(out_ptr, first_head + tl.arange(0, HEADS), heads, (1,), OUT_FACTOR)
-      out_ptr += at_rows(edge, (heads,), OUT_FACTOR)
-      tl.store(out_ptr, rounded(sums, out_ptr), is_head & (position < n)[None, :])
+        store_rows(out_ptr, sums, edge, position < n, head, heads, (heads,), (1,), OUT_FACTOR)

@@ -1,29 +1,56 @@
 """Tile sizes of the kernels on edges, as `_triton.tuning` describes."""
 
-from ..tuning import Tiling
+from typing import NamedTuple
 
 
 class Ends:
-    """Case `edges sort`."""
+    """Case `sort edges`."""
 
     TILE = 1024
 
 
-class Aggregation:
-    """Cases `aggregate`, and `make graphs`."""
+class RunShare(NamedTuple):
+    """How a warp takes runs of some mean length.
 
-    PANEL_BYTES, TILE_BYTES, UNROLL = 256, 512, 8
-    SHORTEST_CHUNK, SORTS, STREAMS = 128, True, True
-    SORT_TILE = 512
+    Attributes:
+        vectors: the vectors of a row that each thread holds, where rows are narrow enough.
+        fewest_runs: it gives each run several ways only while it still has so many runs.
+    """
+
+    vectors: int
+    fewest_runs: int
+
+
+class Aggregation:
+    """Cases `aggregate` and `edges`, and `make graphs`."""
+
+    # These fix the order of the additions, so a change to them changes the last bits of sums.
+    SHORTEST_CHUNK, MOST_WAYS, LONG_FROM = 128, 4, 6
+    SHORT, LONG = RunShare(vectors=2, fewest_runs=16), RunShare(vectors=1, fewest_runs=4)
+    # Rows that are whole panels are cut into them, unless each is read too seldom to stay in L2.
+    PANEL_BYTES, MOST_BYTES, MOST_COLUMNS = 256, 1024, 256
+    # The rows in flight, by the registers that a thread needs for one: under 64 for them all.
+    UNROLL_FEW_REGISTERS, UNROLL, UNROLL_SHORT = 8, 6, 4
+
+
+class SortedWeights:
+    """Cases `aggregate` and `dot`."""
+
+    # Fetching a weight by its edge takes about as long as fetching so many bytes of a row.
+    ROW_BYTES = 128
+    # With more weights for each panel, those of an edge fill enough of a sector as they lie.
+    MOST_PER_PANEL = 2
+    TILE = 512
 
 
 class Dots:
     """Cases `dot`."""
 
-    TILE = Tiling(2048)
+    TILE, MOST_COLUMNS = 1024, 128
     # It fixes the order of the additions, so a change to it changes the last bits of results.
-    MOST_CHANNELS = 128
-    MOST_COLUMNS, BY_PANELS = 256, False
+    MOST_CHANNELS = 32
+    # The senders' rows go in panels of heads if they fill more of L2 than this.
+    RESIDENT_L2 = 0.8
 
 
 class Ties:

@@ -1,4 +1,8 @@
-"""Putting the weights in the order of the sorted edges, for a kernel that reads them many times."""
+"""Moving a few numbers for each edge between the edges' own order and the sorted one.
+
+A kernel that goes through the sorted edges once for each panel would otherwise fetch a sector for
+each of them every time. Sorted, they are `[heads, E]`, so that a panel reads only its own.
+"""
 
 from __future__ import annotations
 
@@ -9,52 +13,59 @@ import triton.language as tl
 from torch import Tensor
 
 from ..._runtime import Run, allocator
-from ..._runtime.launch import into, kernel
+from ..._runtime.launch import Launch, kernel
 from ..._symbolic import Outline, contiguous_strides
-from ..primitives.layout import dividing_all, narrow
+from ..primitives.layout import narrow
 from ..primitives.matrix import at_columns, at_rows
 from ..primitives.payload import sum_dtype, widened
 from ..primitives.rows import lanes_up_to, matrix_tiles
 from .operands import rows_of
-from .tuning import Aggregation
+from .tuning import SortedWeights
 
 
-def prepare_sort_weights(weights: Tensor, by_head: bool) -> tuple[Any, Run[[Tensor, Tensor], Tensor]]:
-    """Return an outline of the result, and `run(sizes, weights, pairs)`.
+def prepare_sort_weights(weights: Tensor) -> tuple[Any, Run[[Tensor, Tensor], Tensor]]:
+    """Return an outline of the sorted weights, and `run(sizes, weights, pairs)`. It widens them."""
+    (n, *row), dtype = weights.shape, sum_dtype(weights.dtype)
+    permute = bind_permute(weights, sorts=True)
+    new_sorted = allocator(weights, (math.prod(row), n), dtype)
+    strides = 1, *(n * step for step in contiguous_strides(row))
 
-    `by_head`, each head's weights lie together, for panels that each read only their own.
-    """
-    (n, *row), matrix, dtype = weights.shape, rows_of(weights), sum_dtype(weights.dtype)
-    heads = math.prod(row)
-    edge_stride, head_stride = (1, n) if by_head else (heads, 1)
-    columns = lanes_up_to(Aggregation.SORT_TILE, heads)
-    launch = _sort_weights.bind(
-        matrix_tiles(n, heads, Aggregation.SORT_TILE // columns, columns),
+    def run(sizes: Any, weights: Tensor, pairs: Tensor) -> Tensor:
+        permute(sizes, weights, pairs, in_order := new_sorted(sizes))
+        return in_order
+
+    return Outline(tuple(weights.shape), strides, dtype, weights.device), run
+
+
+def bind_permute(by_edge: Tensor, sorts: bool) -> Launch:
+    """`launch(sizes, by_edge, pairs, in_order)` writes the last if it `sorts`, else the first."""
+    n, heads, matrix = by_edge.shape[0], math.prod(by_edge.shape[1:]), rows_of(by_edge)
+    head_lanes = lanes_up_to(SortedWeights.TILE, heads)
+    edges = SortedWeights.TILE // head_lanes
+    return _permute.bind(
+        matrix_tiles(n, heads, edges, head_lanes),
         n=n,
         heads=heads,
-        weight_rows=matrix.row_layout,
-        weight_columns=matrix.column_layout,
+        edge_rows=matrix.row_layout,
+        edge_columns=matrix.column_layout,
         FACTOR=matrix.factor,
-        BY_HEAD=by_head,
-        EDGES=Aggregation.SORT_TILE // columns,
-        HEADS=columns,
+        SORTS=sorts,
+        EDGES=edges,
+        HEADS=head_lanes,
     )
-    strides = edge_stride, *(head_stride * step for step in contiguous_strides(row))
-    outline = Outline(tuple(weights.shape), strides, dtype, weights.device)
-    return outline, into(launch, allocator(weights, (n * heads,), dtype))
 
 
 @kernel(pointers=3, unspecialized="n heads")
-def _sort_weights(
-    weights_ptr: tl.tensor,
+def _permute(
+    by_edge_ptr: tl.tensor,
     pairs_ptr: tl.tensor,
-    out_ptr: tl.tensor,
+    in_order_ptr: tl.tensor,
     n: tl.tensor,
     heads: tl.tensor,
-    weight_rows: tl.tuple,
-    weight_columns: tl.tuple,
+    edge_rows: tl.tuple,
+    edge_columns: tl.tuple,
     FACTOR: tl.constexpr,
-    BY_HEAD: tl.constexpr,
+    SORTS: tl.constexpr,
     EDGES: tl.constexpr,
     HEADS: tl.constexpr,
 ) -> None:
@@ -62,10 +73,11 @@ def _sort_weights(
     position = (tl.program_id(0) // across).to(tl.int64) * EDGES + tl.arange(0, EDGES)
     head = narrow(tl.program_id(0) % across, heads) * HEADS + tl.arange(0, HEADS)
     edge = tl.load(pairs_ptr + 2 * tl.minimum(position, n - 1) + 1)
-    weights_ptr, is_head = at_columns(weights_ptr, head, heads, weight_columns, FACTOR)
-    weight = widened(tl.load(weights_ptr + at_rows(edge, weight_rows, FACTOR), is_head))
-    if BY_HEAD:
-        out_ptr += head.to(tl.int64)[:, None] * n + position[None, :]
+    by_edge_ptr, is_head = at_columns(by_edge_ptr, head, heads, edge_columns, FACTOR)
+    by_edge_ptr += at_rows(edge, edge_rows, FACTOR)
+    in_order_ptr += head.to(tl.int64)[:, None] * n + position[None, :]
+    exists = is_head & (position < n)[None, :]
+    if SORTS:
+        tl.store(in_order_ptr, widened(tl.load(by_edge_ptr, exists)), exists)
     else:
-        out_ptr += head[:, None] + at_rows(position, (heads,), FACTOR)
-    tl.store(out_ptr, weight, is_head & (position < n)[None, :])
+        tl.store(by_edge_ptr, tl.load(in_order_ptr, exists), exists)

@@ -19,7 +19,7 @@ import torch
 import triton
 import triton.language as tl
 
-from ..._checks.indexing import Winner, Op
+from ..._checks.indexing import Op, Winner
 from ..primitives.layout import integers_of, unsigned_64
 from ..primitives.matrix import row_offsets
 from ..primitives.payload import divided, fill_bits, from_bits, widened

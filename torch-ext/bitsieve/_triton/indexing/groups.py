@@ -11,7 +11,7 @@ from typing import Any, Optional
 import torch
 from torch import Tensor
 
-from ..._checks.indexing import Winner, IndexOp
+from ..._checks.indexing import IndexOp, Winner
 from ..._checks.values import Scalar
 from ..._runtime import INTERPRETED, Run, Sizes, allocator, later
 from ..._runtime.launch import into

@@ -41,7 +41,9 @@ def prepare_read_offsets(offsets: Tensor, entries: int) -> Run[[Tensor], tuple[T
 
 
 def _rise_within(offsets: Tensor, entries: int) -> bool:
-    return bool(offsets[0] >= 0 and offsets[-1] <= entries and torch.all(offsets[:-1] <= offsets[1:]))
+    return bool(
+        offsets[0] >= 0 and offsets[-1] <= entries and torch.all(offsets[:-1] <= offsets[1:])
+    )
 
 
 def prepare_list_pairs(pairs: Tensor, starts: Tensor) -> tuple[Tensor, Run[[Tensor], Tensor]]:

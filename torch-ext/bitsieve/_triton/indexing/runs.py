@@ -45,6 +45,15 @@ class Reduction(NamedTuple):
     in_order: bool = False
 
 
+class Tile(NamedTuple):
+    """A warp's runs and columns, and how it reads them: see `Reading`."""
+
+    rows: int
+    columns: int
+    unroll: int
+    ways: int = 1
+
+
 class Cut(NamedTuple):
     """A run is long if it has more than `chunk` entries. With no `chunks`, none can be."""
 
@@ -149,14 +158,12 @@ def store_rows(
     row_layout: tl.tuple,
     column_layout: tl.tuple,
     FACTOR: tl.constexpr,
-    STREAMS: tl.constexpr = False,
 ) -> None:
     """It stores nothing if there is no tensor."""
     if x_ptr is not None:
         to_ptr, in_row = at_columns(x_ptr, column, width, column_layout, FACTOR)
-        EVICTION: tl.constexpr = "evict_first" if STREAMS else ""
         to_ptr += at_rows(row, row_layout, FACTOR)
-        tl.store(to_ptr, tile, in_row & is_stored[None, :], eviction_policy=EVICTION)
+        tl.store(to_ptr, tile, in_row & is_stored[None, :])
 
 
 @triton.jit

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple, Optional
+from typing import Optional
 
 import torch
 import triton.language as tl
@@ -20,6 +20,7 @@ from .pieces import bind_join, delivery
 from .runs import (
     Cut,
     Reduction,
+    Tile,
     find_run,
     onto_base,
     store_rows,
@@ -29,19 +30,10 @@ from .runs import (
     turns,
 )
 from .sort import Lines, position_dtype
-from .tuning import SortedRuns
+from .tuning import SortedRuns, Ways
 
 # It takes the source, the starts, the pairs, any base, the result, and any second result.
 Reduce = Run[[Tensor, Tensor, Tensor, Optional[Tensor], Tensor, Optional[Tensor]], None]
-
-
-class Tile(NamedTuple):
-    """A warp's runs and columns, and how it reads them: see `Reading`."""
-
-    rows: int
-    columns: int
-    unroll: int
-    ways: int = 1
 
 
 def is_sparse(lines: Lines) -> bool:
@@ -51,13 +43,17 @@ def is_sparse(lines: Lines) -> bool:
 
 def prepare_reduce(like: Tensor, job: Reduction) -> Reduce:
     """The base may be the result itself."""
-    cut = Cut.of(job, SortedRuns.SHORTEST_CHUNK)
-    reduce_runs = _bind_reduce(job, like.dtype, cut)
+    tile = _tile(job, like.itemsize)
+    cut = Cut.of(job, Ways.SHORTEST_CHUNK if tile.ways > 1 else SortedRuns.SHORTEST_CHUNK)
+    reduce_runs = _bind_reduce(job, like.dtype, tile, cut)
     if not cut.chunks:
         return lambda sizes, *tensors: reduce_runs(sizes, *tensors, None, None)
     join_pieces, shape = bind_join(job, like.dtype, cut), (cut.chunks, job.width)
     wide, positions = sum_dtype(like.dtype), position_dtype(job.lines.taken, job.lines.size)
-    new_pieces, new_pairs = allocator(like, shape, wide), allocator(like, (cut.chunks, 2), positions)
+    new_pieces, new_pairs = (
+        allocator(like, shape, wide),
+        allocator(like, (cut.chunks, 2), positions),
+    )
     new_seconds = allocator(like, shape, positions if job.fold.keeps_entries else wide)
     in_order = job.in_order
 
@@ -88,11 +84,17 @@ def _tile(job: Reduction, itemsize: int) -> Tile:
     if job.source.factor * itemsize < 8:  # Each element then takes a register and a load.
         tile = min(tile, SortedRuns.MOST_SCALARS)
     columns = lanes_up_to(tile, min(max(job.adjacent, SortedRuns.FEWEST_COLUMNS), job.width))
-    return Tile(min(tile // columns, policy.most_runs), columns, policy.unroll)
+    rows = min(tile // columns, policy.most_runs)
+    if job.width * itemsize <= Ways.MOST_BYTES and taken >= Ways.MEAN_RUN * size:
+        if job.fold.second is not None:
+            return Tile(max(rows // Ways.TWO_TILES.ways, 1), columns, *Ways.TWO_TILES)
+        if job.in_order:
+            return Tile(max(rows // Ways.IN_ORDER.ways, 1), columns, *Ways.IN_ORDER)
+    return Tile(rows, columns, policy.unroll)
 
 
-def _bind_reduce(job: Reduction, dtype: torch.dtype, cut: Cut) -> Launch:
-    (lines, taken, size), source, tile = job.lines, job.source, _tile(job, dtype.itemsize)
+def _bind_reduce(job: Reduction, dtype: torch.dtype, tile: Tile, cut: Cut) -> Launch:
+    (lines, taken, size), source = job.lines, job.source
     is_streamed = min(tile.columns, job.adjacent) * dtype.itemsize >= SortedRuns.STREAMED_BYTES
     by_heads = is_sparse(job.lines) and not job.fills
     runs = lines * (taken if by_heads else size)
@@ -107,9 +109,7 @@ def _bind_reduce(job: Reduction, dtype: torch.dtype, cut: Cut) -> Launch:
         IDENTITY=job.fold.identity_bits(dtype),
         runs=runs,
         LOAD=job.fold.load,
-        READING=Reading(
-            source.factor, tile.unroll, tile.ways, is_streamed
-        ),
+        READING=Reading(source.factor, tile.unroll, tile.ways, is_streamed),
         BY_HEADS=by_heads,
         FILLS=job.fills,
         ROWS=tile.rows,

@@ -155,6 +155,19 @@ class SortedRuns:
     JOIN, JOIN_UNROLL = Tiling(1024), 8
 
 
+class Sharing(NamedTuple):
+    unroll: int
+    ways: int
+
+
+class Ways:
+    """Cases `softmax`, `scatter_max` and `segment_csr`. All of it fixes the order of additions."""
+
+    # Several lanes share each run of narrow rows, so that longer runs need not be cut.
+    MOST_BYTES, MEAN_RUN, SHORTEST_CHUNK = 64, 8, 128
+    TWO_TILES, IN_ORDER = Sharing(unroll=4, ways=4), Sharing(unroll=8, ways=2)
+
+
 class Offsets:
     """Cases `segment_csr`."""
 

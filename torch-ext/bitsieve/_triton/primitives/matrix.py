@@ -96,7 +96,8 @@ def at_rows(row: tl.tensor, layout: tl.tuple, FACTOR: tl.constexpr) -> tl.tensor
 
 @triton.jit
 def row_offsets(row: tl.tensor, layout: tl.tuple, FACTOR: tl.constexpr) -> tl.tensor:
-    if len(layout) == 1:  # The hint then costs one instruction for all rows, and not a few for each.
+    """On a single stride, the hint costs one instruction for all rows, and not a few for each."""
+    if len(layout) == 1:
         return unsigned_64(row) * known_multiple(unsigned_64(layout[0]), FACTOR)
     else:
         return known_multiple(offsets(row, layout), FACTOR)

@@ -80,7 +80,9 @@ def in_float32(
         result = compute(sizes, *widen(tensors))
         if not narrows:
             return result
-        return result.to(dtype) if isinstance(result, Tensor) else (result[0].to(dtype), *result[1:])
+        return (
+            result.to(dtype) if isinstance(result, Tensor) else (result[0].to(dtype), *result[1:])
+        )
 
     return run
 
