@@ -33,6 +33,8 @@ FLOATS = [torch.bfloat16, torch.float32, torch.float16, torch.float64]
 _ROUNDING = {torch.bfloat16: 2**-6, torch.float16: 2**-9, torch.float32: 1e-3, torch.float64: 1e-10}
 # A sum may sort each line in a program of its own, which the interpreter is slow at.
 SUMMED_LINES = math.inf if ON_GPU else 70
+# It is as slow at a program for every few targets, so some problems shrink by this factor.
+SPARED = 1 if ON_GPU else 16
 
 
 def one_of(draw, *choices):
@@ -299,7 +301,7 @@ def segments(bitsieve, draw):
     dtype, by_offsets = one_of(draw, *FLOATS), draw(st.booleans())
 
     def check(case):
-        shape, source_shape, index = operands(case, spill=2)
+        shape, source_shape, index = operands(case._replace(elements=case.elements // SPARED), 2)
         source = data.integers(source_shape, -4, 5, dtype).movedim(dim, 0)
         offsets = torch.searchsorted(index.sort().values, torch.arange(shape[dim] + 1).to(index))
 
@@ -325,10 +327,9 @@ def edges(bitsieve, draw):
     ends, index_dtype = draw(layouts(1)), one_of(draw, torch.int64, torch.int32)
     op, dtype = one_of(draw, "sum", "amax", "mean", "amin", "dot"), one_of(draw, *FLOATS)
     degree, is_backward = one_of(draw, 9, 1, 400), ON_GPU and draw(st.booleans())
-    spare = 1 if ON_GPU else 16  # The interpreter takes a program for every few nodes.
 
     def check(case):
-        (count,) = Shapes((), 1, ()).near(case.elements / max(math.prod(row) / 8, 1) / spare)
+        (count,) = Shapes((), 1, ()).near(case.elements / max(math.prod(row) / 8, 1) / SPARED)
         size = count // degree + 2, count // degree + 1
         pair = [ends.integers((count,), -1, nodes + 1, index_dtype) for nodes in size]
         x = data.integers((size[0], *row), -2, 3, dtype)

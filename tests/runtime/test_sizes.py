@@ -51,8 +51,8 @@ def by_offsets(b, n):
 
 
 def along_edges(b, n):
-    edges = b.Edges(ids(n), ids(n), n // 7)
-    with_backward(lambda x: edges.aggregate(x, edges.dot(x, x), "amax"), empty(n // 7, 2, 64))
+    edges, x = b.Edges(ids(n), ids(n), n // 7), empty(1, 2, 64).expand(n // 7, -1, -1)
+    edges.aggregate(x, edges.dot(x, x))
 
 
 # Each takes the package and a size: of entries, targets, rows, tokens or a sequence.

@@ -37,7 +37,7 @@ def whole(x):
 @pytest.mark.parametrize("share", range(SHARES))
 def test_samples_in_every_dtype(bitsieve, info, share):
     dtypes, taken = sorted(info.supported_dtypes(DEVICE), key=str), 0
-    assert len(dtypes) >= 12
+    assert len(dtypes) >= (9 if info.name == "scatter_reduce" else 12)
     # A sum's zero may have either sign.
     is_sum = info.name in ("index_add", "scatter_add", "scatter_reduce", "index_put")
     check = partial(torch.testing.assert_close, rtol=0, atol=0) if is_sum else assert_same

@@ -9,7 +9,7 @@ from typing import Any, Literal, get_args
 import torch
 from torch import Tensor
 
-from .._internals import assert_on_device
+from .._internals import assert_on_device, in_func_transform
 from . import out as outs
 from . import values
 from .sizes import holds, match, surely
@@ -145,9 +145,17 @@ def offsets(offsets: Tensor, entries: int) -> int:
 
 
 def assert_offsets(offsets: Tensor, entries: int) -> None:
-    """Along the last dim, in torch. It does not wait for a GPU."""
+    """Along the last dim."""
     before = torch.nn.functional.pad(offsets, (1, 0))[..., :-1]
-    assert_on_device(((before <= offsets) & (offsets.long() <= entries)).all(), BAD_OFFSETS)
+    assert_all((before <= offsets) & (offsets.long() <= entries), BAD_OFFSETS)
+
+
+def assert_all(flags: Tensor, message: str) -> None:
+    """In torch, with no wait for a GPU. `vmap` cannot assert, so there an index is out of range."""
+    if in_func_transform():
+        flags.new_zeros(1).gather(0, (~flags.all()).long()[None])
+    else:
+        assert_on_device(flags.all(), message)
 
 
 def take(x: Tensor, beside: Tensor, size: int, fill_value: Scalar) -> Scalar:

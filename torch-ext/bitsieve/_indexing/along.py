@@ -15,41 +15,36 @@ from .index import Index, first_extremes, index_in_range
 
 
 class Along:
-    """Each line of a tensor along one dim has `size` targets.
+    """Each line of a tensor, along the last of some `dims`, has targets of its own.
 
-    Lines share their index, but for those along the `own` dims. The `groups` number the targets
-    through all of those, and have the shape of the own dims and then of the line.
+    Lines share their index, but for those along the other `dims`, which are the index's own. The
+    `groups` have an entry for each position in all `dims`, and `targets` is their targets' shape.
     """
 
-    def __init__(self, groups: Index, size: int, dim: int, own: dict[int, int] | None = None):
-        self._groups, self._own = groups, own or {}
-        self._dims, self._targets = (*self._own, dim), (*self._own.values(), size)
-        self._front = tuple(range(len(self._dims)))
+    def __init__(self, groups: Index, dims: tuple[int, ...], targets: tuple[int, ...]) -> None:
+        self._groups, self._dims, self._targets = groups, dims, targets
+        self._own, self._front = len(dims) - 1, tuple(range(len(dims)))
 
     @staticmethod
     def of(
         index: Tensor, dim: int, size: int, read: Callable[[Tensor, int], Index] = index_in_range
     ) -> Along:
         """The index is shaped as the data. It has no dim of its own where it is expanded."""
-        own = {
-            d: length
-            for d, length in enumerate(index.shape)
-            if d != dim and not surely(length == 1) and (index.stride(d) or surely(length == 0))
-        }
+        own = [d for d in range(index.ndim) if d != dim and not _is_shared(index, d)]
+        lines = tuple(index.shape[d] for d in own)
         kept = [slice(None) if d == dim or d in own else 0 for d in range(index.ndim)]
         index = index[tuple(kept)].movedim(sum(d < dim for d in own), -1)
-        lines = math.prod(own.values())
         if own:
-            firsts = size * torch.arange(lines, device=index.device).view(*own.values(), 1)
-            index = (firsts + index).where((index >= 0) & (index < size), -1)
-        return Along(read(index, lines * size), size, dim, own)
+            firsts = size * torch.arange(math.prod(lines), device=index.device).view(*lines, 1)
+            index = (firsts + index).where((index >= 0) & (index.long() < size), -1)
+        return Along(read(index, math.prod(lines) * size), (*own, dim), (*lines, size))
 
     def counts(self, ndim: int) -> Tensor:
         """How many entries each target has, shaped to broadcast against a result."""
-        return self._by_target(by_row(self._groups.counts, ndim - len(self._own)))
+        return self._by_target(by_row(self._groups.counts, ndim - self._own))
 
     def take(self, x: Tensor) -> Tensor:
-        return self._by_entry(self._groups.take(self._rows(x).flatten(0, len(self._own))))
+        return self._by_entry(self._groups.take(self._rows(x).flatten(0, self._own)))
 
     def reduce(self, source: Tensor, op: IndexOp = "sum") -> Tensor:
         return self._by_target(self._groups.reduce(self._rows(source), op))
@@ -76,3 +71,8 @@ class Along:
 
     def _by_target(self, rows: Tensor) -> Tensor:
         return self._by_entry(rows.view(*self._targets, *rows.shape[1:]) if self._own else rows)
+
+
+def _is_shared(index: Tensor, dim: int) -> bool:
+    length = index.shape[dim]
+    return surely(length == 1) or (surely(index.stride(dim) == 0) and not surely(length == 0))

@@ -12,7 +12,6 @@ from .._checks import indexing as checks
 from .._checks.devices import Movable, moved
 from .._checks.indexing import IndexOp, Winner
 from .._checks.values import Scalar
-from .._internals import assert_on_device
 from ._dtypes import summable
 from ._indexing import gather, index_select, safe_for_torch
 
@@ -132,5 +131,5 @@ class Index(Movable):
 
 def index_in_range(index: Tensor, size: int) -> Index:
     groups = Index(index, size)
-    assert_on_device((groups._index < size).all(), "index out of bounds")
+    checks.assert_all(groups._index < size, "index out of bounds")
     return groups

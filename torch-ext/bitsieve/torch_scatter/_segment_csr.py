@@ -93,7 +93,7 @@ def _segments(shape: tuple[int, ...], indptr: Tensor) -> Along:
         indptr = indptr.new_zeros(*indptr.shape[:dim], 1)
     size = indptr.shape[dim] - 1
     if all(surely(lines == 1) for lines in indptr.shape[:dim]):
-        return Along(Index.from_offsets(indptr.flatten(), shape[dim]), size, dim)
+        return Along(Index.from_offsets(indptr.flatten(), shape[dim]), (dim,), (size,))
     assert_offsets(indptr, shape[dim])
     index = by_row(targets_of(indptr, shape[dim]), len(shape)).expand(shape)
     return Along.of(index, dim, size, read=Index)
