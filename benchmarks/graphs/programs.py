@@ -75,6 +75,8 @@ class Trial:
         if not (error := relative_error(gradients["ours"], gradients["eager"])) <= MOST_ERROR:
             raise SystemExit(f"the gradients are {error:.2g} from torch-geometric's")
         times: dict[str, list[float]] = {name: [] for name in self.forwards}
+        for name in times:  # Some sizes take other paths, for us and for the compiler.
+            self._time(name, 5 * steps)
         for _ in range(TURNS):
             for name, samples in times.items():
                 samples.append(self._time(name, steps))

@@ -29,7 +29,9 @@ class SortedEdges:
     def __init__(self, ends: tuple[Tensor, Tensor], size: tuple[int, int], forward: _Lists) -> None:
         self._ends, self._size, self._forward = ends, size, forward
         # Each replay of a CUDA graph may write other ends, which a kept order would not follow.
-        self._back: PerStream[_Lists] | None = None if is_captured(ends[0]) else PerStream()
+        self._back: PerStream[_Lists] | None = None
+        if not is_captured(ends[0]):
+            self._back = PerStream(home=ends[0].device)
 
     @property
     def senders(self) -> SortedIndex:

@@ -36,15 +36,27 @@ def lasting(device: torch.device, make: Callable[[], T]) -> T:
 
 
 def is_captured(x: torch.Tensor) -> bool:
-    """Whether work on this tensor now goes into a CUDA graph, or into a trace that may make one."""
-    return torch.compiler.is_compiling() or (x.is_cuda and torch.cuda.is_current_stream_capturing())
+    """Whether work on this tensor now goes into a CUDA graph or a trace, which may be replayed."""
+    if torch.compiler.is_compiling() or is_observed():
+        return True
+    return x.is_cuda and torch.cuda.is_current_stream_capturing()
+
+
+def _stream_on(device: torch.device) -> int:
+    return current_stream(device.index) if device.type == "cuda" else 0
 
 
 class PerStream(Generic[T]):
-    """What is made on first use. Each stream makes its own, so none reads another's too soon."""
+    """What is made on first use. Each stream makes its own, so none reads another's too soon.
 
-    def __init__(self) -> None:
+    Args:
+        home: the owner's device. A CUDA graph has a stream of its own, so the stream that made the
+            owner has no pool that the owner would outlive, and is spared the thread of `lasting`.
+    """
+
+    def __init__(self, home: torch.device | None = None) -> None:
         self._made: dict[torch.device, dict[int, T]] = {}
+        self._home = home and (home, _stream_on(home))
 
     def __reduce__(self) -> tuple[type, tuple[()]]:
         """A copy starts empty, since a stream means nothing in another process."""
@@ -54,10 +66,13 @@ class PerStream(Generic[T]):
         # A trace may run on any stream, and a checkpoint's two passes must make the same calls.
         if torch.compiler.is_compiling() or is_observed():
             return make()
-        is_gpu, by_stream = device.type == "cuda", self._made.setdefault(device, {})
-        if (stream := current_stream(device.index) if is_gpu else 0) not in by_stream:
-            # A capture has a stream of its own, and begins by waiting for all others.
-            if is_gpu and torch.cuda.is_current_stream_capturing():
-                return next(iter(by_stream.values())) if by_stream else make()
-            by_stream[stream] = lasting(device, make)
-        return by_stream[stream]
+        by_stream = self._made.setdefault(device, {})
+        if (stream := _stream_on(device)) in by_stream:
+            return by_stream[stream]
+        # A capture has a stream of its own, and begins by waiting for all others.
+        if device.type == "cuda" and torch.cuda.is_current_stream_capturing():
+            return next(iter(by_stream.values())) if by_stream else make()
+        if (device, stream) != self._home:
+            return by_stream.setdefault(stream, lasting(device, make))
+        with torch.inference_mode(False):
+            return by_stream.setdefault(stream, make())

@@ -13,6 +13,7 @@ from torch import Tensor
 
 from ..._checks.indexing import EXTREMES, Op
 from ..._runtime import Run, Sizes, allocator
+from ..._runtime.devices import caches
 from ..._runtime.launch import Launch, kernel
 from ..._symbolic import contiguous_strides
 from ..indexing.folds import FOLDS, fold_runs, no_row
@@ -57,7 +58,8 @@ def prepare_aggregate(
 
     width, out = math.prod(shape[1:]), Matrix.cut(shape, contiguous_strides(shape), 1)
     job = Reduction(Lines(1, n, shape[0]), width, width, rows_of(x), out, out, FOLDS[op])
-    tile, cut = _tile(job, x.itemsize), Cut.of(job, Aggregation.SHORTEST_CHUNK)
+    tile = _tile(job, x.itemsize)
+    cut = Cut.of(job, _shortest_chunk(job, x.itemsize, tile))
     sort_weights = None
     if weights is not None and _pays_to_sort(weights, x, tile):
         weights, sort_weights = prepare_sort_weights(weights)
@@ -107,10 +109,19 @@ def _tile(job: Reduction, itemsize: int) -> Tile:
     return Tile(lanes // ways, columns, unroll, ways)
 
 
+def _shortest_chunk(job: Reduction, itemsize: int, tile: Tile) -> int:
+    """A lane's steps follow one another, so a small graph's longest piece must have few."""
+    nbytes = job.lines.taken * max(job.width * itemsize, SortedWeights.ROW_BYTES)
+    steps = max(nbytes // Aggregation.BYTES_PER_STEP, Aggregation.FEWEST_STEPS)
+    return min(steps * tile.unroll * tile.ways, Aggregation.CHUNK)
+
+
 def _pays_to_sort(weights: Tensor, x: Tensor, tile: Tile) -> bool:
     width, heads = math.prod(x.shape[1:]), math.prod(weights.shape[1:])
-    is_few = heads <= SortedWeights.MOST_PER_PANEL * tiles(width, tile.columns)
-    return is_few and width * x.itemsize > SortedWeights.ROW_BYTES
+    panels, row_bytes = tiles(width, tile.columns), width * x.itemsize
+    if heads > SortedWeights.MOST_PER_PANEL * panels or row_bytes <= SortedWeights.ROW_BYTES:
+        return False
+    return panels > 1 or x.shape[0] * row_bytes > caches(x).of_l2(SortedWeights.RESIDENT_L2)
 
 
 def _sharing(weights: Matrix, columns: int) -> int:

@@ -25,7 +25,8 @@ class Aggregation:
     """Cases `aggregate` and `edges`, and `make graphs`."""
 
     # These fix the order of the additions, so a change to them changes the last bits of sums.
-    SHORTEST_CHUNK, MOST_WAYS, LONG_FROM = 128, 4, 6
+    CHUNK, BYTES_PER_STEP, FEWEST_STEPS = 128, 1 << 25, 4
+    MOST_WAYS, LONG_FROM = 4, 6
     SHORT, LONG = RunShare(vectors=2, fewest_runs=16), RunShare(vectors=1, fewest_runs=4)
     # Rows that are whole panels are cut into them, unless each is read too seldom to stay in L2.
     PANEL_BYTES, MOST_BYTES, MOST_COLUMNS = 256, 1024, 256
@@ -40,6 +41,8 @@ class SortedWeights:
     ROW_BYTES = 128
     # With more weights for each panel, those of an edge fill enough of a sector as they lie.
     MOST_PER_PANEL = 2
+    # Beside a single panel that fills no more of L2 than this, the weights stay there too.
+    RESIDENT_L2 = 0.4
     TILE = 512
 
 
