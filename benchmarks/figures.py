@@ -15,7 +15,7 @@ PUBLISHED_FROM_AN_H200 = "new", "ladder", "calls"
 
 def load(results: Path) -> tables.Run:
     run = json.loads(results.read_text())
-    for part in ("new", "sweep", "programs", "ladder", "calls", "generate"):
+    for part in ("new", "sweep", "programs", "ladder", "calls", "generate", "graphs", "models"):
         is_elsewhere = results == PUBLISHED and part in PUBLISHED_FROM_AN_H200
         gpu = "nvidia-h200" if is_elsewhere else results.stem
         run[part] = json.loads(results.with_name(f"{gpu}.{part}.json").read_text())
@@ -33,7 +33,9 @@ def main() -> None:
     try:
         run = load(parser.parse_args().results)
     except FileNotFoundError as error:
-        parser.error(f"{error.filename} is missing: run make bench new-sizes sweep switch generate")
+        parser.error(
+            f"{error.filename} is missing: run make bench new-sizes sweep switch graphs generate"
+        )
     for path, text in pages(run).items():
         path.write_text(text)
     for draw in (plots.bandwidth, plots.layer):

@@ -47,6 +47,10 @@ _GAINS = [
         "index_add 4000000x128 into 200000 bf16",
     ),
     (
+        *("`index_add_` of `x[senders] * weights`", "`Edges.aggregate`"),
+        *("2.3 million edges, 256 float32", "aggregate 256 f32"),
+    ),
+    (
         *("`topk`, `argsort`, `histc`", "`moe.route`, `moe.plan`", "8192 tokens, in a graph"),
         "moe routing T=8192 E=256 k=8",
     ),
@@ -77,6 +81,9 @@ _FAMILIES = {
     "`index_select`": "index_select ",
     "`index_add`": "index_add",
     "`Index.reduce`": "reduce ",
+    "`Edges.aggregate` and `dot`": "(aggregate|edges|dot) ",
+    "`Index.softmax`": "softmax ",
+    "torch_scatter's functions": "(scatter_max|segment_csr) ",
     "`moe.route` and `plan`": "moe (routing|grouped) ",
     "`moe.align_block_size`": "moe blocks ",
     "`moe.dispatch` and `combine`": "moe (dispatch|combine) ",
@@ -84,7 +91,7 @@ _FAMILIES = {
     "an experts layer, training": "moe layer training ",
 }
 # Our own, torch itself, and what does other work.
-_NO_PEERS = re.compile(r"ours.*|torch.*|on grouped_mm|products|take|amax|sort")
+_NO_PEERS = re.compile(r"ours.*|torch(?!_scatter).*|on grouped_mm|products|take|amax|sort")
 _PEERS = {
     "compiled": "`torch.compile`",
     "embedding": "`embedding`'s backward",
@@ -99,7 +106,7 @@ def _rows(request: str, run: Run) -> Rows:
     if " | " not in request:
         tables = (
             *(gains, summary, setup, scale, sweep, first_call, new_sizes),
-            *(programs, ladder, calls, generate),
+            *(programs, ladder, calls, generate, graphs, models),
         )
         return {table.__name__: table for table in tables}[request](run)
     pattern, listed = request.split(" | ")
@@ -279,6 +286,34 @@ def calls(run: Run) -> Rows:
         costs = [call["ours"] - call["torch"] for call in alike if not call["taken"]]
         cost = _number(statistics.median(costs)) if costs else ""
         rows.append([kind, str(len(speedups)), *_spread(speedups), str(len(costs)), cost])
+    return rows
+
+
+def graphs(run: Run) -> Rows:
+    swept = run["graphs"]["graphs"]
+    groups = {
+        kind: [row for row in swept if row["kind"] == kind]
+        for kind in sorted({row["kind"] for row in swept})
+    }
+    for low, high in ((1, 16), (17, 128), (129, 1024)):
+        groups[f"rows of {low} to {high}"] = [row for row in swept if low <= row["width"] <= high]
+    rows = [["graphs", "count", "under 0.9x", *_SPREAD]]
+    for label, group in (groups | {"all": swept}).items():
+        speedups = [min(row["cuSPARSE"], row["compiled"]) / row["ours"] for row in group]
+        counts = len(speedups), sum(speedup < 0.9 for speedup in speedups)
+        rows.append([label, *map(str, counts), *_spread(speedups)])
+    return rows
+
+
+def models(run: Run) -> Rows:
+    names = "ours", "eager", "compiled"
+    headings = [_heading(name, "") for name in names]
+    rows = [["model", *headings, "over eager", *(f"{name}, GiB" for name in headings)]]
+    for title, record in run["models"]["models"].items():
+        wall, peak = record["wall"], record["peak"]
+        times = [_number(wall[name] / 1000) if name in wall else "" for name in names]
+        peaks = [f"{peak[name] / 2**30:.2f}" if name in peak else "" for name in names]
+        rows.append([title, *times, f"{wall['eager'] / wall['ours']:.2f}x", *peaks])
     return rows
 
 

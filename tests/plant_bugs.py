@@ -73,6 +73,18 @@ BUGS = {
         "is_chunk, position, start",
         "indexing/test_index.py",
     ),
+    "an edge that is kept though its receiver is out of range": (
+        "graphs/ends.py",
+        "tl.where(is_sent & arrives, sender, -1)",
+        "tl.where(is_sent, sender, -1)",
+        "graphs/test_edges.py",
+    ),
+    "an argmax that takes the last of equal entries": (
+        "indexing/folds.py",
+        "other[1].to(unsigned) < total[1].to(unsigned)",
+        "other[1] > total[1]",
+        "indexing/test_segments.py",
+    ),
     "a row that is packed against the wrong end": (
         "selection/tiles.py",
         "place += room - known_multiple(stop, FORM.vector)",

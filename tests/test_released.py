@@ -19,6 +19,11 @@ The code of commit bcfb04f wrote those in tests/released/bcfb04f, the last of th
 
 objects_DEVICE.pt   from `torch.save`: selections, an `Index` and a plan, with their sources
 
+The commit that added `Edges` wrote graphs_FORM.pt, which hold one and an `Index` from offsets:
+
+    TRITON_INTERPRET=1 python -m tests.released.graphs kernels
+    python -m tests.released.graphs reference
+
 They stand for users' files: never write them again with newer code to make a test pass.
 """
 
@@ -34,7 +39,7 @@ from safetensors.torch import load_file
 from torch.export.passes import move_to_device_pass
 
 from .helpers import DEVICE, ROOT, assert_same, run_python
-from .released import surface
+from .released import graphs, surface
 from .released.objects import check_objects
 
 FOLDER = ROOT / "tests" / "released"
@@ -140,12 +145,19 @@ def test_saved_objects_open_on_this_device(pip_package, saved_on):
     check_objects(pip_package, saved_on, DEVICE)
 
 
+@pytest.mark.parametrize("form", graphs.FORMS)
+def test_saved_graphs_open_on_this_device(pip_package, form):
+    graphs.check(pip_package, form, DEVICE)
+
+
 WITHOUT_KERNELS = """
 import pathlib, sys
-from tests.released import objects, surface
+from tests.released import graphs, objects, surface
 package = surface.import_as_pip_installs(pathlib.Path.cwd(), pathlib.Path(sys.argv[1]))
 for saved_on in ("cpu", "cuda"):
     objects.check_objects(package, saved_on, "cpu")
+for form in graphs.FORMS:
+    graphs.check(package, form, "cpu")
 """
 
 

@@ -72,7 +72,7 @@ def skewed(bitsieve: Any, busy_end: int | None) -> Contest:
     }
     backward = partial(torch.autograd.grad, result, leaf, x, retain_graph=True)
     return Contest(
-        2 * x.nbytes + 8 * EDGES, calls, tolerance=1e-4, bounds={"ours, backward": backward}
+        2 * x.nbytes + 8 * EDGES, calls, tolerance=1e-4, bounds={"ours backward": backward}
     )
 
 
@@ -88,7 +88,7 @@ def dot(bitsieve: Any, row: tuple[int, ...]) -> Contest:
         "torch": partial(in_torch, a, b, graph),
         "compiled": peers.compiled(in_torch, a, b, graph),
     }
-    bounds: dict[str, Any] = {"ours, aggregate": partial(edges.aggregate, a, weights)}
+    bounds: dict[str, Any] = {"ours aggregate": partial(edges.aggregate, a, weights)}
     return Contest(2 * a.nbytes + weights.nbytes + 8 * EDGES, calls, tolerance=1e-5, bounds=bounds)
 
 
@@ -110,7 +110,7 @@ def sort(bitsieve: Any) -> Contest:
     def degrees(ends: list[Any]) -> list[Tensor]:
         return [end.diff().long() if isinstance(end, Tensor) else end.counts for end in ends]
 
-    bounds: dict[str, Any] = {"ours, forward only": partial(bitsieve.Edges, *graph, NODES)}
+    bounds: dict[str, Any] = {"ours forward only": partial(bitsieve.Edges, *graph, NODES)}
     fewest = graph.nbytes + 2 * 8 * EDGES
     return Contest(fewest, {"ours": ours, "torch": in_torch}, compared=degrees, bounds=bounds)
 
@@ -148,7 +148,7 @@ def scatter_max(bitsieve: Any, width: int) -> Contest:
         "ours": partial(bitsieve.torch_scatter.scatter_max, *arguments),
         "torch": in_torch,
         "torch_scatter": peers.torch_scatter("scatter_max", *arguments),
-        "ours, switch": switched,
+        "ours switch": switched,
     }
     return Contest(
         source.nbytes + index.nbytes + 3 * zeros.nbytes,
