@@ -30,7 +30,7 @@ def attend(layer: GATConv, x: Tensor, edges: Any) -> Tensor:
 
 def train(name: str, layers: nn.ModuleList, apply: Callable[[Any, Tensor], Tensor]) -> Tensor:
     """Return the loss at each step."""
-    optimizer, losses, ends = torch.optim.SGD(layers.parameters(), lr=0.5), [], []
+    optimizer, losses, ends = torch.optim.SGD(layers.parameters(), lr=2), [], []
     if on_gpu:
         torch.cuda.reset_peak_memory_stats()
     for _ in range(STEPS):
@@ -49,11 +49,12 @@ def train(name: str, layers: nn.ModuleList, apply: Callable[[Any, Tensor], Tenso
 
 torch.manual_seed(0)
 features = torch.randn(NODES, FEATURES, device=device)
-labels = features[:, :CLASSES].argmax(1)
 loops = torch.arange(NODES, device=device).expand(2, -1)
 graph = torch.cat([torch.randint(NODES, (2, EDGES), device=device), loops], dim=1)
 # It is sorted once, for every layer and step.
 edges = bitsieve.Edges(graph[0], graph[1], NODES)
+# A node's class depends on the nodes within two hops, so that there is something to learn.
+labels = edges.aggregate(edges.aggregate(features[:, :CLASSES])).argmax(1)
 
 first = GATConv(FEATURES, CHANNELS, HEADS, add_self_loops=False)
 second = GATConv(HEADS * CHANNELS, CLASSES, add_self_loops=False)

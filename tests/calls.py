@@ -30,7 +30,9 @@ def _mean_of_taken(bitsieve, x, mask, index):
 
 
 def _edges(bitsieve, x, index):
-    return bitsieve.Edges(index[:, 0] - 1, index[:, 1], x.shape[0])
+    """Each node has a few edges, since the reference's atomics would round long sums apart."""
+    node = torch.arange(x.shape[0], device=x.device)
+    return bitsieve.Edges(node + index[:, 0] - 2, node + index[:, 1] - 1, x.shape[0])
 
 
 def _largest_messages(bitsieve, x, mask, index):

@@ -70,9 +70,8 @@ def test_references_import_no_kernels(folder, allowed):
 
 def test_each_function_has_a_twin_with_its_signature(bitsieve):
     for package, twins in ((bitsieve, bitsieve.reference), (bitsieve.moe, bitsieve.reference.moe)):
-        assert {*package.__all__} - {"accelerate", "layers", "reference", "use_in"} == {
-            *twins.__all__
-        }
+        without_twins = {"accelerate", "layers", "reference", "torch_scatter", "use_in"}
+        assert {*package.__all__} - without_twins == {*twins.__all__}
         for name in {*twins.__all__} - {"moe"}:
             ours, twin = getattr(package, name), getattr(twins, name)
             assert inspect.signature(ours) == inspect.signature(twin), name

@@ -30,7 +30,7 @@ from .helpers import (
 from .strategies import Shapes, layouts, rounds, shapes
 
 FLOATS = [torch.bfloat16, torch.float32, torch.float16, torch.float64]
-_ROUNDING = {torch.bfloat16: 2**-6, torch.float16: 2**-9, torch.float32: 1e-3, torch.float64: 1e-10}
+_ROUNDING = {torch.bfloat16: 2**-6, torch.float16: 2**-9, torch.float32: 1e-4, torch.float64: 1e-10}
 # A sum may sort each line in a program of its own, which the interpreter is slow at.
 SUMMED_LINES = math.inf if ON_GPU else 70
 # It is as slow at a program for every few targets, so some problems shrink by this factor.
@@ -305,17 +305,17 @@ def segments(bitsieve, draw):
         source = data.integers(source_shape, -4, 5, dtype).movedim(dim, 0)
         offsets = torch.searchsorted(index.sort().values, torch.arange(shape[dim] + 1).to(index))
 
-        def results(package):
+        def results(package, source):
             groups = package.Index(index, shape[dim])
             if by_offsets:
                 groups = package.Index.from_offsets(offsets, len(index))
-            exact = groups.argmax(source), groups.reduce(source)
-            return exact, groups.softmax(source), groups.reduce(source, "logsumexp")
+            sums = groups.reduce(source), groups.softmax(source), groups.reduce(source, "logsumexp")
+            return groups.argmax(source), *(x.to(dtype) for x in sums)
 
-        got, want = results(bitsieve), results(bitsieve.reference)
-        assert_equal(got[0], want[0])
-        # The reference adds a long run's exponentials one by one.
-        torch.testing.assert_close(got[1:], want[1:], rtol=_ROUNDING[dtype], atol=1e-6)
+        # The reference adds a long run's exponentials one by one, which float32 cannot bear.
+        got, want = results(bitsieve, source), results(bitsieve.reference, source.double())
+        assert_equal(got[:2], want[:2])
+        torch.testing.assert_close(got[2:], want[2:], rtol=_ROUNDING[dtype], atol=1e-6)
 
     return check
 
@@ -344,7 +344,7 @@ def edges(bitsieve, draw):
 
         for got, want in zip(results(bitsieve), results(bitsieve.reference)):
             if is_backward and op not in ("sum", "dot"):  # It is divided before it is summed.
-                error = (got.double() - want).norm()
+                error = (got.double() - want).where(got != want, 0).norm()
                 assert error <= _ROUNDING[dtype] * (want.double().norm() + 30)
             else:
                 assert_equal(got, want)

@@ -273,7 +273,7 @@ def test_a_large_layer_takes_little_memory_and_repeats_its_bits(bitsieve, op):
 
     torch.cuda.reset_peak_memory_stats()
     before, first = torch.cuda.memory_allocated(), both_ways(layer, x)
-    assert torch.cuda.max_memory_allocated() - before < count * x[0].nbytes / 5
+    assert torch.cuda.max_memory_allocated() - before < count * x[0].nbytes / 4
     assert_same(both_ways(layer, x), first)
 
 

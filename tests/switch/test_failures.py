@@ -38,7 +38,7 @@ def test_a_kernel_that_cannot_be_built_is_handed_back_with_one_warning(bitsieve,
 
 
 def test_a_sum_in_place_is_not_begun_unless_it_can_be_finished(bitsieve, break_kernel):
-    break_kernel(bitsieve._triton.indexing.sorted_runs._join_pieces)
+    break_kernel(bitsieve._triton.indexing.pieces._join_pieces)
     x, ids = randint(0, 9, 9, 32).float(), randint(-30, 9, 300).clamp(min=0)
     want = x.index_add(0, ids, source := randint(0, 9, 300, 32).float())
     with pytest.warns(UserWarning, match="_join_pieces"), bitsieve.accelerate(always=True):

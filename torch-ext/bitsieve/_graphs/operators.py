@@ -21,7 +21,7 @@ from .._indexing.sorted_operators import as_columns, counts, fake_lists, shared
 from .._ops import add_op_namespace_prefix
 from .._runtime import Batch, Derivative, Operator, Primal, linear_in
 from .._triton import graphs as kernels
-from .._triton.indexing import position_dtype
+from .._triton import indexing as index_kernels
 from ..reference._dtypes import summable
 
 _FORWARD = "Tensor neighbours, Tensor pairs, Tensor starts"
@@ -107,7 +107,8 @@ def _aggregate_batch(batch: Batch, x: Tensor, weights: Any, ties: Any, *others: 
 
 
 def _fake_ends(senders: Tensor, receivers: Tensor, size: tuple[int, int]) -> tuple[Tensor, ...]:
-    return tuple(senders.new_empty(senders.shape, dtype=position_dtype(0, n)) for n in size)
+    dtypes = (index_kernels.position_dtype(0, nodes) for nodes in size)
+    return tuple(senders.new_empty(senders.shape, dtype=dtype) for dtype in dtypes)
 
 
 def _fake_sort(near: Tensor, far: Tensor, size: int) -> tuple[Tensor, ...]:

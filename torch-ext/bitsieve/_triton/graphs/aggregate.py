@@ -27,7 +27,7 @@ from ..primitives.payload import in_float32, is_summed_as_copy, rounded, sum_dty
 from ..primitives.rows import lanes_up_to, tiles
 from .messages import Weighing, add_product, load_messages
 from .operands import is_transposed, rows_of, weights_for, with_rows_copied
-from .tuning import Aggregation, SortedWeights
+from .tuning import Aggregation, SortedWeights, Unroll
 from .weights import prepare_sort_weights
 
 _WARP, _VECTOR_BYTES = 32, 16
@@ -99,14 +99,13 @@ def _tile(job: Reduction, itemsize: int) -> Tile:
     most = min(Aggregation.MOST_BYTES // itemsize, Aggregation.MOST_COLUMNS)
     columns = panel if is_long and job.width % panel == 0 else lanes_up_to(most, job.width)
     vector = dividing_all(_VECTOR_BYTES // itemsize, job.width)
-    lanes = min(max(_WARP * max(vector, 2) * share.vectors // columns, 1), _WARP)
+    lanes = _WARP * max(vector * share.vectors, Aggregation.FEWEST_PER_THREAD) // columns
+    lanes = min(max(lanes, share.vectors if columns < most else 1), _WARP)
     ways = min(max(lanes // share.fewest_runs, 1), Aggregation.MOST_WAYS)
-    unroll = Aggregation.UNROLL
-    if ways > 1 or not is_long or columns > 4 * _WARP * max(4 // itemsize, 1):
-        unroll = Aggregation.UNROLL_SHORT
-    elif lanes > 1 and itemsize >= 4:
-        unroll = Aggregation.UNROLL_FEW_REGISTERS
-    return Tile(lanes // ways, columns, unroll, ways)
+    per_thread = lanes * columns * itemsize // _WARP
+    if ways > 1 or not is_long or per_thread > _VECTOR_BYTES:
+        return Tile(lanes // ways, columns, Unroll.SHALLOW, ways)
+    return Tile(lanes, columns, Unroll.DEEP if lanes > 1 and itemsize >= 4 else Unroll.USUAL)
 
 
 def _shortest_chunk(job: Reduction, itemsize: int, tile: Tile) -> int:

@@ -13,7 +13,7 @@ class RunShare(NamedTuple):
     """How a warp takes runs of some mean length.
 
     Attributes:
-        vectors: the vectors of a row that each thread holds, where rows are narrow enough.
+        vectors: the vectors that each thread holds, and the fewest runs of all but the widest rows.
         fewest_runs: it gives each run several ways only while it still has so many runs.
     """
 
@@ -26,12 +26,20 @@ class Aggregation:
 
     # These fix the order of the additions, so a change to them changes the last bits of sums.
     CHUNK, BYTES_PER_STEP, FEWEST_STEPS = 128, 1 << 25, 4
-    MOST_WAYS, LONG_FROM = 4, 6
+    MOST_WAYS, LONG_FROM, FEWEST_PER_THREAD = 4, 6, 2
     SHORT, LONG = RunShare(vectors=2, fewest_runs=16), RunShare(vectors=1, fewest_runs=4)
     # Rows that are whole panels are cut into them, unless each is read too seldom to stay in L2.
     PANEL_BYTES, MOST_BYTES, MOST_COLUMNS = 256, 1024, 256
-    # The rows in flight, by the registers that a thread needs for one: under 64 for them all.
-    UNROLL_FEW_REGISTERS, UNROLL, UNROLL_SHORT = 8, 6, 4
+
+
+class Unroll:
+    """The rows that a lane of `aggregate` has in flight.
+
+    Short runs would waste deep steps. Wide tiles and 16-bit rows would need over 64 registers, with
+    which an SM holds fewer warps.
+    """
+
+    SHALLOW, USUAL, DEEP = 4, 6, 8
 
 
 class SortedWeights:
