@@ -14,6 +14,7 @@ from .helpers import DEVICE, ON_GPU, ROOT, deterministic
 if not ON_GPU:
     os.environ["TRITON_INTERPRET"] = "1"  # before anything imports Triton
     os.environ["TORCHINDUCTOR_VEC_ISA_OK"] = "0"  # or it compiles a probe for each instruction set
+    os.environ["TORCH_DYNAMO_RUN_GC_AFTER_COMPILE"] = "0"
     torch.set_num_threads(1)  # each core has a worker
     gc.set_threshold(100_000)  # the interpreter makes many small objects
     # Each would format a traceback, to go with a seed for a device that never starts.

@@ -74,13 +74,30 @@ def _copy_tensor(self, handle, type):
     vars(self).update(_FIELDS[type.name], handle=handle)
 
 
-_BROADCAST = TritonSemantic.broadcast_impl_value
+_MATCH_OPERANDS, _MATCHED = TritonSemantic.binary_op_type_checking_impl, {}
 
 
-def _broadcast_unless_alike(semantic, left, right):
-    """A block's name, such as `<['4', '8'], int32>`, starts with its shape."""
-    is_alike = left.type.name.rpartition(",")[0] == right.type.name.rpartition(",")[0]
-    return (left, right) if is_alike else _BROADCAST(semantic, left, right)
+def _match_operands(semantic, left, right, *options, **named):
+    """Triton's verdict depends only on the types and the constants, so it is asked for once."""
+    key = _kind(left), _kind(right), options, *named.items()
+    if (matched := _MATCHED.get(key)) is None:
+        matched = _MATCHED[key] = _MATCH_OPERANDS(semantic, left, right, *options, **named)
+    return _made_like(semantic, left, matched[0]), _made_like(semantic, right, matched[1])
+
+
+def _kind(operand):
+    return operand.type.name if isinstance(operand, tl.tensor) else (type(operand), repr(operand))
+
+
+def _made_like(semantic, operand, like):
+    if not isinstance(operand, tl.tensor):
+        return like
+    if operand.dtype.name != like.dtype.name:
+        operand = semantic.cast(operand, like.dtype)
+    if operand.type.name == like.type.name:
+        return operand
+    data = np.broadcast_to(operand.handle.data, like.handle.data.shape)
+    return tl.tensor(interpreter.TensorHandle(data, operand.handle.dtype), like.type)
 
 
 @contextlib.contextmanager
@@ -94,7 +111,7 @@ def without_idle_work():
         mock.patch.object(interpreter, "_patch_lang", patch_language),
         mock.patch.object(interpreter, "_get_np_dtype", numpy_dtype),
         mock.patch.object(builder, "options", options),
-        mock.patch.object(TritonSemantic, "broadcast_impl_value", _broadcast_unless_alike),
+        mock.patch.object(TritonSemantic, "binary_op_type_checking_impl", _match_operands),
         mock.patch.object(tl.block_type, "__init__", _copy_type),
         mock.patch.object(tl.tensor, "__init__", _copy_tensor),
     ):

@@ -10,6 +10,7 @@ from torch.utils._pytree import tree_leaves
 from ..helpers import (
     DTYPES,
     LAYOUTS,
+    ON_GPU,
     assert_equal,
     assert_same,
     gradients,
@@ -142,7 +143,7 @@ def test_derivatives_of_any_order(impl, op):
 
     shapes = (3, 2, 2), (2, 2, 2), (7, 2)
     inputs = [randn(*shape, dtype=torch.float64).requires_grad_() for shape in shapes]
-    options = {"fast_mode": True, "nondet_tol": 1e-12}
+    options = {"fast_mode": True, "nondet_tol": 1e-12, "check_undefined_grad": ON_GPU}
     assert torch.autograd.gradcheck(layer, inputs, check_forward_ad=True, **options)
     assert torch.autograd.gradgradcheck(layer, inputs, **options)
 

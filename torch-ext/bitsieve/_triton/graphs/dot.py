@@ -47,8 +47,7 @@ def prepare_dot(
     """
     arguments = a, b, ties, neighbours, pairs, starts, None, None, None, kept, is_wide
     (n,) = neighbours.shape
-    dtype = torch.float32 if is_wide else a.dtype
-    new_out = allocator(a, (n, *kept), dtype)
+    new_out = allocator(a, (n, *kept), torch.float32 if is_wide else a.dtype)
     if 0 in (n, *a.shape, *b.shape):
         return lambda sizes, *_: new_out(sizes).zero_()
     if is_summed_as_copy(a.dtype):

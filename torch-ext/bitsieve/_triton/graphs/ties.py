@@ -6,13 +6,12 @@ The derivatives of a maximum are sums over those alone, and so need no row for e
 from __future__ import annotations
 
 import math
-from typing import Any
 
 import torch
 import triton.language as tl
 from torch import Tensor
 
-from ..._runtime import Run, Sizes, allocator
+from ..._runtime import Run, allocator
 from ..._runtime.launch import into, kernel
 from ..primitives.flags import to_words
 from ..primitives.layout import narrow
@@ -60,11 +59,7 @@ def prepare_ties(
         COLUMNS=columns,
     )
     find = into(launch, new_words)
-
-    def run(sizes: Sizes, *tensors: Any) -> Tensor:
-        return find(sizes, *tensors[:5])
-
-    return run
+    return lambda sizes, *tensors: find(sizes, *tensors[:5])
 
 
 @kernel(pointers=6, unspecialized="n size width")

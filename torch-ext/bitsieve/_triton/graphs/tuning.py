@@ -65,4 +65,6 @@ class Dots:
 
 
 class Ties:
+    """No case times it: it reads what `dot` does, and writes less."""
+
     TILE, MOST_COLUMNS = 1024, 128

@@ -108,7 +108,8 @@ def _combine_neighbours(total: tl.tuple, COMBINE: tl.constexpr) -> tl.tuple:
     evens, odds = (), ()  # type: tuple[tl.tensor, ...], tuple[tl.tensor, ...]
     for part in tl.static_range(len(total)):
         even, odd = total[part].reshape(total[0].shape[0], total[0].shape[1] // 2, 2).split()
-        evens, odds = evens + (even,), odds + (odd,)  # noqa: RUF005
+        evens += (even,)
+        odds += (odd,)
     return COMBINE(evens, odds)
 
 

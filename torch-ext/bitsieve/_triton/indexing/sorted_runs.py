@@ -50,10 +50,8 @@ def prepare_reduce(like: Tensor, job: Reduction) -> Reduce:
         return lambda sizes, *tensors: reduce_runs(sizes, *tensors, None, None)
     join_pieces, shape = bind_join(job, like.dtype, cut), (cut.chunks, job.width)
     wide, positions = sum_dtype(like.dtype), position_dtype(job.lines.taken, job.lines.size)
-    new_pieces, new_pairs = (
-        allocator(like, shape, wide),
-        allocator(like, (cut.chunks, 2), positions),
-    )
+    new_pieces = allocator(like, shape, wide)
+    new_pairs = allocator(like, (cut.chunks, 2), positions)
     new_seconds = allocator(like, shape, positions if job.fold.keeps_entries else wide)
     in_order = job.in_order
 
