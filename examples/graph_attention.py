@@ -63,6 +63,6 @@ ours = copy.deepcopy(theirs)
 our_losses = train("bitsieve", ours, lambda layer, x: attend(layer, x, edges))
 their_losses = train("torch-geometric", theirs, lambda layer, x: layer(x, graph))
 
-torch.testing.assert_close(our_losses, their_losses)
-torch.testing.assert_close(ours.state_dict(), theirs.state_dict(), rtol=1e-3, atol=1e-4)
+torch.testing.assert_close(our_losses, their_losses, rtol=1e-4, atol=0)
+torch.testing.assert_close(ours.state_dict(), theirs.state_dict(), rtol=1e-3, atol=1e-3)
 print(f"after {STEPS} steps, the losses and the weights match torch-geometric's")

@@ -116,7 +116,7 @@ def wide_positions(bitsieve, monkeypatch):
 
 @pytest.fixture
 def small_gpu(bitsieve, monkeypatch):
-    """Lets inputs that the interpreter can afford take every path of gather and take."""
+    """Lets inputs that the interpreter can afford take every path of gather, take and `Edges`."""
     devices, tuning = bitsieve._runtime.devices, bitsieve._triton.indexing.tuning
     small = devices.caches(torch.empty(0, device=DEVICE))._replace(l2=75_000)
     monkeypatch.setattr(devices, "_caches_of", lambda _: small)
@@ -126,6 +126,7 @@ def small_gpu(bitsieve, monkeypatch):
     monkeypatch.setattr(tuning.Slabs, "SLAB_L2", 0.4)
     monkeypatch.setattr(tuning.StagedGather, "MIN_LINES", 1)
     monkeypatch.setattr(tuning.Atomics, "OWNED_MIN_LINES", 1)
+    monkeypatch.setattr(bitsieve._triton.graphs.tuning.SortedWeights, "FEWEST_EDGES", 1)
     monkeypatch.setattr(bitsieve._triton.selection.tuning.Sparse, "MIN_ELEMENTS", 1)
     bitsieve._runtime.cache.clear()
     yield

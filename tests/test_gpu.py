@@ -84,6 +84,7 @@ torch.cuda.synchronize()
     done = run_python("-c", script)
     assert done.returncode != 0
     assert message in done.stdout + done.stderr
+    assert "could not build" not in done.stderr.splitlines()[-2]
 
 
 @pytest.mark.parametrize(

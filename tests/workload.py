@@ -114,6 +114,8 @@ def pass_messages(bitsieve, x, index):
     edges.aggregate(x[:, :3].float(), x[:1].t().expand(count, 3).float(), "mean")
     many = nodes[:1].expand(90_000, -1, -1)  # These go in panels.
     bitsieve.Edges(index[0], index[1], (len(many), len(x))).dot(many, nodes)
+    ends = index[:2].repeat(1, 65)  # These have their weights sorted.
+    bitsieve.Edges(*ends, len(x)).aggregate(nodes, x[0].repeat(65))
     one = bitsieve.Edges(index[0, :1] * 0, index[0, :1] * 0, 1)  # Each 1 is a constant.
     one.aggregate(x[0, :1], one.dot(x[:1, :1], x[:1, :1]))
 

@@ -112,6 +112,19 @@ def test_dot_of_rows_that_overflow_l2(bitsieve, small_gpu, launches, row):
     assert launches[-2:] == ["_dot", "_permute"]
 
 
+@pytest.mark.compiler
+@pytest.mark.parametrize(("weighed", "dtype"), [((), torch.bfloat16), ((3,), torch.float32)])
+def test_weights_that_several_panels_read_are_sorted(bitsieve, small_gpu, launches, weighed, dtype):
+    ends, x, weights = (
+        graph(37, 5, 3),
+        whole(5, 3, 128, dtype=dtype),
+        whole(37, *weighed, dtype=dtype),
+    )
+    got, want = (b.Edges(*ends).aggregate(x, weights) for b in (bitsieve, bitsieve.reference))
+    assert_equal(got, want)
+    assert launches[-2:] == ["_permute", "_aggregate"]
+
+
 @pytest.mark.parametrize("op", ["sum", "amin"])
 def test_runs_of_every_length_around_a_chunk(bitsieve, op):
     lengths = tensor([127, 129, 128, 1, 256, 0, 257, 2])

@@ -73,10 +73,10 @@ TAKEN = {
         lambda x, m, i: m.scatter_add_(0, i[:, None], ~m),
     ],
     "scatter_reduce": [
-        lambda x, m, i: x.T.scatter_reduce(1, i.expand(3, 4), -x.T, "amax"),
-        lambda x, m, i: x.scatter_reduce_(0, m.long(), -x, "amin", include_self=False),
+        lambda x, m, i: x.T.scatter_reduce(1, i.expand(3, 4), 1 - x.T, "amax"),
+        lambda x, m, i: x.scatter_reduce_(0, m.long(), 1 - x, "amin", include_self=False),
         lambda x, m, i: x.scatter_reduce(-1, m[:, :2].long(), x, "sum", include_self=False),
-        lambda x, m, i: x[:, 0].scatter_reduce_(0, i, -x[:, 1], "sum"),
+        lambda x, m, i: x[:, 0].scatter_reduce_(0, i, x[:, 1] + 1, "sum"),
         lambda x, m, i: x.long().scatter_reduce(0, m.long(), x.long() - 1, "mean"),
         lambda x, m, i: x.scatter_reduce(0, m.long(), x, "mean", include_self=False),
     ],

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+import torch
+
 
 class BuildError(RuntimeError):
     """Its `__cause__` is what Triton raised."""
@@ -16,6 +18,9 @@ def building(what: str) -> Iterator[None]:
     try:
         yield
     except Exception as error:
+        if "device-side assert" in str(error):
+            # An earlier kernel failed. Waiting prints its message, and raises torch's usual error.
+            torch.cuda.synchronize()
         raise BuildError(
             f"Triton could not build {what}: {type(error).__name__}: {error}\n"
             "It needs a C compiler (set CC), Python's headers, and a folder that it can write to "

@@ -118,7 +118,9 @@ def _shortest_chunk(job: Reduction, itemsize: int, tile: Tile) -> int:
 def _pays_to_sort(weights: Tensor, x: Tensor, tile: Tile) -> bool:
     width, heads = math.prod(x.shape[1:]), math.prod(weights.shape[1:])
     panels, row_bytes = tiles(width, tile.columns), width * x.itemsize
-    if heads > SortedWeights.MOST_PER_PANEL * panels or row_bytes <= SortedWeights.ROW_BYTES:
+    if weights.shape[0] < SortedWeights.FEWEST_EDGES or row_bytes <= SortedWeights.ROW_BYTES:
+        return False
+    if heads > SortedWeights.MOST_PER_PANEL * panels:
         return False
     return panels > 1 or x.shape[0] * row_bytes > caches(x).of_l2(SortedWeights.RESIDENT_L2)
 

@@ -51,6 +51,8 @@ class SortedWeights:
     MOST_PER_PANEL = 2
     # Beside a single panel that fills no more of L2 than this, the weights stay there too.
     RESIDENT_L2 = 0.4
+    # Fewer edges save the GPU less than the launch costs the host.
+    FEWEST_EDGES = 1 << 17
     TILE = 512
 
 
