@@ -6,7 +6,7 @@ from pathlib import Path
 
 import torch
 
-from ..helpers import ROOT, assert_equal, gradients
+from ..helpers import ROOT, assert_equal
 from . import surface
 
 FORMS = "kernels", "reference"
@@ -28,7 +28,8 @@ def check(package, form, device):
     x = torch.arange(20.0, device=device)
 
     def results(edges, senders, segments):
-        (grad,) = gradients(edges.aggregate, x[:5])
+        leaf = x[:5].clone().requires_grad_()
+        (grad,) = torch.autograd.grad(edges.aggregate(leaf), leaf, x[1:5])
         return edges.aggregate(x[:5], x), grad, senders.reduce(x), segments.reduce(x)
 
     want = results(twin, twin.senders, package.reference.Index.from_offsets(offsets, 20))

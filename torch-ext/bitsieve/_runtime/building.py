@@ -19,7 +19,7 @@ def building(what: str) -> Iterator[None]:
         yield
     except Exception as error:
         if "device-side assert" in str(error):
-            # An earlier kernel failed. Waiting prints its message, and raises torch's usual error.
+            # An earlier kernel failed. Waiting raises torch's usual error for that.
             torch.cuda.synchronize()
         raise BuildError(
             f"Triton could not build {what}: {type(error).__name__}: {error}\n"
