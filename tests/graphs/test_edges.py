@@ -185,6 +185,11 @@ def test_every_dtype(impl, dtype):
         assert_same(edges.aggregate(x, weights, "amin"), tensor([[2], [0]]).to(dtype))
 
 
+def test_an_extreme_product_of_short_integers_wraps_once(impl):
+    edges, x = impl.Edges(tensor([0, 1]), tensor([0, 0]), (2, 1)), tensor([150, 200], torch.uint8)
+    assert edges.aggregate(x, tensor([2, 2], torch.uint8), "amin").tolist() == [300 - 256]
+
+
 def test_complex_products(impl):
     edges, x = impl.Edges(tensor([0, 1]), tensor([1, 1]), 2), tensor([[1 + 2j], [3j]])
     assert edges.aggregate(x, tensor([1j, 2 - 1j])).tolist() == [[0], [1 + 7j]]

@@ -18,6 +18,7 @@ from . import operators as ops
 
 _Lists = tuple[Tensor, Tensor, Tensor]
 _NOT_SORTED = None, None, None
+_SHORT_INTEGERS = torch.uint8, torch.int8, torch.int16
 
 
 class SortedEdges:
@@ -46,6 +47,10 @@ class SortedEdges:
         if x.is_complex():
             checks.aggregate(x, weights, self._ends[0], self._size[0], op)
             return _by_parts(lambda x, weights: self.aggregate(x, weights, op), x, weights)
+        if weights is not None and x.dtype in _SHORT_INTEGERS and op != "sum":
+            # A product may lie beyond the short dtype's extreme, from which the kernel starts.
+            checks.aggregate(x, weights, self._ends[0], self._size[0], op)
+            return self.aggregate(x.int(), weights.int(), op).to(x.dtype)
         return _aggregate((x, weights, *self._lists_for(x)), (self._size[0], op))
 
     def dot(self, a: Tensor, b: Tensor) -> Tensor:
