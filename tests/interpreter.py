@@ -74,6 +74,15 @@ def _copy_tensor(self, handle, type):
     vars(self).update(_FIELDS[type.name], handle=handle)
 
 
+_BROADCAST = TritonSemantic.broadcast_impl_value
+
+
+def _broadcast_unless_alike(semantic, left, right):
+    """A block's name, such as `<['4', '8'], int32>`, starts with its shape."""
+    is_alike = left.type.name.rpartition(",")[0] == right.type.name.rpartition(",")[0]
+    return (left, right) if is_alike else _BROADCAST(semantic, left, right)
+
+
 _MATCH_OPERANDS, _MATCHED = TritonSemantic.binary_op_type_checking_impl, {}
 
 
@@ -111,6 +120,7 @@ def without_idle_work():
         mock.patch.object(interpreter, "_patch_lang", patch_language),
         mock.patch.object(interpreter, "_get_np_dtype", numpy_dtype),
         mock.patch.object(builder, "options", options),
+        mock.patch.object(TritonSemantic, "broadcast_impl_value", _broadcast_unless_alike),
         mock.patch.object(TritonSemantic, "binary_op_type_checking_impl", _match_operands),
         mock.patch.object(tl.block_type, "__init__", _copy_type),
         mock.patch.object(tl.tensor, "__init__", _copy_tensor),
