@@ -37,7 +37,7 @@ def ends(senders: Tensor, receivers: Tensor) -> None:
 
 def aggregate(x: Tensor, weights: Tensor | None, end: Tensor, senders: int, op: str) -> None:
     """`end` is any vector with an element for each edge, here and below."""
-    _by_node("x", x, end, senders, "senders")
+    indexing.row_for_each("x", x, end, senders, "senders")
     indexing.reduction(x.dtype, op, indexing.OPS)
     if weights is None:
         return
@@ -57,20 +57,12 @@ def aggregate(x: Tensor, weights: Tensor | None, end: Tensor, senders: int, op: 
 
 
 def dot(a: Tensor, b: Tensor, end: Tensor, senders: int, receivers: int) -> None:
-    _by_node("a", a, end, senders, "senders")
-    _by_node("b", b, end, receivers, "receivers")
+    indexing.row_for_each("a", a, end, senders, "senders")
+    indexing.row_for_each("b", b, end, receivers, "receivers")
     values.same_dtype("b", b, a)
     indexing.summable(a.dtype)
     if a.ndim < 2 or not match(b.shape[1:], a.shape[1:]):
         raise RuntimeError(
             f"a and b must have rows of one shape, with at least one dim, "
             f"got {list(a.shape)} and {list(b.shape)}"
-        )
-
-
-def _by_node(name: str, x: Tensor, end: Tensor, nodes: int, role: str) -> None:
-    values.tensor(name, x, end)
-    if not match(x.shape[:1], (nodes,)):
-        raise RuntimeError(
-            f"{name} must have a row for each of {nodes} {role}, got {list(x.shape)}"
         )

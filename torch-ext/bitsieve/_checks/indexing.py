@@ -159,10 +159,16 @@ def assert_all(flags: Tensor, message: str) -> None:
 
 
 def take(x: Tensor, beside: Tensor, size: int, fill_value: Scalar) -> Scalar:
-    values.tensor("x", x, beside)
-    if not match(x.shape[:1], (size,)):
-        raise RuntimeError(f"x must have a row for each of {size} targets, got {list(x.shape)}")
+    row_for_each("x", x, beside, size, "targets")
     return values.fill("fill_value", fill_value, x.dtype)
+
+
+def row_for_each(name: str, x: Tensor, beside: Tensor, count: int, role: str) -> None:
+    values.tensor(name, x, beside)
+    if not match(x.shape[:1], (count,)):
+        raise RuntimeError(
+            f"{name} must have a row for each of {count} {role}, got {list(x.shape)}"
+        )
 
 
 def reduce(source: Tensor, beside: Tensor, shape: Sequence[int], op: str) -> None:

@@ -17,9 +17,9 @@ import torch
 from torch import Tensor
 
 from .._checks.indexing import EXTREMES, Op
-from .._indexing.sorted_operators import as_columns, counts, fake_lists, shared
+from .._indexing.sorted_operators import counts, fake_lists, shared
 from .._ops import add_op_namespace_prefix
-from .._runtime import Batch, Derivative, Operator, Primal, linear_in
+from .._runtime import Batch, Derivative, Operator, Primal, as_columns, linear_in
 from .._triton import graphs as kernels
 from .._triton import indexing as index_kernels
 from ..reference._dtypes import summable

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from .._checks.indexing import EXTREMES, IndexOp
 from .._ops import add_op_namespace_prefix
-from .._runtime import Batch, Derivative, Operator, Primal, linear_in
+from .._runtime import Derivative, Operator, Primal, as_columns, linear_in
 from .._triton import indexing as kernels
 from .._views import by_row, entry_shape
 from ..reference._dtypes import summable
@@ -133,16 +133,6 @@ def _extremes_tangent(primal: Primal, tangents: Any) -> Tensor:
     _, entries = primal.operator(*primal.tensors, *primal.options)
     rows = tangents[0].reshape(primal.tensors[2].shape[0], *entries.shape[1:])
     return gather(rows, entries, 0, 0, False)
-
-
-def as_columns(batch: Batch, data: Tensor, *others: Any) -> Any:
-    """With one index for all, the batch is one more dim of each row."""
-    if not batch.varies_only_in_data():
-        return None
-    result = batch.operator(data.movedim(0, -1), *others)
-    if isinstance(result, Tensor):
-        return result.movedim(-1, 0)
-    return tuple(x.movedim(-1, 0) for x in result)
 
 
 sort_index = Operator(

@@ -1,7 +1,7 @@
 """How a call reaches a kernel."""
 
 from .._symbolic import Sizes, later, pinned
-from .batching import Batch, by_rows
+from .batching import Batch, as_columns, by_rows
 from .calls import entry
 from .derivatives import (
     Derivative,
@@ -15,7 +15,7 @@ from .devices import INTERPRETED, allocator
 from .in_place import bind_in_place
 from .operator import Operator
 from .routes import Route, shortcut
-from .runs import Allocate, Run
+from .runs import Allocate, Run, with_copies
 from .schema import StoredFlag
 from .sharding import Carried, carrying
 
@@ -32,6 +32,7 @@ __all__ = [
     "Sizes",
     "StoredFlag",
     "allocator",
+    "as_columns",
     "bind_in_place",
     "by_rows",
     "carrying",
@@ -43,4 +44,5 @@ __all__ = [
     "pinned",
     "refused",
     "shortcut",
+    "with_copies",
 ]

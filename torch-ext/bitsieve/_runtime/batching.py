@@ -50,6 +50,13 @@ def by_rows(*names: str) -> Rule:
     return rule
 
 
+def as_columns(batch: Batch, data: Tensor, *others: Any) -> Any:
+    """With one selector for all, the batch is one more dim of each row."""
+    if not batch.varies_only_in_data():
+        return None
+    return _each(lambda result: result.movedim(-1, 0), batch.operator(data.movedim(0, -1), *others))
+
+
 def vmap_kernel(
     operator: Callable[..., Any], schema: Schema, fake: Callable[..., Any], rule: Rule | None
 ) -> Callable[..., Any]:

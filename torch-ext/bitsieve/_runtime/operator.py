@@ -13,7 +13,7 @@ from .calls import entry
 from .derivatives import Derivative, autograd_kernel, recorder
 from .devices import on_device
 from .routes import DISPATCHED, RECORDED, Route
-from .runs import Result, Run, Tensors, Values
+from .runs import Result, Run, Tensors, Values, with_copies
 from .schema import Schema, StoredFlag
 
 Arguments = ParamSpec("Arguments")
@@ -83,12 +83,7 @@ class Operator(Generic[Arguments, Tensors, Result]):
         given = ((place, arguments[place]) for place in self._contiguous)
         if not (strided := [place for place, x in given if not (x is None or x.is_contiguous())]):
             return self._launcher(*arguments)
-
-        def copied(values: Values) -> list[Any]:
-            return [x.contiguous() if place in strided else x for place, x in enumerate(values)]
-
-        run = self._launcher(*copied(arguments))
-        return lambda sizes, *operands: run(sizes, *copied(operands))
+        return with_copies(self._launcher, strided, arguments)
 
     def _prepare_dispatched(self, route: Route, *arguments: Any) -> Run[..., Result]:
         """An exported program skips the functions' checks, and a launch trusts every address."""

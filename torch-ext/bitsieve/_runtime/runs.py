@@ -9,6 +9,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Container
 from typing import Any, Callable, Concatenate, ParamSpec, TypeVar
 
 from torch import Tensor
@@ -21,3 +22,15 @@ Result = TypeVar("Result")
 Run = Callable[Concatenate[Sizes, Tensors], Result]
 Allocate = Run[[], Tensor]
 Values = tuple[Any, ...]
+
+
+def with_copies(
+    prepare: Callable[..., Run[..., Result]], places: Container[int], arguments: Values
+) -> Run[..., Result]:
+    """Prepare a run that first makes contiguous copies of the tensors at these places."""
+
+    def copied(values: Values) -> list[Any]:
+        return [x.contiguous() if place in places else x for place, x in enumerate(values)]
+
+    run = prepare(*copied(arguments))
+    return lambda sizes, *operands: run(sizes, *copied(operands))

@@ -21,7 +21,7 @@ def check(x: Tensor, dim: int, index: Tensor, src: Tensor, reduce: str, **_: Any
 def reduced(
     x: Tensor, dim: int, index: Tensor, src: Tensor, reduce: Any, *, include_self: bool = True
 ) -> Tensor | None:
-    """It leaves torch products, dtypes with no order, and an index that covers a part of `x`."""
+    """Products, dtypes with no order, and an index that covers a part of `x` go to torch."""
     dim = checks.scatter_add(x, dim, index, src)
     if reduce not in checks.OPS or x.dtype is torch.bool or x.is_complex():
         return None

@@ -12,7 +12,7 @@ import triton.language as tl
 from torch import Tensor
 
 from ..._checks.indexing import EXTREMES, Op
-from ..._runtime import Run, Sizes, allocator
+from ..._runtime import Run, Sizes, allocator, with_copies
 from ..._runtime.devices import caches
 from ..._runtime.launch import Launch, kernel
 from ..._symbolic import contiguous_strides
@@ -26,7 +26,7 @@ from ..primitives.matrix import Matrix, at_columns
 from ..primitives.payload import in_float32, is_summed_as_copy, rounded, sum_dtype
 from ..primitives.rows import lanes_up_to, tiles
 from .messages import Weighing, add_product, load_messages
-from .operands import is_transposed, rows_of, weights_for, with_rows_copied
+from .operands import is_transposed, rows_of, weights_for
 from .tuning import Aggregation, SortedWeights, Unroll
 from .weights import prepare_sort_weights
 
@@ -54,7 +54,7 @@ def prepare_aggregate(
     if is_summed_as_copy(x.dtype):
         return in_float32(prepare_aggregate, *arguments)
     if is_transposed(x):
-        return with_rows_copied(prepare_aggregate, 0, *arguments)
+        return with_copies(prepare_aggregate, [0], arguments)
 
     width, out = math.prod(shape[1:]), Matrix.cut(shape, contiguous_strides(shape), 1)
     job = Reduction(Lines(1, n, shape[0]), width, width, rows_of(x), out, out, FOLDS[op])

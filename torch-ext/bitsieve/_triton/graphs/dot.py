@@ -13,7 +13,7 @@ import torch
 import triton.language as tl
 from torch import Tensor
 
-from ..._runtime import Run, Sizes, allocator
+from ..._runtime import Run, Sizes, allocator, with_copies
 from ..._runtime.devices import caches
 from ..._runtime.launch import into, kernel
 from ..._symbolic import contiguous_strides
@@ -23,7 +23,7 @@ from ..primitives.matrix import Matrix, at_rows
 from ..primitives.payload import in_float32, is_summed_as_copy, rounded, widened
 from ..primitives.rows import lanes_up_to, matrix_tiles, row_sums
 from .ends import edges_at
-from .operands import is_transposed, with_rows_copied
+from .operands import is_transposed
 from .tuning import Aggregation, Dots
 from .weights import bind_permute
 
@@ -54,7 +54,7 @@ def prepare_dot(
         return in_float32(prepare_dot, *arguments)
     for place, rows in enumerate((a, b)):
         if is_transposed(rows):
-            return with_rows_copied(prepare_dot, place, *arguments)
+            return with_copies(prepare_dot, [place], arguments)
 
     head_dims = [dim for dim, size in enumerate(kept, start=1) if size > 1]
     channel_dims = [dim for dim in range(1, a.ndim) if dim not in head_dims]

@@ -2,31 +2,19 @@
 
 from __future__ import annotations
 
-from typing import Any, Callable
-
 from torch import Tensor
 
-from ..._runtime import Run
 from ..._views import by_row
 from ..primitives.matrix import Matrix
 
 
 def is_transposed(x: Tensor) -> bool:
-    """Whether memory runs down the nodes, so that each element of a row is a fetch of its own."""
+    """Whether memory runs down the nodes, so that each element of a row is a fetch of its own.
+
+    A copy of such rows costs little beside reading them once for each edge.
+    """
     columns = [stride for size, stride in zip(x.shape[1:], x.stride()[1:]) if size > 1 and stride]
     return x.shape[0] > 1 and bool(columns) and all(0 < x.stride(0) < step for step in columns)
-
-
-def with_rows_copied(
-    prepare: Callable[..., Run[..., Tensor]], place: int, *arguments: Any
-) -> Run[..., Tensor]:
-    """Copy one tensor first, which costs little beside reading its rows once for each edge."""
-
-    def copied(values: tuple[Any, ...]) -> list[Any]:
-        return [x.contiguous() if i == place else x for i, x in enumerate(values)]
-
-    run = prepare(*copied(arguments))
-    return lambda sizes, *tensors: run(sizes, *copied(tensors))
 
 
 def rows_of(x: Tensor) -> Matrix:

@@ -5,11 +5,10 @@ Its `pairs` have no columns, and only tell the number of entries.
 
 from __future__ import annotations
 
-import torch
 import triton.language as tl
 from torch import Tensor
 
-from ..._checks.indexing import BAD_OFFSETS
+from ..._checks.indexing import BAD_OFFSETS, assert_offsets
 from ..._runtime import INTERPRETED, Run, Sizes, allocator
 from ..._runtime.launch import into, kernel
 from ..primitives.layout import first_position
@@ -33,17 +32,11 @@ def prepare_read_offsets(offsets: Tensor, entries: int) -> Run[[Tensor], tuple[T
 
     def run(sizes: Sizes, offsets: Tensor) -> tuple[Tensor, Tensor]:
         pairs = new_pairs(sizes)
-        if INTERPRETED and not _rise_within(offsets, len(pairs)):  # It skips device assertions.
-            raise RuntimeError(BAD_OFFSETS)
+        if INTERPRETED:  # It skips device assertions.
+            assert_offsets(offsets, len(pairs))
         return pairs, read(sizes, offsets)
 
     return run
-
-
-def _rise_within(offsets: Tensor, entries: int) -> bool:
-    return bool(
-        offsets[0] >= 0 and offsets[-1] <= entries and torch.all(offsets[:-1] <= offsets[1:])
-    )
 
 
 def prepare_list_pairs(pairs: Tensor, starts: Tensor) -> tuple[Tensor, Run[[Tensor], Tensor]]:
