@@ -2,6 +2,7 @@
 
 from . import layers, moe, reference, torch_scatter
 from ._compaction import compaction, pack_bits, unpack_bits
+from ._compiler import backend
 from ._graphs import Edges
 from ._indexing import Index, gather, index_add, index_add_, index_select, scatter_add, scatter_add_
 from ._selection import (
@@ -21,6 +22,7 @@ __all__ = [
     "Index",
     "Selection",
     "accelerate",
+    "backend",
     "compaction",
     "compaction_torch",
     "gather",

@@ -5,12 +5,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from types import CodeType
 from typing import Any, Callable
 
 import torch
 from torch import Tensor
+from torch._dispatch.python import enable_python_dispatcher
 from torch._functorch.utils import enable_single_level_autograd_function
 from torch._subclasses.fake_tensor import FakeTensor
 from torch._subclasses.functional_tensor import FunctionalTensor
@@ -151,6 +153,55 @@ def has_hooks(module: torch.nn.Module) -> bool:
 
 # What `torch.no_grad()` decorates with. It enters the context at each step of a generator.
 run_within = context_decorator
+
+
+# Inductor. It takes seconds to import, so only the functions that need it do.
+
+unchecked_index = torch.ops.aten._unsafe_index.Tensor
+unchecked_put = torch.ops.aten._unsafe_index_put.default
+masked_put = torch.ops.aten._unsafe_masked_index_put_accumulate.default
+
+
+def inductor_with_pass(
+    ours: Callable[[torch.fx.Graph], None], name: str, mode: Any, options: Any, **others: Any
+) -> Callable[..., Any]:
+    """Inductor as a backend, with a pass on the joint graph after any of the user's.
+
+    Its caches know the pass by this name.
+    """
+    from torch._inductor import config
+    from torch._inductor.custom_graph_pass import CustomGraphPass
+
+    inductor = torch._TorchCompileInductorWrapper(mode, options, None, **others)
+    given: Any = inductor.config.get("joint_custom_post_pass", config.joint_custom_post_pass) or []
+    users = given if isinstance(given, (list, tuple)) else [given]
+
+    class Passes(CustomGraphPass):
+        def __call__(self, graph: torch.fx.Graph) -> None:
+            for each in (*users, ours):
+                each(graph)
+
+        def uuid(self) -> Any:
+            """None turns the caches off, as a pass of the user's that has no name must."""
+            names = [isinstance(each, CustomGraphPass) and each.uuid() for each in users]
+            return (*names, name) if all(names) else None
+
+    inductor.config["joint_custom_post_pass"] = Passes()
+    return inductor
+
+
+def reset_cuda_graphs() -> None:
+    """Free the graphs and the memory pools of `mode="reduce-overhead"`."""
+    from torch._inductor.cudagraph_trees import reset_cudagraph_trees
+
+    reset_cudagraph_trees()
+
+
+@contextmanager
+def faking_like(x: Any) -> Iterator[None]:
+    """Operators give fake tensors, with the same symbolic sizes as this one."""
+    with x.fake_mode, enable_python_dispatcher():
+        yield
 
 
 # Triton. The GPU tests have passed on these releases, and any other takes its public launch.

@@ -6,12 +6,15 @@ from functools import partial
 from typing import Any, Callable
 
 from torch import Tensor
+from torch.library import custom_op
 
 from .. import reference
 from .._checks import indexing as checks
 from .._checks import out as outs
 from .._checks.sizes import surely
 from .._checks.values import Scalar
+from .._internals import parts_of_custom_op
+from .._ops import add_op_namespace_prefix
 from .._runtime import Route, Run, bind_in_place, carrying, entry, shortcut
 from .._triton import indexing as kernels
 from .._views import cropped, spread
@@ -64,6 +67,18 @@ def scatter_add_(input: Tensor, dim: int, index: Tensor, src: Tensor) -> Tensor:
     return _scatter_add_in_place((input, src, index), (dim,))
 
 
+def _add_in_place(input: Tensor, src: Tensor, dim: int, index: Tensor, alpha: Scalar) -> None:
+    """Inductor may have dropped a copy that kept an operand apart from the input."""
+    src, index = (x.clone() if outs.shares_storage(x, input) else x for x in (src, index))
+    _add_directly((input, src, index), (dim, alpha))
+
+
+def _prepare_directly(
+    _: Route, input: Tensor, src: Tensor, index: Tensor, dim: int, alpha: Scalar
+) -> Add:
+    return _write_in_place(input, src, index, dim, alpha)
+
+
 def _bind_repeatably(_: Route, *arguments: Any) -> Add:
     return _write_in_place(*arguments, repeats=True)
 
@@ -111,3 +126,14 @@ _index_add_in_place = _index_add_entry(_bind_in_place, reference.index_add_, in_
 _index_add_repeatably = _index_add_entry(_bind_repeatably, reference.index_add_, in_place=True)
 _scatter_add = _scatter_add_entry(ops.scatter_add_onto.bind, reference.scatter_add)
 _scatter_add_in_place = _scatter_add_entry(_bind_in_place, reference.scatter_add_, in_place=True)
+_add_directly = entry(_prepare_directly)
+
+# Only the backend's pass writes it into a graph, after autograd and export have seen that.
+scatter_add_in_place, _ = parts_of_custom_op(
+    custom_op(
+        add_op_namespace_prefix("scatter_add_onto_"),
+        _add_in_place,
+        mutates_args=["input"],
+        schema="(Tensor(a!) input, Tensor src, int dim, Tensor index, Scalar alpha) -> ()",
+    )
+)

@@ -52,8 +52,11 @@ def saved_adding(x: Tensor, dim: int, source: Tensor, count: int, torchs_addend:
     torchs = source.numel() * torchs_addend
     if is_long and _ADDS_IN_BULK and torchs_addend not in _NEVER_IN_BULK:
         torchs = _in_bulk(x, source)
-    moved = source.nbytes + 2 * x.nbytes
-    return torchs - (SumRates.START + count * SumRates.SORTED_ENTRY + moved * SumRates.BYTE)
+    return torchs - sorting_time(count) - (source.nbytes + 2 * x.nbytes) * SumRates.BYTE
+
+
+def sorting_time(entries: int) -> float:
+    return SumRates.START + entries * SumRates.SORTED_ENTRY
 
 
 def _in_bulk(x: Tensor, source: Tensor) -> float:

@@ -45,7 +45,7 @@ def gather(x: Tensor, dim: int, index: Tensor) -> bool:
     elif elements < PickWins.IN_ROWS and index.shape[dim] < PickWins.ROWS:
         return False
     size, count, inner = x.shape[dim], index.shape[dim], width_of(index, dim)
-    if inner > 1 and _shares_rows(index, dim):
+    if inner > 1 and shares_rows(index, dim):
         return inner == width_of(x, dim) and saved_picking(x, dim, count) >= Host.PICK
     if inner > 1 or elements < PickWins.ELEMENTS:
         return _panels_pay(x, dim, index)
@@ -73,7 +73,7 @@ def scatter_add(x: Tensor, dim: int, index: Tensor, src: Tensor) -> bool:
         return False
     if addends < SumWins.BY_SCATTER_ADD and not (index.stride()[-1] or is_deterministic()):
         return False
-    is_by_rows = _shares_rows(index, dim) and index.shape == src.shape
+    is_by_rows = shares_rows(index, dim) and index.shape == src.shape
     if is_deterministic():
         return not is_by_rows or _beats_sorting(x, dim, index.shape[dim], src)
     if is_by_rows and width_of(index, dim) > 1:
@@ -84,7 +84,7 @@ def scatter_add(x: Tensor, dim: int, index: Tensor, src: Tensor) -> bool:
 def scatter_reduce(x: Tensor, dim: int, index: Tensor, src: Tensor, reduce: str) -> bool:
     if index.numel() < SumWins.BY_SCATTER_REDUCE or reduce not in OPS:
         return False
-    if not (_shares_rows(index, dim) and index.shape == src.shape):
+    if not (shares_rows(index, dim) and index.shape == src.shape):
         return False
     rate = SumRates.TORCHS_SCATTER_ADD if reduce == "sum" else SumRates.TORCHS_SCATTER_REDUCE
     merging = SumRates.MERGING_PASSES * x.nbytes * SumRates.BYTE
@@ -116,7 +116,7 @@ def _are_few(count: int, x: Tensor, dim: int) -> bool:
     return count < PickWins.ROWS and count * x.numel() < PickWins.IN_ROWS * x.shape[dim]
 
 
-def _shares_rows(index: Tensor, dim: int) -> bool:
+def shares_rows(index: Tensor, dim: int) -> bool:
     after = slice(dim % index.ndim + 1, None)
     return not any(
         size > 1 and step for size, step in zip(index.shape[after], index.stride()[after])

@@ -1,0 +1,47 @@
+"""Writing the rows and the weights of a product as our operators on edges take them."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from functools import partial, reduce
+
+import torch
+from torch.fx import Node
+
+from .messages import Factor
+from .nodes import aten, value
+from .picks import Pick
+from .writer import Writer
+
+
+def write_table(writer: Writer, pick: Pick, shape: Sequence[int], dtype: torch.dtype) -> Node:
+    """With the picked dim first, and rows that are shaped as those of the product."""
+    table, dim = reduce(writer.cast, (*pick.casts, dtype), pick.table), pick.dim
+    table = writer.reshape(table, (*shape[:dim], pick.end.size, *shape[dim + 1 :]))
+    return writer.move_dim(table, dim, 0)
+
+
+def write_weights(
+    writer: Writer, factors: Sequence[Factor], ndim: int, dtype: torch.dtype, beside: Node
+) -> Node:
+    """Their product, with so many dims. It has `dtype`, or float32 where that would round it."""
+    tensors = [factor for factor in factors if isinstance(factor, Node)]
+    if len(factors) > 1 or not tensors or value(tensors[0]).dtype != dtype:
+        dtype = torch.promote_types(dtype, torch.float32)
+    numbers = [factor for factor in factors if not isinstance(factor, Node)]
+    if numbers or all(value(x).device != value(beside).device for x in tensors):
+        tensors.append(writer.number(math.prod(numbers), dtype, beside))
+    product = reduce(
+        partial(writer.call, aten.mul.Tensor), [writer.cast(x, dtype) for x in tensors]
+    )
+    while value(product).ndim < ndim:
+        product = writer.call(aten.unsqueeze.default, product, 0)
+    return product
+
+
+def widest(dtypes: Sequence[torch.dtype], weights: Sequence[Factor]) -> torch.dtype:
+    """The dtype to compute in. Weights widen it only to float64, as the kernels sum in float32."""
+    tensors = [value(x) for x in weights if isinstance(x, Node)]
+    is_double = any(x.ndim and x.dtype is torch.float64 for x in tensors)
+    return torch.float64 if is_double else reduce(torch.promote_types, dtypes)

@@ -1,0 +1,106 @@
+"""Every spelling of "for each id, that row of a table"."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import torch
+from torch.fx import Node
+
+from .._checks.sizes import known
+from .._indexing import operators as ours
+from .._internals import unchecked_index
+from .nodes import (
+    CAST,
+    RESHAPES,
+    aten,
+    first,
+    is_call,
+    is_overwritten,
+    operands,
+    same_shape,
+    value,
+    was_written_as,
+)
+from .vectors import End, Rule, end_along, vector_along
+
+
+class Pick(NamedTuple):
+    """The table's rows along `dim`, cast to each of the dtypes in turn, and perhaps reshaped."""
+
+    table: Node
+    dim: int
+    end: End
+    casts: tuple[torch.dtype, ...] = ()
+
+    @property
+    def dtype(self) -> torch.dtype:
+        return self.casts[-1] if self.casts else value(self.table).dtype
+
+
+def read_pick(node: Node, dim: int) -> Pick | None:
+    if is_call(node, CAST):
+        pick = read_pick(first(node), dim)
+        return pick and pick._replace(casts=(*pick.casts, value(node).dtype))
+    if reshapes_rows(node, dim):
+        return read_pick(first(node), dim)
+    end = _read_end(node, dim)
+    # A backward pass would read a table that the forward pass has changed since.
+    return Pick(first(node), dim, end) if end and not is_overwritten(first(node)) else None
+
+
+def reshapes_rows(node: Node, dim: int) -> bool:
+    """Whether it only reshapes the dims after `dim`."""
+    return is_call(node, *RESHAPES) and same_shape(
+        value(node).shape[: dim + 1], value(first(node)).shape[: dim + 1]
+    )
+
+
+def only_index(key: list[Any]) -> tuple[int, Node] | None:
+    """The dim and the tensor of a subscript that has just one, such as `[None, ids]`."""
+    given = [(dim, index) for dim, index in enumerate(key) if index is not None]
+    return given[0] if len(given) == 1 else None
+
+
+def covers_other_dims(index: Node, x: Node, dim: int) -> bool:
+    ours, theirs = value(index).shape, value(x).shape
+    return same_shape(ours[:dim] + ours[dim + 1 :], theirs[:dim] + theirs[dim + 1 :])
+
+
+def _read_end(node: Node, dim: int) -> End | None:
+    def by(index: Node, along: int, rule: Rule) -> End | None:
+        return end_along(index, along, first(node), value(first(node)).shape[dim], rule)
+
+    if is_call(node, aten.embedding.default):
+        index = operands(node)[1]
+        return by(index, 0, "asserts") if dim == 0 and value(index).ndim == 1 else None
+    if is_call(node, aten.index.Tensor, unchecked_index):
+        if not (found := only_index(operands(node)[1])):
+            return None
+        rule: Rule = "asserts" if was_written_as(node, aten.index_select) else "wraps"
+        return by(found[1], 0, rule) if (found[0], value(found[1]).ndim) == (dim, 1) else None
+    if is_call(node, aten.gather.default, ours.gather.registered):
+        table, along, index = operands(node)[:3]
+        ndim = value(table).ndim
+        if not (ndim and ndim == value(index).ndim and along % ndim == dim):
+            return None
+        if node.target is ours.gather.registered and _may_fill(node, dim):
+            return None
+        return by(index, dim, "asserts") if covers_other_dims(index, table, dim) else None
+    return None
+
+
+def _may_fill(gather: Node, dim: int) -> bool:
+    """The gradient of our `index_add` has a fill, though the sum has asserted on the same ids."""
+    table, _, index, fill = operands(gather)[:4]
+    if fill is None:
+        return False
+    ids, size = vector_along(index, dim), value(table).shape[dim]
+    for node in gather.graph.find_nodes(
+        op="call_function", target=ours.scatter_add_onto.registered
+    ):
+        base, _, along, checked = operands(node)[:4]
+        has_dim = along == dim and dim < min(value(base).ndim, value(checked).ndim)
+        if has_dim and known(value(base).shape[dim] == size) and vector_along(checked, dim) == ids:
+            return False
+    return True

@@ -1,0 +1,100 @@
+"""The pass. It runs on the forward and backward together, before Inductor splits them."""
+
+from __future__ import annotations
+
+import logging
+from collections import defaultdict
+from collections.abc import Hashable
+from typing import Any, Callable, Union
+
+from torch.fx import Graph, Node
+
+from .._indexing import operators as ours
+from .._runtime import INTERPRETED
+from .._wins import compiled as wins
+from . import elements
+from .dots import Dot
+from .lists import Lists
+from .nodes import aten, hint, is_tensor, value
+from .reductions import Reduction
+from .vectors import Names
+from .writer import Writer
+
+# Each walks the entries in the order of its `near` end, and may pick rows by a `far` one.
+Walk = Union[Reduction, Dot]
+
+_LOG = logging.getLogger("bitsieve")
+_REWRITES: dict[Any, Callable[[Writer, Node, bool], str | None]] = {
+    aten.gather.default: elements.rewrite_torchs_gather,
+    aten.scatter_add.default: elements.rewrite_torchs_scatter_add,
+    ours.gather.registered: elements.rewrite_our_gather,
+    ours.scatter_add_onto.registered: elements.rewrite_our_scatter_add,
+}
+
+
+def rewrite(graph: Graph, always: bool) -> None:
+    """A graph in which it finds nothing stays as it is."""
+    _rewrite_walks(graph, always)
+    if nodes := [node for node in _candidates(graph, always) if node.target in _REWRITES]:
+        writer = Writer(graph)
+        for node in nodes:
+            with writer.before(node):
+                if way := _REWRITES[node.target](writer, node, always):
+                    _report(node, way)
+        writer.finish()
+
+
+def _rewrite_walks(graph: Graph, always: bool) -> None:
+    found = (Reduction.read(node) or Dot.read(node) for node in _candidates(graph, always))
+    if not (walks := [walk for walk in found if walk]):
+        return
+    names = Names(list(graph.nodes))
+    walks = _turned_to_share(walks, names)
+    if not (walks := walks if always else _worthwhile(walks, names)):
+        return
+    writer = Writer(graph)
+    lists = Lists(writer, names, (end for walk in walks for end in (walk.near, walk.far) if end))
+    for walk in walks:
+        with writer.before(walk.node):
+            writer.replace(walk.node, walk.write(writer, lists))
+        _report(walk.node, walk.work().way)
+    writer.finish()
+
+
+def _candidates(graph: Graph, always: bool) -> list[Node]:
+    def is_candidate(node: Node) -> bool:
+        # What is written for one stream would be shared with others.
+        if not (is_tensor(node) and node.users) or "stream" in node.meta.get("custom", ()):
+            return False
+        is_ours = node.target in (ours.gather.registered, ours.scatter_add_onto.registered)
+        return value(node).is_cuda or (value(node).is_cpu and INTERPRETED and (always or is_ours))
+
+    return list(filter(is_candidate, graph.nodes))
+
+
+def _turned_to_share(walks: list[Walk], names: Names) -> list[Walk]:
+    """A dot can go by either end, and takes the one that the earliest reduction sorts."""
+    keys = [walk.near.key(names) for walk in walks if isinstance(walk, Reduction)]
+    keys += [walk.near.key(names) for walk in walks if isinstance(walk, Dot)]
+
+    def best(dot: Dot) -> Dot:
+        ways = {way.near.key(names): way for way in (dot.turned(), dot)}
+        return next(ways[key] for key in keys if key in ways)
+
+    return [best(walk) if isinstance(walk, Dot) else walk for walk in walks]
+
+
+def _worthwhile(walks: list[Walk], names: Names) -> list[Walk]:
+    """Those that gain, where all that share a sort gain enough to pay for it."""
+    by_sort: dict[Hashable, list[Walk]] = defaultdict(list)
+    for walk in walks:
+        if wins.gains(walk.work()):
+            by_sort[walk.near.key(names)].append(walk)
+    paying = (group for group in by_sort.values() if wins.repay_sort([x.work() for x in group]))
+    taken = {walk.node for group in paying for walk in group}
+    return [walk for walk in walks if walk.node in taken]
+
+
+def _report(node: Node, way: str) -> None:
+    x = value(node)
+    _LOG.info("replaced %s, %s %s, by %s", node.target, x.dtype, [*map(hint, x.shape)], way)
