@@ -10,8 +10,9 @@ import operator
 import random
 import re
 import statistics
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, Callable, NamedTuple
 from unittest import mock
 
 import torch
@@ -41,6 +42,29 @@ STEPS, MICROSECONDS_EACH, FEWEST_TURNS = 3, 500_000, 3
 Batch = tuple[Tensor, Tensor, Tensor]
 
 
+class Rung(NamedTuple):
+    model: nn.Module
+    edges: int
+    dtype: torch.dtype
+
+
+class Contender(NamedTuple):
+    model: Any
+    context: Callable[[], Any] = contextlib.nullcontext
+
+
+def rungs(pattern: str) -> Iterator[tuple[str, Rung]]:
+    import torch_geometric.nn
+
+    for model_name, dtype_name, edges in itertools.product(MODELS, DTYPES, NODES_FOR_EDGES):
+        if re.search(pattern, name := f"{model_name}, {dtype_name}, {edges}"):
+            random.seed(0)
+            torch.manual_seed(0)
+            (kind, keywords), dtype = MODELS[model_name], DTYPES[dtype_name]
+            model = getattr(torch_geometric.nn, kind)(WIDTH, WIDTH, LAYERS, CLASSES, **keywords)
+            yield name, Rung(model.to("cuda", dtype), edges, dtype)
+
+
 def draw(edges: int, scale: float, dtype: torch.dtype) -> Batch:
     """A few nodes and edges more or less, so that no contender finds another's sizes."""
     nodes = int(NODES_FOR_EDGES[edges] * scale) + random.randrange(40)
@@ -66,40 +90,40 @@ def handing_all_back(bitsieve: Any) -> Any:
         return bitsieve.accelerate()
 
 
-def check(model: nn.Module, batch: Batch, bitsieve: Any) -> dict[str, tuple[int, int]]:
-    """The switch's gradients must be about as near to float32's as torch's. Return its calls."""
+def check(rung: Rung, theirs: Contender, ours: Contender) -> None:
+    """Our gradients must be about as near to eager float32's as theirs."""
+    batch = draw(rung.edges, 1, rung.dtype)
 
-    def gradients(model: nn.Module, batch: Batch) -> Tensor:
-        return torch.cat([x.flatten().float() for x in step(model, batch)])
+    def gradients(contender: Contender, batch: Batch) -> Tensor:
+        with contender.context():
+            return torch.cat([x.flatten().float() for x in step(contender.model, batch)])
 
-    exact = gradients(copy.deepcopy(model).float(), (batch[0].float(), *batch[1:]))
-    torchs = relative_error(gradients(model, batch), exact)
-    with bitsieve.accelerate() as switch:
-        ours = relative_error(gradients(model, batch), exact)
-    if not ours <= 1.5 * torchs + 1e-3:
-        raise SystemExit(f"wrong gradients: {ours:.2g} off, where torch's are {torchs:.2g}")
-    return switch.calls
+    exact = gradients(Contender(copy.deepcopy(rung.model).float()), (batch[0].float(), *batch[1:]))
+    their_gap, our_gap = (relative_error(gradients(each, batch), exact) for each in (theirs, ours))
+    if not our_gap <= 1.5 * their_gap + 1e-3:
+        raise SystemExit(f"wrong gradients: {our_gap:.2g} off, beside {their_gap:.2g}")
 
 
-def measure(
-    model: nn.Module, edges: int, dtype: torch.dtype, contexts: dict[str, Any]
-) -> dict[str, float]:
-    def time_steps(context: Any, scale: float) -> float:
-        batches = [draw(edges, scale, dtype) for _ in range(STEPS + 1)]
-        with context():
-            step(model, batches.pop())  # Opening a switch leaves the host's caches cold.
-            return timing.wall_time(lambda: step(model, batches.pop()), STEPS)
+def measure(rung: Rung, contenders: dict[str, Contender]) -> dict[str, float]:
+    """The first contender is the baseline."""
 
-    estimate = min(time_steps(context, 1.1) for context in contexts.values())
+    def time_steps(contender: Contender, scale: float) -> float:
+        batches = [draw(rung.edges, scale, rung.dtype) for _ in range(STEPS + 1)]
+        with contender.context():
+            step(contender.model, batches.pop())  # Changing over leaves the host's caches cold.
+            return timing.wall_time(lambda: step(contender.model, batches.pop()), STEPS)
+
+    estimate = min(time_steps(contender, 1.1) for contender in contenders.values())
     turns = max(int(MICROSECONDS_EACH / (STEPS * estimate)), FEWEST_TURNS)
-    times: dict[str, list[float]] = {name: [] for name in contexts}
+    times: dict[str, list[float]] = {name: [] for name in contenders}
     for _ in range(turns):
         scale = random.uniform(0.9, 1.1)
-        for name in random.sample(list(contexts), len(contexts)):
-            times[name].append(time_steps(contexts[name], scale))
+        for name in random.sample(list(contenders), len(contenders)):
+            times[name].append(time_steps(contenders[name], scale))
     # A turn's sizes and the host's drift are shared, so its ratios are steadier than its times.
-    typical = statistics.median(times["torch"])
-    ratios = {name: map(operator.truediv, each, times["torch"]) for name, each in times.items()}
+    baseline = next(iter(times.values()))
+    typical = statistics.median(baseline)
+    ratios = {name: map(operator.truediv, each, baseline) for name, each in times.items()}
     return {name: round(typical * statistics.median(each)) for name, each in ratios.items()}
 
 
@@ -110,27 +134,21 @@ def main() -> None:
     options = parser.parse_args()
     if not torch.cuda.is_available():
         parser.error("the benchmarks need a GPU")
-    import torch_geometric.nn
 
-    bitsieve, rungs = get_kernel("bitsieve/bitsieve", version=1), {}
-    contexts = {
-        "torch": contextlib.nullcontext,
-        "handed back": lambda: handing_all_back(bitsieve),
-        "ours": bitsieve.accelerate,
-    }
+    bitsieve, records = get_kernel("bitsieve/bitsieve", version=1), {}
     output = options.output or report.path(".partial" if options.filter else ".ladder")
-    for model_name, dtype_name, edges in itertools.product(MODELS, DTYPES, NODES_FOR_EDGES):
-        if not re.search(options.filter, name := f"{model_name}, {dtype_name}, {edges}"):
-            continue
-        random.seed(0)
-        torch.manual_seed(0)
-        (kind, keywords), dtype = MODELS[model_name], DTYPES[dtype_name]
-        model = getattr(torch_geometric.nn, kind)(WIDTH, WIDTH, LAYERS, CLASSES, **keywords)
-        model = model.to("cuda", dtype)
-        calls = check(model, draw(edges, 1, dtype), bitsieve)
-        rungs[name] = {"wall": measure(model, edges, dtype, contexts), "calls": calls}
-        print(name, rungs[name], flush=True)
-        report.write(output, {"rungs": rungs})
+    for name, rung in rungs(options.filter):
+        contenders = {
+            "torch": Contender(rung.model),
+            "handed back": Contender(rung.model, lambda: handing_all_back(bitsieve)),
+            "ours": Contender(rung.model, bitsieve.accelerate),
+        }
+        check(rung, contenders["torch"], contenders["ours"])
+        with bitsieve.accelerate() as switch:
+            step(rung.model, draw(rung.edges, 1, rung.dtype))
+        records[name] = {"wall": measure(rung, contenders), "calls": switch.calls}
+        print(name, records[name], flush=True)
+        report.write(output, {"rungs": records})
 
 
 if __name__ == "__main__":

@@ -102,7 +102,9 @@ def _scatter_reduce(op, include_self):
 
 SUMS = {
     "index_add": lambda base, dim, ids, rows: base.index_add(dim, ids, rows),
-    "index_add_": lambda base, dim, ids, rows: (base.contiguous() * 1).index_add_(dim - base.ndim, ids, rows),
+    "index_add_": lambda base, dim, ids, rows: (base.contiguous() * 1).index_add_(
+        dim - base.ndim, ids, rows
+    ),
     "alpha": lambda base, dim, ids, rows: base.index_add(dim, ids, rows, alpha=-0.5),
     "scatter_add": lambda base, dim, ids, rows: base.scatter_add(
         dim, expanded(ids.long(), rows, dim), rows

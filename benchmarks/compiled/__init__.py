@@ -1,0 +1,1 @@
+"""Inductor beside `bitsieve.backend`."""
