@@ -66,6 +66,11 @@ def test_launch_cache_tells_alignments_sizes_and_strides_apart(bitsieve):
         ("b.masked_scatter(ones(2, 2), ones(1, 2).bool(), ones(2))", "source must have"),
         ("b.masked_scatter(ones(5000, 2), ones(5000, 1).bool(), ones(9999))", "source must have"),
         ("b.Selection(ones(3).bool()).put_(ones(2, 3), ones(2, 2), dim=1)", "source must have"),
+        (
+            "torch.compile(torch.index_add, backend=b.backend, options={'bitsieve.always': True})"
+            "(ones(3, 8), 0, -ones(5).long(), ones(5, 8))",
+            "index out of bounds",
+        ),
         ("b.accelerate(always=True); ones(3, 8)[ones(2).int() * -4]", "gather: index out of"),
         (
             "b.accelerate(always=True); ones(3).index_put_((ones(2).int() * 3,), ones(2), True)",

@@ -5,6 +5,7 @@ import torch
 from ..helpers import DEVICE, randint
 
 ALWAYS = {"bitsieve.always": True}
+NODES, EDGES, WIDTH = 5, 19, 4
 
 
 def compiled(bitsieve, function, **options):
@@ -14,6 +15,14 @@ def compiled(bitsieve, function, **options):
 def whole_numbers(*shape, dtype=torch.float32):
     """Their sums are exact in any order, and their extremes tie."""
     return randint(-2, 3, *shape).to(dtype)
+
+
+def graph():
+    return whole_numbers(NODES, WIDTH), whole_numbers(EDGES, 1), randint(0, NODES, 2, EDGES)
+
+
+def layer(x, weights, edges):
+    return torch.zeros_like(x).index_add(0, edges[1], weights * x[edges[0]])
 
 
 def outcome(function, inputs, trains):
@@ -38,4 +47,5 @@ def assert_like_eager(ours, function, *inputs, trains=True, tolerance=1e-5):
 
 def calls_of(graphs, name):
     """How often the graphs call one of our operators."""
-    return sum(str(target).endswith(f".{name}.default") for nodes in graphs for target, _ in nodes)
+    targets = [str(target) for nodes in graphs for target, _ in nodes]
+    return sum("bitsieve" in target and target.endswith(f".{name}.default") for target in targets)

@@ -173,6 +173,7 @@ def test_registered_operators_pass_opcheck(bitsieve):
         (ops.gather, x, 1, index, None, False),
         (ops.scatter_add, x, 1, index, (6, 4)),
         (ops.scatter_add_onto, x, x, 1, index.argsort(), 0.5),
+        (ops.scatter_add_onto_, randn(6, 4), x.detach(), 1, index.argsort(), 0.5),
         (ops.sort_index, index, 3),
         (ops.take_rows, x, *lists, 0),
         (ops.reduce_rows, rows[:4].detach().requires_grad_(), *lists, "amax"),

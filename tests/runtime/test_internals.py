@@ -293,6 +293,46 @@ def test_every_kind_of_hook_is_seen(internals, kind):
     assert not internals.has_hooks(module)
 
 
+def test_a_dispatch_mode_can_be_set_aside(internals):
+    with FlopCounterMode(display=False):
+        with internals.without_dispatch_modes():
+            assert not internals.dispatch_modes()
+        assert internals.dispatch_modes()
+
+
+def test_inductors_own_spellings_of_a_pick_and_of_sums(internals):
+    x, ids, values = tensor([1.0, 2.0]), tensor([-1, 0, 1]), tensor([10.0, 20.0, 30.0])
+    assert internals.unchecked_index(x, [ids]).tolist() == [2, 1, 2]
+    assert internals.unchecked_put(x, [ids], values, True).tolist() == [21, 42]
+    assert internals.masked_put(x, ids != 0, [ids], values).tolist() == [1, 42]
+
+
+def test_a_pass_sees_both_directions_and_can_make_fakes(internals):
+    class Seen(Exception):
+        pass
+
+    def look(graph):
+        x, gradient = (node.meta["val"] for node in graph.find_nodes(op="placeholder")[-2:])
+        with internals.faking_like(x):
+            raise Seen(type((x + gradient).shape[0]).__name__)
+
+    inductor = internals.inductor_with_pass(look, "look", None, None)
+    with pytest.raises(RuntimeError, match="Seen: SymInt"):
+        torch.compile(lambda x: x.sin(), backend=lambda *given: inductor(*given), dynamic=True)(
+            randn(3).requires_grad_()
+        )
+
+
+@pytest.mark.gpu
+def test_cuda_graphs_can_be_freed(internals):
+    from torch._inductor.cudagraph_trees import get_manager
+
+    torch.compile(lambda x: x + 1, mode="reduce-overhead")(randn(3))
+    assert get_manager(0, create_if_none_exists=False)
+    internals.reset_cuda_graphs()
+    assert not get_manager(0, create_if_none_exists=False)
+
+
 @pytest.fixture
 def tested_triton(internals):
     if internals.TRITON not in internals.TESTED_TRITONS:

@@ -20,6 +20,7 @@ from torch.autograd import forward_ad
 from torch.autograd.function import _SingleLevelFunction
 from torch.nn.modules import module as _modules
 from torch.utils._contextlib import context_decorator
+from torch.utils._python_dispatch import _disable_current_modes
 
 _C: Any = torch._C
 
@@ -28,6 +29,7 @@ _C: Any = torch._C
 is_deterministic = _C._get_deterministic_algorithms
 in_func_transform = _C._are_functorch_transforms_active
 dispatch_modes = _C._len_torch_dispatch_stack
+without_dispatch_modes = _disable_current_modes
 tangents_are_enabled = _C._is_fwd_grad_enabled
 enabling_tangents = forward_ad._set_fwd_grad_enabled
 

@@ -41,7 +41,7 @@ class Lists:
             both = writer.call(sort_index.registered, ids, end.size)
             pairs, starts = (writer.call(operator.getitem, both, place) for place in (0, 1))
             for node in (both, pairs, starts):
-                writer.keep(node)
+                writer.run_once(node)
             self._sorted[key] = Sorted(ids, pairs, starts)
         return self._sorted[key]
 

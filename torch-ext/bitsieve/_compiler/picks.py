@@ -50,10 +50,13 @@ def read_pick(node: Node, dim: int) -> Pick | None:
 
 
 def reshapes_rows(node: Node, dim: int) -> bool:
-    """Whether it only reshapes the dims after `dim`."""
-    return is_call(node, *RESHAPES) and same_shape(
-        value(node).shape[: dim + 1], value(first(node)).shape[: dim + 1]
-    )
+    """Whether it only reshapes the dims after `dim`, or changes nothing at all."""
+    if is_call(node, aten.permute.default):
+        return [*operands(node)[1]] == [*range(value(node).ndim)]
+    if not is_call(node, *RESHAPES, aten.expand.default):
+        return False
+    kept = slice(None if node.target is aten.expand.default else dim + 1)
+    return same_shape(value(node).shape[kept], value(first(node)).shape[kept])
 
 
 def only_index(key: list[Any]) -> tuple[int, Node] | None:

@@ -13,6 +13,7 @@ from .._indexing import operators as ours
 from .._runtime import INTERPRETED
 from .._wins import compiled as wins
 from . import elements
+from .ahead import build_ahead
 from .dots import Dot
 from .lists import Lists
 from .nodes import aten, hint, is_tensor, value
@@ -52,13 +53,14 @@ def _rewrite_walks(graph: Graph, always: bool) -> None:
     walks = _turned_to_share(walks, names)
     if not (walks := walks if always else _worthwhile(walks, names)):
         return
-    writer = Writer(graph)
+    writer, old = Writer(graph), set(graph.nodes)
     lists = Lists(writer, names, (end for walk in walks for end in (walk.near, walk.far) if end))
     for walk in walks:
         with writer.before(walk.node):
             writer.replace(walk.node, walk.write(writer, lists))
         _report(walk.node, walk.work().way)
     writer.finish()
+    build_ahead(node for node in graph.nodes if node not in old)
 
 
 def _candidates(graph: Graph, always: bool) -> list[Node]:

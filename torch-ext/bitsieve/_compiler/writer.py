@@ -51,10 +51,12 @@ class Writer:
         node.meta.update(self._meta, val=operator(*fakes[0], **fakes[1]))
         return node
 
-    def keep(self, node: Node) -> None:
-        """No checkpoint will compute it again."""
+    def run_once(self, node: Node) -> None:
+        """Neither a checkpoint nor the split into forward and backward will compute it twice."""
         for key in _CHECKPOINT:
             node.meta.pop(key, None)
+        if node.meta.get("partitioner_tag") == "is_backward":
+            node.meta["partitioner_tag"] = "must_be_in_backward"
 
     def cast(self, x: Node, dtype: torch.dtype) -> Node:
         return x if value(x).dtype == dtype else self.call(CAST, x, dtype)

@@ -62,7 +62,13 @@ def _caches_of(device: int) -> Caches:
 
 def empty_beside(x: Tensor) -> Callable[[tuple[int, ...], tuple[int, ...], torch.dtype], Tensor]:
     """Return `empty(shape, strides, dtype)`. It uses the current GPU, which `entry` sets."""
-    return empty_on_gpu if x.is_cuda else empty_on_cpu
+    if x.is_cuda:
+        return empty_on_gpu
+    return _empty_on_meta if x.device.type == "meta" else empty_on_cpu
+
+
+def _empty_on_meta(shape: tuple[int, ...], strides: tuple[int, ...], dtype: torch.dtype) -> Tensor:
+    return torch.empty_strided(shape, strides, dtype=dtype, device="meta")
 
 
 def allocator(

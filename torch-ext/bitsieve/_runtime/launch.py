@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import inspect
 from collections.abc import Iterator
+from threading import Thread
 from typing import Any, Callable, Concatenate, Generic, Literal, NamedTuple, ParamSpec, overload
 
 import torch
@@ -12,7 +13,14 @@ import triton
 from torch import Tensor
 
 from .._checks.values import INTEGER_OF_SIZE
-from .._internals import TESTED_TRITONS, TRITON, current_stream, starter_of, verdicts_on
+from .._internals import (
+    TESTED_TRITONS,
+    TRITON,
+    current_gpu,
+    current_stream,
+    starter_of,
+    verdicts_on,
+)
 from .._symbolic import Sizes, later, pinned
 from .building import building
 from .devices import INTERPRETED
@@ -47,6 +55,7 @@ class Kernel(Generic[Named]):
         self.function = triton.jit(do_not_specialize=self._unspecialized)(function)
         self.options = _ASSERTING if asserts else _OPTIONS
         self.variants: dict[Values, _Variant] = {}
+        self.builders: dict[Values, Thread] = {}
         named = list(inspect.signature(function).parameters.values())[pointers:]
         self._constants = [p.name for p in named if "constexpr" in str(p.annotation)]
         self._scalars = [p.name for p in named if p.name not in self._constants]
@@ -124,6 +133,8 @@ class _Variant(NamedTuple):
 class Launch:
     """A kernel with all but its tensors, which must always have the same dtypes and alignment.
 
+    Given meta tensors, it launches nothing, and starts to compile for the current GPU in a thread.
+
     Attributes:
         measured: gives a call's programs, and its arguments after the pointers.
     """
@@ -158,20 +169,45 @@ class Launch:
 
     def _find_variant(self, programs: int, tensors: Values, arguments: Values) -> _Variant | None:
         """Return None after launching so many programs through Triton, which compiles first."""
+        if tensors[0].is_meta:
+            self._build_ahead(tensors, arguments)
+            return None
         if not _KEEPS_VARIANTS:
             self._through_triton(programs, tensors, arguments)
             return None
-        # The key must tell apart all that Triton does, or a wrong variant runs silently.
         device, variants = tensors[0].get_device(), self.kernel.variants
+        self.variant = variant = variants.get(key := self._key(device, tensors, arguments))
+        if variant is None:
+            if builder := self.kernel.builders.pop(key, None):
+                builder.join()
+            compiled = self._through_triton(programs, tensors, arguments)
+            self.variant = variants[key] = _Variant(*starter_of(compiled), device, compiled)
+        return variant
+
+    def _key(self, device: int, tensors: Values, arguments: Values) -> Values:
+        """It must tell apart all that Triton does, or a wrong variant runs silently."""
         scalars = arguments[: len(arguments) - len(self.constants)]
         key: Values = device, self.warps, self.constants, verdicts_on(scalars)
         for x in tensors:
             key += (None,) if x is None else (x.dtype, not x.data_ptr() & 15)
-        self.variant = variant = variants.get(key)
-        if variant is None:
-            compiled = self._through_triton(programs, tensors, arguments)
-            self.variant = variants[key] = _Variant(*starter_of(compiled), device, compiled)
-        return variant
+        return key
+
+    def _build_ahead(self, tensors: Values, arguments: Values) -> None:
+        if not _KEEPS_VARIANTS:
+            return
+        kernel, key = self.kernel, self._key(device := current_gpu(), tensors, arguments)
+        if key in kernel.variants or key in kernel.builders:
+            return
+        arguments = *map(_in_native_dtype, tensors), *arguments
+        options = {"grid": (1,), "num_warps": self.warps, **kernel.options}
+
+        def build() -> None:
+            # The first launch meets any failure again, and reports it.
+            with contextlib.suppress(Exception), torch.cuda.device(device):
+                starter_of(kernel.function.warmup(*arguments, **options))
+
+        (builder := Thread(target=build)).start()
+        kernel.builders[key] = builder
 
     def _through_triton(self, programs: int, tensors: Values, arguments: Values) -> Any:
         launch, pointers = self.kernel.function[(programs,)], map(_in_native_dtype, tensors)

@@ -79,6 +79,11 @@ class Operator(Generic[Arguments, Tensors, Result]):
         """Return `run` inside a node of autograd's graph, if the operator has a derivative."""
         return self._record(run, options) if self._record else run
 
+    def build_ahead(self, *arguments: Any) -> None:
+        """Start to compile what `registered` would launch for tensors like these meta ones."""
+        tensors, options = self.schema.split(arguments)
+        self._prepare(*tensors, *options)((), *tensors)
+
     def _prepare(self, *arguments: Any) -> Run[..., Result]:
         given = ((place, arguments[place]) for place in self._contiguous)
         if not (strided := [place for place, x in given if not (x is None or x.is_contiguous())]):

@@ -21,6 +21,8 @@ class Host:
     REDUCE = MARGIN * 120 * MICROSECOND
     # Where torch sorts too, it takes the host as long as we do.
     SORTED_SUM = 30 * MICROSECOND
+    # In a compiled graph, a sort serves all the walks through its entries.
+    COMPILED_WALK, COMPILED_SORT = MARGIN * 35 * MICROSECOND, MARGIN * 60 * MICROSECOND
 
 
 class PickRates:
@@ -37,6 +39,11 @@ class SumRates:
     TORCHS_SCATTER_REDUCE, MERGING_PASSES = 5.5, 7
     START, SORTED_ENTRY, BYTE = 20 * MICROSECOND, 62, 0.36
     BULK_BYTE, RESIDENT_L2 = 0.57, 0.6
+
+
+class CompiledRates:
+    INDUCTORS_ADDEND, INDUCTORS_DOT_BYTE = 3.6, 0.6
+    ENTRY, PICKED_BYTE, MERGING_PASSES = 15, 0.25, 3
 
 
 # All else has a threshold, at which it saves about as much.
@@ -73,3 +80,8 @@ class SumWins:
     BUFFERED, CROWDED = 1 << 21, 8
     # Where torch sorts too: so many rows that are no wider than this, or so many addends in planes.
     SORTED_ROWS, NARROW, IN_PLANES = 1 << 19, 8, 1 << 25
+
+
+class CompiledWins:
+    # We may store weights that Inductor would fuse away, up to this share of the addends.
+    MOST_STORED = 1 / 8
