@@ -2,7 +2,6 @@
 
 import torch
 from torch.nn import Linear
-from torch_geometric.nn import conv
 
 from ..helpers import randint, randn
 
@@ -41,8 +40,8 @@ def _typed():
     return (*SAME, (["node"], [LINK])), "x_by_type edges_by_type"
 
 
-def _recipes():
-    """For each class, the arguments that make it, and its inputs."""
+def _recipes(inner):
+    """For each class, the arguments that make it, and its inputs. Some wrap an `inner` layer."""
     plain = (
         "ARMAConv ClusterGCNConv EGConv FeaStConv FiLMConv GATConv GATv2Conv GCNConv GENConv "
         "GeneralConv GraphConv HypergraphConv LEConv MeshCNNConv MFConv MixHopConv "
@@ -62,16 +61,16 @@ def _recipes():
         "APPNP": ((2, 0.1), USUAL),
         "CGConv": ((WIDTH,), USUAL),
         "ChebConv": ((*SAME, 3), USUAL),
-        "DirGNNConv": ((conv.SAGEConv(*SAME),), USUAL),
+        "DirGNNConv": ((inner,), USUAL),
         "DNAConv": ((WIDTH,), "layers edges"),
         "EdgeConv": ((Linear(2 * WIDTH, WIDTH),), USUAL),
         "GatedGraphConv": ((WIDTH, 2), USUAL),
         "GINConv": ((Linear(*SAME),), USUAL),
         "GINEConv": ((Linear(*SAME), 0.0, False, ATTRIBUTES), "x edges attributes"),
         "GMMConv": ((*SAME, ATTRIBUTES, 2), "x edges attributes"),
-        "GPSConv": ((WIDTH, conv.SAGEConv(*SAME)), USUAL),
+        "GPSConv": ((WIDTH, inner), USUAL),
         "HEATConv": ((*SAME, KINDS, KINDS, 4, ATTRIBUTES, 4), "x edges colours kinds attributes"),
-        "HeteroConv": (({LINK: conv.SAGEConv(*SAME)},), "x_by_type edges_by_type"),
+        "HeteroConv": (({LINK: inner},), "x_by_type edges_by_type"),
         "NNConv": ((*SAME, Linear(ATTRIBUTES, WIDTH * WIDTH)), "x edges attributes"),
         "PDNConv": ((*SAME, ATTRIBUTES, 4), "x edges attributes"),
         "PNAConv": ((*SAME, *pna), USUAL),
@@ -85,9 +84,11 @@ def _recipes():
     }
 
 
-NAMES = sorted({*conv.classes} - LEFT_OUT - {"MessagePassing"})
+NAMES = sorted(_recipes(inner=None))
 
 
 def make(name):
-    arguments, inputs = _recipes()[name]
+    from torch_geometric.nn import conv  # It does not load on the newest torch.
+
+    arguments, inputs = _recipes(conv.SAGEConv(*SAME))[name]
     return getattr(conv, name)(*arguments), inputs.split()

@@ -14,6 +14,12 @@ UNCHANGED = {"WLConv"}  # It hashes colours on the host, and sums nothing.
 NODES = 11
 
 
+def test_none_is_forgotten():
+    from torch_geometric.nn import conv
+
+    assert {*conv.classes} == {"MessagePassing", *convolutions.NAMES, *convolutions.LEFT_OUT}
+
+
 @pytest.mark.parametrize("name", [x if x in AFFORDABLE else slow(x) for x in convolutions.NAMES])
 def test_results_and_gradients(bitsieve, replaced, name):
     layer, names = convolutions.make(name)
