@@ -1,7 +1,7 @@
-"""Train an unchanged torch-geometric model, with and without `accelerate()`."""
+"""Train an unchanged torch-geometric model, compiled with `bitsieve.backend`."""
 
-import contextlib
 import copy
+import logging
 import time
 from typing import Any
 
@@ -20,26 +20,31 @@ labels = features[:, :4].argmax(1)
 untrained = GraphSAGE(WIDTH, WIDTH, num_layers=2, out_channels=4).to(device)
 
 
-def train(context: Any) -> tuple[float, float]:
-    """Return the last loss, and the milliseconds that a step takes after the first."""
+def train(name: str, **compiling: Any) -> float:
+    """Print how long a step takes after the first, and return the last loss."""
     model = copy.deepcopy(untrained)
+    forward = torch.compile(model, **compiling)
     optimizer, ends = torch.optim.SGD(model.parameters(), lr=0.1), []
-    with context:
-        for _ in range(1 + STEPS):
-            optimizer.zero_grad()
-            loss = torch.nn.functional.cross_entropy(model(features, edges), labels)
-            loss.backward()
-            optimizer.step()
-            last_loss = loss.item()  # waits for the GPU
-            ends.append(time.perf_counter())
-    return last_loss, 1000 * (ends[-1] - ends[0]) / STEPS
+    for _ in range(1 + STEPS):
+        optimizer.zero_grad()
+        loss = torch.nn.functional.cross_entropy(forward(features, edges), labels)
+        loss.backward()
+        optimizer.step()
+        last_loss = loss.item()  # waits for the GPU
+        ends.append(time.perf_counter())
+    print(f"{name}: {1000 * (ends[-1] - ends[0]) / STEPS:.1f} ms a step")
+    return last_loss
 
 
-expected, plain = train(contextlib.nullcontext())
-switch = bitsieve.accelerate(always=not on_gpu)  # a tiny graph would all be handed back
-loss, switched = train(switch)
+# The backend tells what it replaces.
+logging.getLogger("bitsieve").addHandler(logging.StreamHandler())
+logging.getLogger("bitsieve").setLevel(logging.INFO)
 
-print(switch)
-print(f"a step takes {plain:.1f} ms in torch, and {switched:.1f} ms with the switch")
+expected = train("eager torch", disable=True)
+if on_gpu:
+    train("Inductor", backend="inductor")
+# A tiny graph would all be left to Inductor.
+loss = train("bitsieve", backend=bitsieve.backend, options={"bitsieve.always": not on_gpu})
+
 torch.testing.assert_close(loss, expected, rtol=1e-4, atol=0)
 print(f"the losses match torch: {loss:.4f}")
