@@ -13,6 +13,7 @@ import torch
 from kernels import get_kernel
 
 from .. import timing
+from ..cases.contest import relative_error
 from ..switch.programs import STEPS, step
 from .log import Log
 from .models import PROGRAMS
@@ -59,10 +60,12 @@ class Runner:
     def replaced(self) -> dict[str, int]:
         return self.log.replaced()
 
-    def gradients(self) -> Any:
-        torch.manual_seed(1)
-        _, *gradients = step(self.program, self.model, self.batch)
-        return torch.cat([x.flatten().float() for x in gradients]).cpu().numpy()
+    def gap(self) -> float:
+        """How far its gradients are from eager torch's."""
+        return relative_error(self._gradients(self.model), self._gradients(self.program.model))
+
+    def repeats(self) -> bool:
+        return torch.equal(self._gradients(self.model), self._gradients(self.model))
 
     def peak(self) -> int:
         return timing.memory(lambda: step(self.program, self.model, self.batch))["peak"]
@@ -71,6 +74,11 @@ class Runner:
         step(self.program, self.model, self.batch)  # This fills the allocator's cache again.
         batches = [self.program.draw() for _ in range(STEPS)]
         return timing.wall_time(lambda: step(self.program, self.model, batches.pop()), STEPS)
+
+    def _gradients(self, model: torch.nn.Module) -> torch.Tensor:
+        torch.manual_seed(1)
+        _, *gradients = step(self.program, model, self.batch)
+        return torch.cat([x.flatten().float() for x in gradients])
 
 
 _runner: Runner

@@ -11,11 +11,10 @@ from typing import Any
 import torch
 
 from .. import report
-from ..cases.contest import relative_error
 from .contender import WAYS, Contender
 from .models import GRAPHS, PROGRAMS
 
-TURNS = 7
+TURNS = 5
 
 
 def contenders_of(name: str) -> dict[str, Contender]:
@@ -24,16 +23,12 @@ def contenders_of(name: str) -> dict[str, Contender]:
 
 def check(name: str, contenders: dict[str, Contender]) -> dict[str, float]:
     """Our gradients must be about as near to eager torch's as Inductor's are."""
-    found = {way: torch.from_numpy(each.ask("gradients")) for way, each in contenders.items()}
-    eager = found.pop("eager")
-    gaps = {way: float(f"{relative_error(each, eager):.2g}") for way, each in found.items()}
+    gaps = {way: float(f"{contenders[way].ask('gap'):.2g}") for way in contenders if way != "eager"}
     # Eager torch's own sums in bf16 put GraphSAGE's gradients 2% off.
     if not max(gaps.values()) <= 1.5 * gaps["compiled"] + (0.03 if "bf16" in name else 1e-4):
         raise SystemExit(f"{name}: wrong gradients, which are so far from eager torch's: {gaps}")
-    if repeating := contenders.get("deterministic"):
-        again = torch.from_numpy(repeating.ask("gradients"))
-        if not torch.equal(again, found["deterministic"]):
-            raise SystemExit(f"{name}: other bits on a second run in deterministic mode")
+    if "deterministic" in contenders and not contenders["deterministic"].ask("repeats"):
+        raise SystemExit(f"{name}: other bits on a second run in deterministic mode")
     return gaps
 
 
@@ -42,9 +37,8 @@ def measure(name: str, contenders: dict[str, Contender]) -> dict[str, Any]:
     times: dict[str, list[float]] = {way: [] for way in contenders}
     for turn in range(TURNS):
         # Eager torch is only there for scale, and takes the longest.
-        for way in sorted(
-            contenders.keys() - {"eager"} if turn else contenders, reverse=turn % 2 > 0
-        ):
+        ways = sorted(way for way in contenders if way != "eager" or not turn)
+        for way in reversed(ways) if turn % 2 else ways:
             times[way].append(contenders[way].ask("wall"))
     return {
         "wall": {way: round(statistics.median(each)) for way, each in times.items()},
@@ -70,7 +64,7 @@ def main() -> None:
     records = {}
     for name in names:
         contenders = contenders_of(name)
-        seconds = {way: each.ask("first_steps") for way, each in contenders.items()}
+        seconds = {way: contenders[way].ask("first_steps") for way in contenders if way != "eager"}
         records[name] = measure(name, contenders) | {"compile_seconds": seconds}
         print(name, records[name], flush=True)
         report.write(output, {"programs": records})

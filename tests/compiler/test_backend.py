@@ -143,7 +143,7 @@ def test_cuda_graphs_replay_it_on_new_edges(bitsieve, launches):
 
 @pytest.mark.gpu
 def test_a_mode_reaches_inductor(bitsieve, launches):
-    inputs = whole_numbers(50_000, 128), whole_numbers(2**20, 1), randint(0, 50_000, 2, 2**20)
+    inputs = whole_numbers(2**17, 256), whole_numbers(2**20, 1), randint(0, 2**17, 2, 2**20)
     ours, counts = torch.compile(layer, backend=bitsieve.backend, mode="reduce-overhead"), []
     for _ in range(4):
         launches.clear()
@@ -164,13 +164,14 @@ def test_meta_tensors_reach_the_kernels_that_real_ones_do(bitsieve, launches):
 def test_the_first_step_finds_our_kernels_built(bitsieve, monkeypatch):
     import triton
 
-    threads = []
+    builders = []
 
-    def record(**details):
-        threads.append(threading.current_thread().name)
+    def record(src, **_):
+        if not src.name.startswith("triton_"):  # Those are Inductor's.
+            builders.append(threading.current_thread().name)
 
-    monkeypatch.setattr(triton.knobs.runtime, "jit_cache_hook", record)
+    monkeypatch.setattr(triton.knobs.compilation, "listener", record)
     # No other test has rows of this kind.
     x, weights = whole_numbers(5, 3, 5, 7, dtype=torch.float64), whole_numbers(19, 3, 1, 1)
     assert_like_eager(compiled(bitsieve, layer), layer, x, weights.double(), randint(0, 5, 2, 19))
-    assert threads and all("build" in name for name in threads)
+    assert builders and all("build" in name for name in builders)

@@ -8,6 +8,7 @@ import torch
 from torch.fx import Node
 
 from .._graphs.operators import dot
+from .._runtime.devices import caches
 from .._wins.compiled import Work
 from .lists import Lists
 from .messages import Factor, can_weigh, factors_of, is_full, varies_along
@@ -81,6 +82,7 @@ class Dot(NamedTuple):
             sources=hint(self.far.size),
             width=hinted_count(self._shape) // max(entries, 1),
             itemsize=self._dtype.itemsize,
+            l2=caches(value(self.node)).l2,
         )
 
     def write(self, writer: Writer, lists: Lists) -> Node:

@@ -11,6 +11,7 @@ from .._checks.indexing import EXTREMES
 from .._graphs.operators import aggregate
 from .._indexing.sorted_operators import reduce_rows
 from .._internals import is_deterministic
+from .._runtime.devices import caches
 from .._wins.compiled import Rival, Way, Work
 from .lists import Lists
 from .messages import Message, read_flat_message, read_message
@@ -81,6 +82,7 @@ class Reduction(NamedTuple):
             sources=hint(self.far.size) if self.far else 0,
             width=width,
             itemsize=self._dtype.itemsize,
+            l2=caches(result).l2,
             to_store=to_store,
             has_base=self.scatter.base is not None,
             is_strided=isinstance(rows, Node) and _is_strided(rows, dim),

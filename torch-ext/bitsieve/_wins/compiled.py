@@ -9,20 +9,17 @@ from torch import Tensor
 
 from . import rules
 from .rows import sorting_time
-from .thresholds import CompiledRates, CompiledWins, Host, SumRates
+from .thresholds import CompiledRates, CompiledWins, Host, SumRates, SumWins
 
 Way = Literal["aggregate", "reduce", "counts", "dot"]
 # Inductor has kernels of its own only for sums by atomics, and calls torch's for the rest.
 Rival = Literal[
     "Inductor", "torch's index_add", "torch's scatter_reduce", "torch's sorted sum", "our sum"
 ]
-_SORTING = "torch's sorted sum", "our sum"
-_ADDEND = {
-    "Inductor": CompiledRates.INDUCTORS_ADDEND,
+_TORCHS_ADDEND = {
     "torch's index_add": SumRates.TORCHS_INDEX_ADD,
     "torch's scatter_reduce": SumRates.TORCHS_SCATTER_REDUCE,
     "torch's sorted sum": SumRates.TORCHS_SORTED,
-    "our sum": SumRates.TORCHS_SORTED,
 }
 
 
@@ -31,6 +28,7 @@ class Work(NamedTuple):
 
     Attributes:
         sources: the rows of the table that entries pick from, or 0 if each has its own.
+        l2: the bytes of the GPU's cache.
         to_store: the elements that the walk reads from memory, and that Inductor need not store.
         is_strided: whether the elements of an entry's own row lie apart.
     """
@@ -42,53 +40,29 @@ class Work(NamedTuple):
     sources: int
     width: int
     itemsize: int
+    l2: int
     to_store: int = 0
     has_base: bool = False
     is_strided: bool = False
 
     @property
-    def addends(self) -> int:
-        return self.entries * self.width
+    def row_bytes(self) -> int:
+        return self.width * self.itemsize
 
 
 def gains(work: Work) -> bool:
     """Whether it is worth its own launches, once its entries are sorted."""
     if work.way == "counts":
         return True
-    # A step's peak of memory must not grow.
-    is_stored_for_us = work.rival in ("Inductor", "our sum") and work.to_store > max(
-        work.entries, work.addends * CompiledWins.MOST_STORED
-    )
-    return not (work.is_strided or is_stored_for_us) and _saved(work) >= _least_saved(work)
+    return not (work.is_strided or _takes_more_memory(work)) and _profit(work) >= 0
 
 
 def repay_sort(works: Sequence[Work]) -> bool:
     """Whether walks that each gain, and that share one order, also pay for sorting."""
-    if any(work.rival in _SORTING for work in works):
+    if any(map(_rival_sorts, works)):
         return True
-    saved = sum(_saved(work) - _least_saved(work) for work in works if work.way != "counts")
-    return saved >= sorting_time(works[0].entries) + Host.COMPILED_SORT
-
-
-def _least_saved(work: Work) -> float:
-    return 0 if work.rival in _SORTING else Host.COMPILED_WALK
-
-
-def _saved(work: Work) -> float:
-    """The device time, apart from our sort."""
-    row_bytes = work.width * work.itemsize
-    passes = CompiledRates.MERGING_PASSES if work.has_base else 1
-    moved = passes * work.targets * row_bytes + 2 * work.to_store * work.itemsize
-    per_byte = CompiledRates.PICKED_BYTE if work.sources else SumRates.BYTE
-    ours = work.entries * max(row_bytes * per_byte, CompiledRates.ENTRY) + moved * SumRates.BYTE
-    return _rivals_time(work) - ours
-
-
-def _rivals_time(work: Work) -> float:
-    if work.way == "dot":
-        return work.addends * work.itemsize * CompiledRates.INDUCTORS_DOT_BYTE
-    sorting = sorting_time(work.entries) if work.rival in _SORTING else 0
-    return sorting + work.addends * _ADDEND[work.rival]
+    profit = sum(_profit(work) for work in works if work.way != "counts")
+    return profit >= sorting_time(works[0].entries) + Host.COMPILED_SORT
 
 
 def gather(x: Tensor, dim: int, index: Tensor) -> bool:
@@ -98,3 +72,45 @@ def gather(x: Tensor, dim: int, index: Tensor) -> bool:
 
 def scatter_add(x: Tensor, dim: int, index: Tensor, src: Tensor) -> bool:
     return not rules.shares_rows(index, dim) and rules.scatter_add(x, dim, index, src)
+
+
+def _takes_more_memory(work: Work) -> bool:
+    """Any rival but Inductor's own kernel needs its addends stored too."""
+    allowed = work.entries * max(work.width * CompiledWins.MOST_STORED, 1)
+    return work.rival == "Inductor" and work.to_store > allowed
+
+
+def _rival_sorts(work: Work) -> bool:
+    is_wide = work.width >= SumWins.NARROWEST_ROW
+    return work.rival == "torch's sorted sum" or (work.rival == "our sum" and is_wide)
+
+
+def _profit(work: Work) -> float:
+    """The device time that it saves beyond what the host's time asks for, apart from our sort."""
+    if work.way == "dot":
+        missed = _missed(work, work.sources + work.targets)
+        saved = work.entries * work.row_bytes * missed * CompiledRates.SAVED_BY_DOT
+        return saved - Host.COMPILED_WALK
+    saved = _rivals_time(work) - _our_time(work)
+    return saved + sorting_time(work.entries) if _rival_sorts(work) else saved - Host.COMPILED_WALK
+
+
+def _rivals_time(work: Work) -> float:
+    if addend := _TORCHS_ADDEND.get(work.rival):
+        return work.entries * work.width * addend
+    byte = CompiledRates.ATOMIC_BYTE + _missed(work, work.targets) * CompiledRates.MISSED_BYTE
+    return work.entries * work.row_bytes * byte
+
+
+def _our_time(work: Work) -> float:
+    byte = CompiledRates.PICKED_BYTE if work.sources else SumRates.BYTE
+    reading = work.entries * max(work.row_bytes * byte, CompiledRates.ENTRY)
+    passes = CompiledRates.PASSES_WITH_BASE if work.has_base else 1
+    stored = work.to_store * work.itemsize if work.rival == "Inductor" else 0
+    return reading + (passes * work.targets * work.row_bytes + stored) * SumRates.BYTE
+
+
+def _missed(work: Work, rows: int) -> float:
+    """The share of visits to so many rows that L2 cannot serve."""
+    resident = work.l2 * CompiledRates.RESIDENT_L2
+    return 1 - resident / max(rows * work.row_bytes, resident)

@@ -22,7 +22,7 @@ class Host:
     # Where torch sorts too, it takes the host as long as we do.
     SORTED_SUM = 30 * MICROSECOND
     # In a compiled graph, a sort serves all the walks through its entries.
-    COMPILED_WALK, COMPILED_SORT = MARGIN * 35 * MICROSECOND, MARGIN * 60 * MICROSECOND
+    COMPILED_WALK, COMPILED_SORT = MARGIN * 60 * MICROSECOND, MARGIN * 120 * MICROSECOND
 
 
 class PickRates:
@@ -42,8 +42,14 @@ class SumRates:
 
 
 class CompiledRates:
-    INDUCTORS_ADDEND, INDUCTORS_DOT_BYTE = 3.6, 0.6
-    ENTRY, PICKED_BYTE, MERGING_PASSES = 15, 0.25, 3
+    """Measured on an H200, which has the same SMs and L2, and faster memory."""
+
+    # Inductor's atomics, and what they take more where the result is not in so much of L2.
+    ATOMIC_BYTE, MISSED_BYTE, RESIDENT_L2 = 0.42, 0.6, 0.4
+    # For each byte of a row that L2 does not hold, as our order lets L1 serve one of the two.
+    SAVED_BY_DOT = 0.2
+    # Our walks: the least for an entry, a byte of a picked row, and the passes over the result.
+    ENTRY, PICKED_BYTE, PASSES_WITH_BASE = 20, 0.19, 4
 
 
 # All else has a threshold, at which it saves about as much.
