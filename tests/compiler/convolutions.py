@@ -10,24 +10,25 @@ SAME = WIDTH, WIDTH
 LINK = "node", "to", "node"
 USUAL = "x edges"
 
-# These need packages that torch-geometric does not install.
 LEFT_OUT = {
+    # These need packages that torch-geometric does not install.
     *("CuGraphGATConv", "CuGraphRGCNConv", "CuGraphSAGEConv", "FusedGATConv", "SplineConv"),
     *("DynamicEdgeConv", "GravNetConv", "XConv", "PANConv"),
+    # It makes its messages on the CPU, and so fails on a GPU in eager torch too.
+    "MeshCNNConv",
 }
 
 
 def graph(nodes):
-    """Each node gets four edges, in order, as a mesh's convolution demands."""
-    x, receivers = randn(nodes, WIDTH), torch.arange(4 * nodes) // 4
-    edges = torch.stack([randint(0, nodes, 4 * nodes), receivers.to(x.device)])
+    x, edges = randn(nodes, WIDTH), randint(0, nodes, 2, 4 * nodes)
     return {
         "x": x,
         "edges": edges,
         "turned": edges.flip(0),
         "layers": randn(nodes, 2, WIDTH),
         "points": randn(nodes, 3),
-        "normals": randn(nodes, 3),
+        # On a loop, a negative one makes an angle of zeros, whose signs differ under Inductor.
+        "normals": randn(nodes, 3).abs(),
         "colours": randint(0, KINDS, nodes),
         "kinds": randint(0, KINDS, 4 * nodes),
         "attributes": randn(4 * nodes, ATTRIBUTES),
@@ -44,7 +45,7 @@ def _recipes(inner):
     """For each class, the arguments that make it, and its inputs. Some wrap an `inner` layer."""
     plain = (
         "ARMAConv ClusterGCNConv EGConv FeaStConv FiLMConv GATConv GATv2Conv GCNConv GENConv "
-        "GeneralConv GraphConv HypergraphConv LEConv MeshCNNConv MFConv MixHopConv "
+        "GeneralConv GraphConv HypergraphConv LEConv MFConv MixHopConv "
         "ResGatedGraphConv SAGEConv SGConv SuperGATConv TAGConv TransformerConv"
     )
     pna = ["mean", "min", "max", "std"], ["identity", "amplification"], torch.ones(9)
