@@ -22,7 +22,7 @@ transformers-tests := -m models tests/moe
 # The benchmarks run beside it. Other peers may be on the caller's path.
 BESIDE_NEWEST_TRANSFORMERS := PYTHONPATH=$(CURDIR)/build/transformers/site-packages:$$PYTHONPATH $(PYTHON)
 
-.PHONY: demo test versions lint fuzz sanitize bench new-sizes sweep switch graphs generate figures variants
+.PHONY: demo test versions lint fuzz sanitize bench new-sizes sweep switch backend graphs generate figures variants
 
 demo: variants
 	$(PYTHON) examples/demo.py $(ARGS)
@@ -76,6 +76,11 @@ switch: variants
 	$(PYTHON) -m benchmarks.switch.sweep
 	$(PYTHON) -m benchmarks.switch.programs
 	$(PYTHON) -m benchmarks.switch.ladder
+
+backend: variants
+	$(PYTHON) -m benchmarks.compiled.programs
+	$(PYTHON) -m benchmarks.compiled.ladder
+	$(PYTHON) -m benchmarks.compiled.calls
 
 graphs: variants
 	$(PYTHON) -m benchmarks.graphs.sweep

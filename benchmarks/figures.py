@@ -10,12 +10,16 @@ from . import plots, tables
 
 ROOT = Path(__file__).resolve().parent.parent
 PUBLISHED = ROOT / "benchmarks" / "results" / "nvidia-h100-80gb-hbm3.json"
-PUBLISHED_FROM_AN_H200 = "new", "ladder", "calls"
+PUBLISHED_FROM_AN_H200 = "new", "ladder", "calls", "backend-calls"
+PARTS = (
+    *("new", "sweep", "programs", "ladder", "calls", "generate", "graphs", "models"),
+    *("backend", "backend-ladder", "backend-calls"),
+)
 
 
 def load(results: Path) -> tables.Run:
     run = json.loads(results.read_text())
-    for part in ("new", "sweep", "programs", "ladder", "calls", "generate", "graphs", "models"):
+    for part in PARTS:
         is_elsewhere = results == PUBLISHED and part in PUBLISHED_FROM_AN_H200
         gpu = "nvidia-h200" if is_elsewhere else results.stem
         run[part] = json.loads(results.with_name(f"{gpu}.{part}.json").read_text())
@@ -33,9 +37,8 @@ def main() -> None:
     try:
         run = load(parser.parse_args().results)
     except FileNotFoundError as error:
-        parser.error(
-            f"{error.filename} is missing: run make bench new-sizes sweep switch graphs generate"
-        )
+        targets = "bench new-sizes sweep switch backend graphs generate"
+        parser.error(f"{error.filename} is missing: run make {targets}")
     for path, text in pages(run).items():
         path.write_text(text)
     for draw in (plots.bandwidth, plots.layer):

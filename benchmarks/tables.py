@@ -107,6 +107,7 @@ def _rows(request: str, run: Run) -> Rows:
         tables = (
             *(gains, summary, setup, scale, sweep, first_call, new_sizes),
             *(programs, ladder, calls, generate, graphs, models),
+            *(backend, backend_costs, backend_ladder, backend_calls),
         )
         return {table.__name__: table for table in tables}[request](run)
     pattern, listed = request.split(" | ")
@@ -286,6 +287,45 @@ def calls(run: Run) -> Rows:
         costs = [call["ours"] - call["torch"] for call in alike if not call["taken"]]
         cost = _number(statistics.median(costs)) if costs else ""
         rows.append([kind, str(len(speedups)), *_spread(speedups), str(len(costs)), cost])
+    return rows
+
+
+def backend(run: Run) -> Rows:
+    rows = [["program", "eager", "Inductor", "bitsieve", "speedup", "bitsieve, deterministic"]]
+    for name, record in run["backend"]["programs"].items():
+        times = {way: _number(time / 1000) for way, time in record["wall"].items()}
+        speedup = record["wall"]["compiled"] / record["wall"]["ours"]
+        row = [name, times["eager"], times["compiled"], times["ours"], f"{speedup:.2f}x"]
+        rows.append([*row, times.get("deterministic", "")])
+    return rows
+
+
+def backend_costs(run: Run) -> Rows:
+    rows = [["program", "Inductor, GiB", "bitsieve, GiB", "Inductor, s", "bitsieve, s"]]
+    for name, record in run["backend"]["programs"].items():
+        peaks = (f"{record['peak'][way] / 2**30:.2f}" for way in ("compiled", "ours"))
+        seconds = (_number(record["compile_seconds"][way]) for way in ("compiled", "ours"))
+        rows.append([name, *peaks, *seconds])
+    return rows
+
+
+def backend_ladder(run: Run) -> Rows:
+    speedups: dict[str, dict[str, str]] = {}
+    for name, record in run["backend-ladder"]["rungs"].items():
+        model, _, edges = name.rpartition(", ")
+        speedup = f"{record['wall']['compiled'] / record['wall']['ours']:.2f}x"
+        speedups.setdefault(model, {})[edges] = f"**{speedup}**" if record["replaced"] else speedup
+    headings = (f"{int(edges):,}" for edges in next(iter(speedups.values())))
+    return [["edges", *headings], *([model, *row.values()] for model, row in speedups.items())]
+
+
+def backend_calls(run: Run) -> Rows:
+    rows = [["call", "written as", "device", "wall", "peak MiB"]]
+    for name, record in run["backend-calls"]["calls"].items():
+        for place, way in enumerate(record["device"]):
+            times = (str(record[clock][way]) for clock in ("device", "wall"))
+            peak = _number(record["peak"][way] / 2**20)
+            rows.append(["" if place else name, _heading(way, ""), *times, peak])
     return rows
 
 

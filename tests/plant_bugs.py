@@ -13,6 +13,18 @@ KERNELS = Path("torch-ext/bitsieve/_triton")
 
 # The file under KERNELS, the right code, the wrong code, and the tests that must notice.
 BUGS = {
+    "a pass that gives unequal indices one sort": (
+        "../_compiler/vectors.py",
+        "by_recipe.setdefault(repr(recipe), node.name)",
+        "by_recipe.setdefault(repr(node.target), node.name)",
+        "compiler/test_replaced.py",
+    ),
+    "a pass that wraps the ids that torch refuses": (
+        "../_compiler/lists.py",
+        "if key in self._asserting:",
+        "if False:",
+        "compiler/test_replaced.py",
+    ),
     "a dropped tail mask on a store": (
         "selection/small.py",
         "tl.where(keep, new, old), position < n)",
