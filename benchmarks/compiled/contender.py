@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import multiprocessing
 import os
-import time
 from concurrent.futures import ProcessPoolExecutor
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -14,7 +13,7 @@ from kernels import get_kernel
 
 from .. import timing
 from ..cases.contest import relative_error
-from ..switch.programs import STEPS, step
+from ..switch.programs import step, time_compiling, time_steps
 from .log import Log
 from .models import PROGRAMS
 
@@ -50,12 +49,7 @@ class Runner:
             self.model = torch.compile(self.model, backend=chosen)  # type: ignore[assignment]
 
     def first_steps(self) -> float:
-        """In seconds. There are three, since the second batch can bring new sizes."""
-        start = time.perf_counter()
-        for _ in range(3):
-            step(self.program, self.model, self.program.draw())
-        torch.cuda.synchronize()
-        return round(time.perf_counter() - start, 1)
+        return time_compiling(self.program, self.model)
 
     def replaced(self) -> dict[str, int]:
         return self.log.replaced()
@@ -72,8 +66,7 @@ class Runner:
 
     def wall(self) -> float:
         step(self.program, self.model, self.batch)  # This fills the allocator's cache again.
-        batches = [self.program.draw() for _ in range(STEPS)]
-        return timing.wall_time(lambda: step(self.program, self.model, batches.pop()), STEPS)
+        return time_steps(self.program, self.model)
 
     def _gradients(self, model: torch.nn.Module) -> torch.Tensor:
         torch.manual_seed(1)

@@ -29,6 +29,20 @@ def step(program: Program, model: nn.Module, batch: tuple[Any, ...]) -> tuple[Te
     return loss.detach(), *torch.autograd.grad(loss, weights, materialize_grads=True)
 
 
+def time_compiling(program: Program, model: nn.Module) -> float:
+    """The seconds of the first three steps, since the second batch can bring new sizes."""
+    start = time.perf_counter()
+    for _ in range(3):
+        step(program, model, program.draw())
+    torch.cuda.synchronize()
+    return round(time.perf_counter() - start, 1)
+
+
+def time_steps(program: Program, model: nn.Module) -> float:
+    batches = [program.draw() for _ in range(STEPS)]
+    return timing.wall_time(lambda: step(program, model, batches.pop()), STEPS)
+
+
 class Trial:
     """One program's contenders. Each is a model, and a context to run it in."""
 
@@ -43,12 +57,8 @@ class Trial:
         self.record: dict[str, Any] = {}
 
     def compile(self) -> None:
-        """Three steps, since the second batch can bring new sizes."""
-        model, start = torch.compile(self.program.model), time.perf_counter()
-        for _ in range(3):
-            step(self.program, model, self.program.draw())  # type: ignore[arg-type]
-        torch.cuda.synchronize()
-        self.record["compile_seconds"] = round(time.perf_counter() - start, 1)
+        model: Any = torch.compile(self.program.model)
+        self.record["compile_seconds"] = time_compiling(self.program, model)
         self.contenders["compiled"] = model, contextlib.nullcontext
 
     def check(self) -> None:
@@ -81,15 +91,11 @@ class Trial:
             for name in sorted(times, reverse=bool(turn % 2)):
                 model, context = self.contenders[name]
                 with context():
-                    times[name].append(self._time_steps(model))
+                    times[name].append(time_steps(self.program, model))
         with self.accelerate() as switch:
             step(self.program, self.program.model, self.program.draw())
         self.record["wall"] = {name: round(statistics.median(each)) for name, each in times.items()}
         self.record["calls"] = switch.calls
-
-    def _time_steps(self, model: nn.Module) -> float:
-        batches = [self.program.draw() for _ in range(STEPS)]
-        return timing.wall_time(lambda: step(self.program, model, batches.pop()), STEPS)
 
 
 def main() -> None:

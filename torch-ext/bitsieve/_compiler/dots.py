@@ -9,7 +9,7 @@ from torch.fx import Node
 
 from .._graphs.operators import dot
 from .._runtime.devices import caches
-from .._wins.compiled import Work
+from .._wins.compiled import Way, Work
 from .lists import Lists
 from .messages import Factor, can_weigh, factors_of, is_full, varies_along
 from .nodes import (
@@ -69,13 +69,17 @@ class Dot(NamedTuple):
     def far(self) -> End:
         return self.a.end
 
+    @property
+    def way(self) -> Way:
+        return "dot"
+
     def turned(self) -> Dot:
         return self._replace(a=self.b, b=self.a)
 
     def work(self) -> Work:
         entries = hint(self._shape[self.a.dim])
         return Work(
-            "dot",
+            self.way,
             "Inductor",
             entries,
             targets=hint(self.near.size),

@@ -10,7 +10,6 @@ from torch.fx import Node
 from .._checks.indexing import EXTREMES
 from .._graphs.operators import aggregate
 from .._indexing.sorted_operators import reduce_rows
-from .._internals import is_deterministic
 from .._runtime.devices import caches
 from .._wins.compiled import Rival, Way, Work
 from .lists import Lists
@@ -27,7 +26,7 @@ from .nodes import (
 )
 from .operands import widest, write_table, write_weights
 from .picks import Pick
-from .scatters import OUR_SUMS, Scatter, read_scatter
+from .scatters import OUR_SUMS, Scatter, read_scatter, torch_sorts
 from .vectors import End
 from .writer import Writer
 
@@ -102,7 +101,7 @@ class Reduction(NamedTuple):
     def _rival(self) -> Rival:
         if self.node.target in OUR_SUMS:
             return "our sum"
-        if self.scatter.op not in EXTREMES and is_deterministic():
+        if torch_sorts(self.scatter.op):
             return "torch's sorted sum"
         if self.scatter.op != "sum":
             return "torch's scatter_reduce"

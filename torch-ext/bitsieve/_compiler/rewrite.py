@@ -58,7 +58,7 @@ def _rewrite_walks(graph: Graph, always: bool) -> None:
     for walk in walks:
         with writer.before(walk.node):
             writer.replace(walk.node, walk.write(writer, lists))
-        _report(walk.node, walk.work().way)
+        _report(walk.node, walk.way)
     writer.finish()
     build_ahead(node for node in graph.nodes if node not in old)
 
@@ -88,12 +88,12 @@ def _turned_to_share(walks: list[Walk], names: Names) -> list[Walk]:
 
 def _worthwhile(walks: list[Walk], names: Names) -> list[Walk]:
     """Those that gain, where all that share a sort gain enough to pay for it."""
-    by_sort: dict[Hashable, list[Walk]] = defaultdict(list)
+    by_sort: dict[Hashable, dict[Node, wins.Work]] = defaultdict(dict)
     for walk in walks:
-        if wins.gains(walk.work()):
-            by_sort[walk.near.key(names)].append(walk)
-    paying = (group for group in by_sort.values() if wins.repay_sort([x.work() for x in group]))
-    taken = {walk.node for group in paying for walk in group}
+        if wins.gains(work := walk.work()):
+            by_sort[walk.near.key(names)][walk.node] = work
+    paying = (works for works in by_sort.values() if wins.repay_sort([*works.values()]))
+    taken = {node for works in paying for node in works}
     return [walk for walk in walks if walk.node in taken]
 
 

@@ -42,9 +42,13 @@ def read_scatter(node: Node) -> Scatter | None:
     return scatter if has_base else scatter._replace(base=None)
 
 
-def negative_ids(op: str = "sum") -> Rule:
-    """In deterministic mode a GPU's sums by index are torch's `index_put_`, which wraps."""
-    return "wraps" if is_deterministic() and op not in EXTREMES else "asserts"
+def torch_sorts(op: str = "sum") -> bool:
+    """In deterministic mode a GPU's sums and means by index are torch's `index_put_`."""
+    return is_deterministic() and op not in EXTREMES
+
+
+def _negative_ids(op: str = "sum") -> Rule:
+    return "wraps" if torch_sorts(op) else "asserts"
 
 
 def _by_expanded_ids(
@@ -76,17 +80,17 @@ def _scatter_add(node: Node) -> Scatter | None:
     base, dim, index, source = operands(node)
     if node.kwargs.get("reduce", "add") != "add":
         return None
-    return _by_expanded_ids(node, base, dim, index, source, negative_ids())
+    return _by_expanded_ids(node, base, dim, index, source, _negative_ids())
 
 
 def _scatter_reduce(node: Node) -> Scatter | None:
     base, dim, index, source, op = operands(node)
-    return _by_expanded_ids(node, base, dim, index, source, negative_ids(op), op=op, **node.kwargs)
+    return _by_expanded_ids(node, base, dim, index, source, _negative_ids(op), op=op, **node.kwargs)
 
 
 def _index_add(node: Node) -> Scatter | None:
     base, dim, index, source = operands(node)
-    return _by_ids(node, base, dim, index, source, negative_ids(), **node.kwargs)
+    return _by_ids(node, base, dim, index, source, _negative_ids(), **node.kwargs)
 
 
 def _index_reduce(node: Node) -> Scatter | None:
@@ -98,7 +102,7 @@ def _put(node: Node) -> Scatter | None:
     base, key, source, *accumulates = operands(node)
     if not (any(accumulates) and (found := only_index(key))):
         return None
-    rule = negative_ids() if was_written_as(node, aten.index_add, aten.index_add_) else "wraps"
+    rule = _negative_ids() if was_written_as(node, aten.index_add, aten.index_add_) else "wraps"
     return _by_ids(node, base, *found, source, rule)
 
 

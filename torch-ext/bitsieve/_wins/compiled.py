@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple
 from torch import Tensor
 
 from . import rules
-from .rows import sorting_time
+from .rows import missed_share, sorting_time
 from .thresholds import CompiledRates, CompiledWins, Host, SumRates, SumWins
 
 Way = Literal["aggregate", "reduce", "counts", "dot"]
@@ -111,6 +111,4 @@ def _our_time(work: Work) -> float:
 
 
 def _missed(work: Work, rows: int) -> float:
-    """The share of visits to so many rows that L2 cannot serve."""
-    resident = work.l2 * CompiledRates.RESIDENT_L2
-    return 1 - resident / max(rows * work.row_bytes, resident)
+    return missed_share(rows * work.row_bytes, work.l2 * CompiledRates.RESIDENT_L2)

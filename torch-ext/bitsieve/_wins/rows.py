@@ -59,7 +59,12 @@ def sorting_time(entries: int) -> float:
     return SumRates.START + entries * SumRates.SORTED_ENTRY
 
 
+def missed_share(nbytes: int, resident: float) -> float:
+    """The share of visits to a tensor that L2 cannot serve, if it keeps `resident` bytes."""
+    return 1 - resident / max(nbytes, resident)
+
+
 def _in_bulk(x: Tensor, source: Tensor) -> float:
     """A target that is not in L2 is read and written again for each of its rows."""
-    missed = max(1 - caches(x).of_l2(SumRates.RESIDENT_L2) / x.nbytes, 0)
+    missed = missed_share(x.nbytes, caches(x).of_l2(SumRates.RESIDENT_L2))
     return source.nbytes * max(SumRates.BULK_BYTE, (1 + 2 * missed) * SumRates.BYTE)
