@@ -14,6 +14,13 @@ UNCHANGED = {"WLConv"}  # It hashes colours on the host, and sums nothing.
 NODES = 11
 
 
+@pytest.fixture(autouse=True)
+def torch_is_restored(monkeypatch):
+    """Importing torch-geometric replaces these two, for every later test in the process."""
+    for name in ("index_select", "select"):
+        monkeypatch.setattr(torch, name, getattr(torch, name))
+
+
 def test_none_is_forgotten():
     from torch_geometric.nn import conv
 
