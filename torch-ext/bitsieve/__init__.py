@@ -5,6 +5,7 @@ from ._compaction import compaction, pack_bits, unpack_bits
 from ._compiler import backend
 from ._graphs import Edges
 from ._indexing import Index, gather, index_add, index_add_, index_select, scatter_add, scatter_add_
+from ._ranking import topk
 from ._selection import (
     Selection,
     masked_scatter,
@@ -41,6 +42,7 @@ __all__ = [
     "reference",
     "scatter_add",
     "scatter_add_",
+    "topk",
     "torch_scatter",
     "unpack_bits",
 ]

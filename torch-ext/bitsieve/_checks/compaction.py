@@ -35,7 +35,18 @@ def compaction(
     if yi.dtype not in (torch.int32, torch.int64, torch.int16):
         raise TypeError(f"yi must be int16, int32 or int64, got {yi.dtype}")
 
-    values.tensor("bitmask", bitmask, yv)
+    bitmask_for("yv", yv, bitmask)
+
+    sentinel = values.integer("sentinel", sentinel)
+    values.fill("sentinel", sentinel, yi.dtype)
+    if fill_value is None:
+        return sentinel, values.fill("sentinel, with no fill_value,", sentinel, yv.dtype)
+    return sentinel, values.fill("fill_value", fill_value, yv.dtype)
+
+
+def bitmask_for(name: str, data: Tensor, bitmask: Tensor) -> None:
+    """It has flags for each row of `data`, which is 2-D."""
+    values.tensor("bitmask", bitmask, data)
     dtype, ndim = bitmask.dtype, bitmask.ndim
     if dtype not in _WORD_DTYPES and dtype != torch.bool:
         raise TypeError(f"bitmask must be int32, uint32, int64 or bool, got {dtype}")
@@ -45,17 +56,11 @@ def compaction(
             f"got {dtype} {list(bitmask.shape)}"
         )
     rows = bitmask.shape[0]
-    if not (ndim == 2 and surely(rows == 1)) and not holds(rows >= shape[0]):
+    if not (ndim == 2 and surely(rows == 1)) and not holds(rows >= data.shape[0]):
         raise ValueError(
-            f"bitmask has too few rows: got {rows}, but needs {shape[0]} like yv, "
+            f"bitmask has too few rows: got {rows}, but needs {data.shape[0]} like {name}, "
             "or a 2-D shape with one row that all share"
         )
-
-    sentinel = values.integer("sentinel", sentinel)
-    values.fill("sentinel", sentinel, yi.dtype)
-    if fill_value is None:
-        return sentinel, values.fill("sentinel, with no fill_value,", sentinel, yv.dtype)
-    return sentinel, values.fill("fill_value", fill_value, yv.dtype)
 
 
 def pack_bits(mask: Tensor) -> None:

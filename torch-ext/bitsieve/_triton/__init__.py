@@ -20,4 +20,4 @@ if not TYPE_CHECKING and not HAS_TRITON:
         def __call__(self, *arguments: Any, **options: Any) -> NoReturn:
             raise ImportError(NO_TRITON)
 
-    compaction = graphs = indexing = moe = selection = _Missing()
+    compaction = graphs = indexing = moe = ranking = selection = _Missing()

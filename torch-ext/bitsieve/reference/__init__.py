@@ -5,6 +5,7 @@ from ._add import index_add, index_add_, scatter_add, scatter_add_
 from ._compaction import compaction, pack_bits, unpack_bits
 from ._graphs import Edges
 from ._indexing import gather, index_select
+from ._ranking import topk
 from ._selection import (
     Selection,
     masked_scatter,
@@ -38,5 +39,6 @@ __all__ = [
     "pack_bits",
     "scatter_add",
     "scatter_add_",
+    "topk",
     "unpack_bits",
 ]

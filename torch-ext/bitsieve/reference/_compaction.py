@@ -18,9 +18,7 @@ def compaction(
     """The pure-torch twin of `bitsieve.compaction`."""
     bitmask = checks.bitmask_tensor(bitmask)
     sentinel, fill_value = checks.compaction(yv, yi, bitmask, sentinel, fill_value)
-    rows, bitmask = yi.shape[0], bitmask if bitmask.ndim == 2 else bitmask[:, None]
-    bitmask = bitmask.expand(rows, -1) if surely(bitmask.shape[0] == 1) else bitmask[:rows]
-    flags = bitmask if bitmask.dtype == torch.bool else unpack_bits(bitmask, 32 * bitmask.shape[1])
+    flags = flags_of(bitmask, yi.shape[0])
     n, index = flags.shape[1], yi.long()
     # Indices outside the mask all read one extra flag, which is false.
     index = index.where((index >= 0) & (index < n), n)
@@ -33,6 +31,13 @@ def compaction(
 
     values = move_exactly(compact, yv, scalar_like(yv, fill_value))
     return values, compact(yi, scalar_like(yi, sentinel))
+
+
+def flags_of(bitmask: Tensor, rows: int) -> Tensor:
+    """Any form of a bitmask as bool `[rows, n]`."""
+    bitmask = bitmask if bitmask.ndim == 2 else bitmask[:, None]
+    bitmask = bitmask.expand(rows, -1) if surely(bitmask.shape[0] == 1) else bitmask[:rows]
+    return bitmask if bitmask.dtype == torch.bool else unpack_bits(bitmask, 32 * bitmask.shape[1])
 
 
 def pack_bits(mask: Tensor) -> Tensor:

@@ -95,6 +95,16 @@ def popcount(word: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
+def nth_set_bit(word: tl.tensor, rank: tl.tensor) -> tl.tensor:
+    """The set bit that has `rank` lower ones. It is 0 for a negative rank, and 31 past the last."""
+    bit = tl.zeros_like(rank)
+    for level in tl.static_range(1, 6):
+        further = bit + (32 >> level)
+        bit = tl.where(popcount(word & ((1 << further) - 1)) <= rank, further, bit)
+    return bit
+
+
+@triton.jit
 def bit_and_rank(word: tl.tensor, bit: tl.tensor) -> tl.tuple:
     """Whether `bit` is set in `word`, and how many lower bits are."""
     only = 1 << bit

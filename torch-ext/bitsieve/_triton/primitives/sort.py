@@ -17,21 +17,31 @@ def log2(n: int) -> int:
 
 
 @triton.jit
-def sort(keys: tl.tensor, APART: tl.constexpr = 1, ROLLED: tl.constexpr = False) -> tl.tensor:
-    """A bitonic sort of keys that fit in KEY_BITS.
+def sort(
+    keys: tl.tensor,
+    APART: tl.constexpr = 1,
+    ROLLED: tl.constexpr = False,
+    RUN: tl.constexpr = None,
+) -> tl.tensor:
+    """A bitonic sort of all keys, or of each `RUN` of them. Those in int32 must fit in KEY_BITS.
 
     Most steps exchange near neighbours, so the lanes of one thread, which lie so far `APART`, stand
     for neighbours until the end. `ROLLED` loops are slower, but far less code to fetch.
     """
     BITS: tl.constexpr = log2(keys.numel)
+    STAGES: tl.constexpr = BITS if RUN is None else log2(RUN)
     EACH: tl.constexpr = keys.numel // APART
     lane = tl.arange(0, keys.numel)
     place = lane % APART * EACH + lane // APART
+    if STAGES < BITS:
+        if APART > 1 and EACH > 1:
+            keys = tl.gather(keys, place, 0)
+        place %= RUN
     # Inverted keys sort downwards. A stage inverts those that change direction since the last.
     turns = place ^ (place & -2) << 1
-    for stage in tl.range(1, BITS + 1, loop_unroll_factor=1 if ROLLED else BITS):
+    for stage in tl.range(1, STAGES + 1, loop_unroll_factor=1 if ROLLED else STAGES):
         keys ^= turns << 31 - stage >> 31
-        for bit in tl.static_range(BITS - 1, -1, -1):
+        for bit in tl.static_range(STAGES - 1, -1, -1):
             if bit < stage:
                 keys = _exchange(keys, 1 << (bit + log2(APART)) % BITS, APART)
     if APART > 1 and EACH > 1:
@@ -48,7 +58,10 @@ def _exchange(keys: tl.tensor, DISTANCE: tl.constexpr, APART: tl.constexpr) -> t
     else:
         pairs = keys.reshape(keys.numel // (2 * DISTANCE), 2, DISTANCE)
         partner = (tl.sum(pairs, 1, keep_dims=True) - pairs).reshape(keys.numel)
-    return tl.where(lane & DISTANCE == 0, tl.minimum(keys, partner), tl.maximum(keys, partner))
+    if keys.dtype == tl.int64:  # A minimum and a maximum would each take a comparison.
+        return tl.where((keys < partner) == (lane & DISTANCE == 0), keys, partner)
+    else:
+        return tl.where(lane & DISTANCE == 0, tl.minimum(keys, partner), tl.maximum(keys, partner))
 
 
 @triton.jit

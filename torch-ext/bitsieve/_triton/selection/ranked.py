@@ -15,7 +15,7 @@ import triton
 import triton.language as tl
 
 from ... import _formats
-from ..primitives.flags import bit_and_rank, popcount
+from ..primitives.flags import bit_and_rank, nth_set_bit
 from ..primitives.layout import divide
 from ..primitives.rows import tiles
 
@@ -77,9 +77,4 @@ def find(bits_ptr: tl.tensor, groups: tl.tensor, rank: tl.tensor) -> tl.tensor:
     for level in tl.static_range(1, _WORD_LEVELS + 1):
         at += tl.where(tl.load(ranks_ptr + at + (WORDS >> level)) <= left, WORDS >> level, 0)
     left -= tl.load(ranks_ptr + at)
-
-    word, bit = tl.load(words_ptr + at), tl.zeros_like(left)
-    for level in tl.static_range(1, 6):
-        further = bit + (32 >> level)
-        bit = tl.where(popcount(word & ((1 << further) - 1)) <= left, further, bit)
-    return at * 32 + bit
+    return at * 32 + nth_set_bit(tl.load(words_ptr + at), left)

@@ -1,0 +1,1 @@
+"""Selection by rank, on random problems."""

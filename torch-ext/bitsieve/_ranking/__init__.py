@@ -1,0 +1,5 @@
+"""Selection by rank."""
+
+from .top_k import topk
+
+__all__ = ["topk"]

@@ -1,0 +1,118 @@
+"""The best k elements along a dim."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from .. import reference
+from .._checks import ranking as checks
+from .._checks.compaction import bitmask_tensor
+from .._checks.indexing import dim_of
+from .._indexing import operators
+from .._ops import add_op_namespace_prefix
+from .._runtime import Batch, Carried, Derivative, Operator, Primal, Route, Run, carrying, entry
+from .._triton import ranking as kernels
+
+
+def topk(
+    input: Tensor,
+    k: int,
+    dim: int = -1,
+    largest: bool = True,
+    sorted: bool = True,
+    *,
+    bitmask: Any = None,
+) -> torch.return_types.topk:
+    """Return the `k` largest or smallest elements along `dim`, as `torch.topk` does.
+
+    NaN is the greatest number, and the two zeros are equal. Among equal values the lower index is
+    chosen, and comes first.
+
+    Args:
+        input: uint8, a signed integer, or a float of 16 to 64 bits.
+        k: from 0 to the length of `dim`.
+        dim: the dim to choose along.
+        largest: False chooses the smallest.
+        sorted: whether the best come first. If not, the order is the same every time.
+        bitmask: which elements of a 2-D `input` may be chosen, along its last dim. It is words
+            `[B, W]` or `[B]` (32 flags each), bool flags `[B, n]`, either 2-D form with one row
+            that all share, or an object with words in `.storage.data`. Elements past its end are
+            not allowed. A row with too few is padded with the index -1 and the worst value.
+
+    Returns:
+        `(values, indices)`, with those names. They are shaped as `input`, with `k` along `dim`.
+    """
+    return torch.return_types.topk(
+        _topk((input, bitmask_tensor(bitmask)), (k, dim, largest, sorted))
+    )
+
+
+def _prepare_topk(
+    route: Route,
+    input: Tensor,
+    bitmask: Tensor | None,
+    k: int,
+    dim: int,
+    largest: bool,
+    sorted: bool,
+) -> Run[[Tensor, Any], tuple[Tensor, Tensor]]:
+    k, dim = checks.topk(input, bitmask, k, dim, largest, sorted)
+    if bitmask is None or bitmask.ndim == 2:
+        return _top_k.bind(route, input, bitmask, k, dim, largest, sorted)
+    run = _top_k.bind(route, input, bitmask[:, None], k, dim, largest, sorted)
+    return lambda sizes, input, bitmask: run(sizes, input, bitmask[:, None])
+
+
+def _other_dims(input: Tensor, bitmask: Tensor | None, k: int, dim: int, *_: bool) -> list[Carried]:
+    has_rows = bitmask is not None and (bitmask.ndim == 1 or bitmask.shape[0] != 1)
+    dim = dim_of(input, dim)
+    return [(d, 0 if has_rows else None, d) for d in range(input.ndim) if d != dim]
+
+
+def _fake(input: Tensor, bitmask: Tensor | None, k: int, dim: int, *_: bool) -> tuple[Tensor, ...]:
+    shape = checks.chosen_shape(input, k, dim)
+    return input.new_empty(shape), input.new_empty(shape, dtype=torch.int64)
+
+
+def _keep_indices(ctx: Any, results: tuple[Tensor, Tensor], input: Tensor, _: Any) -> tuple[Tensor]:
+    ctx.shape = input.shape
+    return (results[1],)
+
+
+def _backward(ctx: Any, grad: Tensor, k: int, dim: int, *_: bool) -> tuple[Tensor]:
+    """The sum drops the padding's index of -1."""
+    return (operators.scatter_add(grad, ctx.saved_tensors[0], dim, ctx.shape),)
+
+
+def _tangent(primal: Primal, tangents: Any) -> Tensor:
+    _, indices = primal.operator(*primal.tensors, *primal.options)
+    return operators.gather(tangents[0], indices, primal.options[1], 0, False)
+
+
+def _batch(
+    batch: Batch, input: Tensor, bitmask: Tensor | None, k: int, dim: int, *order: bool
+) -> Any:
+    """The batch is one more dim, or under a bitmask more rows."""
+    input = batch.spread("input", input)
+    if bitmask is None:
+        return _top_k(input, None, k, dim + 1, *order) if input.ndim > 1 else None
+    rows = input.shape[:2]
+    bitmask = batch.spread("bitmask", bitmask)[:, : rows[1]].expand(*rows, -1)
+    results = _top_k(input.flatten(0, 1), bitmask.flatten(0, 1), k, dim, *order)
+    return tuple(result.unflatten(0, rows) for result in results)
+
+
+_topk = entry(_prepare_topk, reference.topk, sizes="k", sharded=carrying(_other_dims))
+
+_top_k = Operator(
+    add_op_namespace_prefix("topk"),
+    "(Tensor input, Tensor? bitmask, SymInt k, int dim, bool largest, bool sorted)"
+    " -> (Tensor, Tensor)",
+    prepare=kernels.prepare_top_k,
+    fake=_fake,
+    derivative=Derivative(_keep_indices, _backward, _tangent),
+    batch=_batch,
+)

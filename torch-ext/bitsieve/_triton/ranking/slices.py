@@ -1,0 +1,121 @@
+"""A thread's 32 keys as bit slices: words that hold the same bit of each key.
+
+On slices, one instruction tests a bit of all 32 keys, and one more counts them. So the best k of a
+line are found a bit at a time, from the highest, with two words for each thread:
+
+    chosen    the keys that are known to be among the best k
+    tied      those that so far are equal to the best key that is not
+
+Slicing is a transpose, which halves a block of words five times.
+"""
+
+from __future__ import annotations
+
+import triton
+import triton.language as tl
+
+from ..primitives.flags import popcount
+from ..primitives.sort import log2
+
+
+@triton.jit
+def _regroup(first: tl.tensor, second: tl.tensor, WIDTH: tl.constexpr) -> tl.tuple:
+    """Two words' odd fields in one word, and their even fields in another."""
+    # The zero hides the mask from the compiler, which needs one more instruction for a constant.
+    low = tl.program_id(1).to(tl.uint32) + 0xFFFFFFFF // (2**WIDTH + 1)
+    high = low ^ 0xFFFFFFFF
+    return first >> WIDTH & low | second & high, first & low | second << WIDTH & high
+
+
+@triton.jit
+def halves(block: tl.tensor) -> tl.tuple:
+    """`[line, thread, word]` as two blocks: of the keys' high bits, and of their low bits.
+
+    A block of one word is a slice.
+    """
+    HALF: tl.constexpr = block.shape[2] // 2
+    pairs = block.reshape(block.shape[0], block.shape[1], 2, HALF).permute(0, 1, 3, 2)
+    first, second = tl.split(pairs)
+    return _regroup(first, second, HALF)
+
+
+@triton.jit
+def top_bits(keys: tl.tensor, BITS: tl.constexpr) -> tl.tensor:
+    """The block that holds so many of the highest bits, and at most 32."""
+    block = (keys >> keys.dtype.primitive_bitwidth - 32).to(tl.uint32)
+    for _ in tl.static_range(5 - log2(min(BITS, 32))):
+        block = halves(block)[0]
+    return block
+
+
+@triton.jit
+def decide(
+    chosen: tl.tensor, tied: tl.tensor, bit_slice: tl.tensor, takes_ones: tl.tensor
+) -> tl.tuple:
+    """Choose all tied keys that have this bit, and go on among the others. Or drop the others."""
+    ones = tied & bit_slice
+    return tl.where(takes_ones, chosen | ones, chosen), tl.where(takes_ones, tied ^ ones, ones)
+
+
+@triton.jit
+def sift(
+    block: tl.tensor, chosen: tl.tensor, tied: tl.tensor, wanted: tl.tensor, PAIRS: tl.constexpr
+) -> tl.tuple:
+    """Decide each bit of a block of whole lines, until no line wants more keys.
+
+    `wanted` is a column, or a scalar for one line.
+    """
+    if block.shape[2] == 1:
+        bit_slice = block.reshape(tied.shape)
+        ones = popcount(tied & bit_slice)
+        ones = (
+            tl.sum(ones.reshape(ones.numel), 0) if tied.shape[0] == 1 else tl.sum(ones, 1)[:, None]
+        )
+        chosen, tied, wanted = _decide_by_count(chosen, tied, wanted, bit_slice, ones)
+    elif PAIRS and block.shape[2] == 2:
+        chosen, tied, wanted = _sift_pair(block, chosen, tied, wanted)
+    else:
+        high, low = halves(block)
+        chosen, tied, wanted = sift(high, chosen, tied, wanted, PAIRS)
+        if low.shape[2] < (2 if tied.shape[0] == 1 else 4) or wants_more(wanted):
+            chosen, tied, wanted = sift(low, chosen, tied, wanted, PAIRS)
+    return chosen, tied, wanted
+
+
+@triton.jit
+def wants_more(wanted: tl.tensor) -> tl.tensor:
+    return (wanted if wanted.numel == 1 else tl.max(wanted)) > 0
+
+
+@triton.jit
+def _sift_pair(block: tl.tensor, chosen: tl.tensor, tied: tl.tensor, wanted: tl.tensor) -> tl.tuple:
+    """Sums across warps are slow, so one serves two bits. The second is counted both ways."""
+    high, low = halves(block)
+    high, low = high.reshape(tied.shape), low.reshape(tied.shape)
+    seconds = popcount(tied & high & low) + 0x10001 * popcount(tied & (high ^ low) & low)
+    counts = tl.join(popcount(tied & high), seconds).reshape(tied.numel, 2)
+    firsts, seconds = tl.split(tl.sum(counts, 0))
+    seconds = tl.where(firsts <= wanted, seconds >> 16, seconds - (seconds >> 16)) & 0xFFFF
+    chosen, tied, wanted = _decide_by_count(chosen, tied, wanted, high, firsts)
+    return _decide_by_count(chosen, tied, wanted, low, seconds)
+
+
+@triton.jit
+def _decide_by_count(
+    chosen: tl.tensor, tied: tl.tensor, wanted: tl.tensor, bit_slice: tl.tensor, ones: tl.tensor
+) -> tl.tuple:
+    chosen, tied = decide(chosen, tied, bit_slice, ones <= wanted)
+    return chosen, tied, tl.where(ones <= wanted, wanted - ones, wanted)
+
+
+@triton.jit
+def unshared(words: tl.tensor, TEAM: tl.constexpr) -> tl.tensor:
+    """Give each thread of a team one whole word, in place of its share of all."""
+    thread = tl.arange(0, words.shape[1])[None, :]
+    for step in tl.static_range(log2(TEAM)):
+        pairs = words.reshape(words.shape[0], words.shape[1] >> step + 1, 2, 1 << step)
+        partner = (tl.sum(pairs, 2, keep_dims=True) - pairs).reshape(words.shape)
+        as_first = _regroup(words, partner, 32 // TEAM << step)[1]
+        as_second = _regroup(partner, words, 32 // TEAM << step)[0]
+        words = tl.where(thread & 1 << step == 0, as_first, as_second)
+    return words
