@@ -22,7 +22,7 @@ transformers-tests := -m models tests/moe
 # The benchmarks run beside it. Other peers may be on the caller's path.
 BESIDE_NEWEST_TRANSFORMERS := PYTHONPATH=$(CURDIR)/build/transformers/site-packages:$$PYTHONPATH $(PYTHON)
 
-.PHONY: demo test versions lint fuzz sanitize bench new-sizes sweep switch backend graphs generate figures variants
+.PHONY: demo test versions lint fuzz sanitize bench new-sizes sweep switch backend graphs ranks generate figures variants
 
 demo: variants
 	$(PYTHON) examples/demo.py $(ARGS)
@@ -85,6 +85,9 @@ backend: variants
 graphs: variants
 	$(PYTHON) -m benchmarks.graphs.sweep
 	$(PYTHON) -m benchmarks.graphs.programs
+
+ranks: variants
+	$(PYTHON) -m benchmarks.ranking.sweep $(ARGS)
 
 generate: variants overlay-transformers
 	$(BESIDE_NEWEST_TRANSFORMERS) -m benchmarks.generate $(ARGS)

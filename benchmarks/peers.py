@@ -46,6 +46,14 @@ def torch_scatter(name: str, *arguments: Any) -> Call | None:
     return functools.partial(getattr(importlib.import_module("torch_scatter"), name), *arguments)
 
 
+def flashinfer_top_k(x: Tensor, k: int, in_order: bool) -> Call | None:
+    """Its deterministic mode sorts in the kernel, which can make that the faster."""
+    if importlib.util.find_spec("flashinfer") is None:
+        return None
+    top_k = importlib.import_module("flashinfer.topk").top_k
+    return fastest([functools.partial(top_k, x, k, in_order, mode) for mode in (False, True)])
+
+
 def _imported(package: str, module: str, name: str, arguments: tuple[Any, ...]) -> Call | None:
     if importlib.util.find_spec(package) is None:
         return None

@@ -21,6 +21,7 @@ _PACKAGES = (
     "vllm",
     "torch_geometric",
     "torch_scatter",
+    "flashinfer_python",
 )
 
 

@@ -98,7 +98,7 @@ def main() -> None:
     parser.add_argument("filter", nargs="?", default="", help="a regular expression for case names")
     parser.add_argument("--list", action="store_true", help="print the cases' names and stop")
     peers = ["compiled", "CUB", "FlagGems", "triton_kernels", "Liger", "ScatterMoE", "vLLM"]
-    peers += ["cuSPARSE", "torch_scatter"]
+    peers += ["cuSPARSE", "torch_scatter", "FlashInfer"]
     parser.add_argument("--without", nargs="+", default=[], choices=peers, help="peers to skip")
     parser.add_argument("--output", type=Path, help="default: benchmarks/results/<GPU>.json")
     parser.add_argument("--update", action="store_true", help="keep the results' other cases")

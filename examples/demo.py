@@ -1,4 +1,4 @@
-"""Three kernels on a language model's outputs, checked against torch and, on a GPU, timed."""
+"""Four kernels on a language model's outputs, checked against torch and, on a GPU, timed."""
 
 from __future__ import annotations
 
@@ -13,6 +13,7 @@ from torch import Tensor
 
 MODEL = "distilbert/distilgpt2"
 TOP_K = 10
+INTERPRETED_ROWS = 24  # The interpreter is too slow to rank a whole vocabulary for more tokens.
 TEXTS = [
     "The river rose in the night, and by morning the lower field was under water.",
     "A sieve keeps what is large and lets the rest fall through.",
@@ -74,10 +75,17 @@ def show(
     perplexity = of_text.float().mean().neg().exp()
     print(f"  {len(of_text)} of {is_text.numel()} tokens, perplexity {perplexity:.1f}")
 
-    scores, ids = log_probs.flatten(0, 1).topk(TOP_K)
+    rows = log_probs.flatten(0, 1)[: None if log_probs.is_cuda else INTERPRETED_ROWS]
+    scores, ids = bitsieve.topk(rows, TOP_K)
+    compare(  # torch may choose other indices among equal values.
+        f"topk: the {TOP_K} likeliest guesses at each of {len(rows)} tokens",
+        lambda: bitsieve.topk(rows, TOP_K).values,
+        lambda: torch.topk(rows, TOP_K).values,
+    )
+
     allowed = bitsieve.pack_bits(is_word[None])
     _, kept = compare(
-        f"compaction: each token's top {TOP_K} guesses that begin a word",
+        "compaction: those guesses that begin a word",
         lambda: bitsieve.compaction(scores, ids, allowed),
         lambda: bitsieve.compaction_torch(scores, ids, allowed),
     )

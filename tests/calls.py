@@ -85,6 +85,8 @@ DIFFERENTIABLE = {
     "along_a_dim": _along_a_dim,
     "scatter_in_place": lambda b, x, m, i: b.masked_scatter_(x + i, m, x),
     "compact": lambda b, x, m, i: b.Selection(m).compact(x, size=3, fill_value=2, side="right"),
+    "topk": lambda b, x, m, i: b.topk(x, 3).values,
+    "topk_masked": lambda b, x, m, i: b.topk(x, 3, bitmask=m).values.clamp(min=-9),
     "dispatch": lambda b, x, m, i: b.moe.dispatch(x, b.moe.plan(i[:, :2], 3, align=2)),
     "combine": lambda b, x, m, i: b.moe.combine(x, b.moe.plan(i[:, :1], 3), x[:, :1]),
 }
@@ -113,7 +115,7 @@ EVERY, TRAINABLE = CALLS | ROUNDING, DIFFERENTIABLE | ROUNDING
 VARIATIONS = {
     *("gather_fill", "index_select", "add_in_place", "masked_select_rows", "masked_select_columns"),
     *("take", "take_static", "put", "scatter_in_place", "count", "nonzero_tuple", "indices"),
-    *("index_take", "segments", "edges_amax", "route", "plan_mapped"),
+    *("index_take", "segments", "edges_amax", "route", "plan_mapped", "topk"),
 }
 WAITING = {
     *("masked_select", "masked_select_rows", "masked_select_columns"),

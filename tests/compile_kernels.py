@@ -20,6 +20,7 @@ from . import workload
 VECTORISED = {
     *("_take_elements", "_take_tiles", "_put", "_put_in_place", "_gather_staged", "_gather_rows"),
     *("_route", "_dispatch", "_combine", "_dots", "_swiglu", "_reduce_runs", "_aggregate", "_dot"),
+    *("_find_maxima", "_choose_in_lines", "_slice_keys"),
 }
 
 # The KiB of shared memory that one program may use.

@@ -116,7 +116,7 @@ def wide_positions(bitsieve, monkeypatch):
 
 @pytest.fixture
 def small_gpu(bitsieve, monkeypatch):
-    """Lets inputs that the interpreter can afford take every path of gather, take and `Edges`."""
+    """Lets inputs that the interpreter can afford take the paths that are for large ones."""
     devices, tuning = bitsieve._runtime.devices, bitsieve._triton.indexing.tuning
     small = devices.caches(torch.empty(0, device=DEVICE))._replace(l2=75_000)
     monkeypatch.setattr(devices, "_caches_of", lambda _: small)
@@ -128,6 +128,11 @@ def small_gpu(bitsieve, monkeypatch):
     monkeypatch.setattr(tuning.Atomics, "OWNED_MIN_LINES", 1)
     monkeypatch.setattr(bitsieve._triton.graphs.tuning.SortedWeights, "FEWEST_EDGES", 1)
     monkeypatch.setattr(bitsieve._triton.selection.tuning.Sparse, "MIN_ELEMENTS", 1)
+    ranking = bitsieve._triton.ranking.tuning
+    monkeypatch.setattr(ranking.Groups, "FEWEST_ELEMENTS", 1)
+    monkeypatch.setattr(ranking.Groups, "FEWEST_BEFORE_DIGITS", 1)
+    monkeypatch.setattr(ranking.WholeLines, "LONGEST", dict.fromkeys((1, 2, 4, 8), 2048))
+    monkeypatch.setattr(ranking.Order, "MOST", 512)
     bitsieve._runtime.cache.clear()
     yield
     bitsieve._runtime.cache.clear()

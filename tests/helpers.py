@@ -93,6 +93,12 @@ def compacted(x, mask, size, fill, side):
     return torch.cat([x.flatten(0, 1)[:0], *results]).view(*mask.shape[:-1], size, *entry_shape)
 
 
+def settled_topk(x, result, k, dim=-1, largest=True, sorted=True):
+    """What torch promises of a top-k: its values, and indices that point to them."""
+    both = result.values, x.gather(dim, result.indices)
+    return both if sorted else tuple(values.sort(dim).values for values in both)
+
+
 def _misaligned(x):
     return x.new_empty(x.numel() + 1)[1:].view(x.shape).copy_(x)
 

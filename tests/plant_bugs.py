@@ -163,6 +163,18 @@ BUGS = {
         "slot, n)",
         "moe/test_align_block_size.py",
     ),
+    "a top-k that takes the last of its ties": (
+        "ranking/places.py",
+        "tied & first, tied)",
+        "tied & (first ^ 0xFFFFFFFF), tied)",
+        "ranking/test_topk.py",
+    ),
+    "a top-k that takes an empty group for one of -inf": (
+        "ranking/maxima.py",
+        "best += 1 << max(32 - BITS, 0)",
+        "best += 0",
+        "ranking/test_topk.py",
+    ),
     "a softplus that loses small scores": (
         "moe/scores.py",
         "tl.where(kept == 0, 1, tl.log(1 + small) / kept)",

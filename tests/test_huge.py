@@ -65,6 +65,34 @@ def test_planes_rows_and_in_place(bitsieve):
     assert torch.equal(bitsieve.masked_select(x, mask), x[:, flags].flatten())
 
 
+def test_topk_of_one_line(bitsieve):
+    x, peaks = randint(-9, 9, N, dtype=torch.int8), [N - 1, 5, 2**31 - 1, 2**31]
+    x[peaks[0]], x[peaks[1:]] = 100, 99
+    assert bitsieve.topk(x, 4).indices.tolist() == peaks
+    assert bitsieve.topk(x[1:], 3).indices.tolist() == [N - 2, 4, 2**31 - 2]
+    allowed = torch.zeros(1, N, dtype=torch.bool, device="cuda")
+    allowed[0, peaks[::3]] = True
+    for line in (x[None], x[None].half()):
+        assert bitsieve.topk(line, 3, bitmask=allowed).indices.tolist() == [[N - 1, 2**31, -1]]
+    del allowed, line
+
+    values, indices = bitsieve.topk(x, N - 4, largest=False, sorted=False)
+    assert bool((indices[1:] > indices[:-1]).all()) and indices[-1] == N - 2
+    assert all(torch.equal(v, x[i]) for v, i in by_chunks(values, indices, rows=2**28))
+    assert values.max() < 9
+
+
+@pytest.mark.parametrize(("length", "dim"), [(1, 1), (64, 1), (64, 0), (50_000, 1), (50_000, 0)])
+def test_topk_of_many_lines(bitsieve, length, dim):
+    lines, k = N // length + 1, min(length, 3)
+    x = random_bits(*((lines, length) if dim else (length, lines)), dtype=torch.int8)
+    x, values, indices = (t.movedim(dim, 1) for t in (x, *bitsieve.topk(x, k, dim)))
+    some = 2**20 // length
+    for part in (slice(some), slice(-some, None)):
+        assert_same((values[part], indices[part]), bitsieve.reference.topk(x[part], k))
+    assert torch.equal(values[:, 0], x.amax(1))
+
+
 def test_gather_and_compaction(bitsieve):
     rows, columns = 2**18 + 3, 8192
     x = random_bits(rows, columns, dtype=torch.int8)

@@ -3,11 +3,11 @@
 import pytest
 import torch
 
-from .helpers import DEVICE, ON_GPU, assert_same, op_info
+from .helpers import DEVICE, ON_GPU, assert_same, op_info, settled_topk
 
 NAMES = [
     *("masked_select", "nonzero", "nonzero_static", "masked_scatter"),
-    *("gather", "index_select", "index_add", "scatter_add"),
+    *("gather", "index_select", "index_add", "scatter_add", "topk"),
 ]
 
 # One worker pays for the import. On a GPU, compiling costs more, so all workers share the tests.
@@ -20,7 +20,8 @@ def info(request):
 
 
 def call(package, info, sample):
-    return getattr(package, info.name)(sample.input, *sample.args, **sample.kwargs)
+    result = getattr(package, info.name)(sample.input, *sample.args, **sample.kwargs)
+    return settled_topk(sample.input, result, *sample.args) if info.name == "topk" else result
 
 
 def on_cpu(value):
@@ -32,7 +33,7 @@ def on_cpu(value):
 @pytest.mark.parametrize("contiguous", [True, False])
 def test_samples_in_every_dtype(bitsieve, impl, info, contiguous):
     dtypes = info.supported_dtypes("cpu") | info.supported_dtypes("cuda")
-    assert len(dtypes) >= 12
+    assert len(dtypes) >= (9 if info.name == "topk" else 12)
     for turn, dtype in enumerate(sorted(dtypes, key=str)):
         samples = list(info.sample_inputs(DEVICE, dtype))
         if impl is bitsieve and not ON_GPU and len(samples) > 20:

@@ -368,6 +368,50 @@ def compaction(bitsieve, draw):
     return check
 
 
+def ranked_problem(draw, *dims):
+    """Also return what makes its data: any bits, or a few values with many ties."""
+    family, data = problem(draw, 1, *dims)
+    dtype = one_of(draw, *FLOATS, torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64)
+    share, most = one_of(draw, 1, 0.4, 0.02), one_of(draw, 1, 7, 100, 600, math.inf)
+    order = {"largest": draw(st.booleans()), "sorted": draw(st.booleans())}
+
+    def make(case, dim):
+        shape = family.near(case.elements)
+        x = data.bits(shape, dtype) if case.run == 1 else data.integers(shape, -3, case.run, dtype)
+        return x, min(math.ceil(shape[dim] * share), most)
+
+    return len(data.order), make, order
+
+
+def topk(bitsieve, draw):
+    ndim, make, order = ranked_problem(draw)
+    dim = draw(st.integers(-ndim, ndim - 1))
+
+    def check(case):
+        x, k = make(case, dim)
+        assert_same(*(b.topk(x, k, dim, **order) for b in (bitsieve, bitsieve.reference)))
+
+    return check
+
+
+def masked_topk(bitsieve, draw):
+    (_, make, order), flags = ranked_problem(draw, 2, 2), draw(layouts(2))
+    is_packed, is_shared, longer = (
+        draw(st.booleans()),
+        draw(st.booleans()),
+        one_of(draw, 0, -40, 40),
+    )
+
+    def check(case):
+        x, k = make(case, 1)
+        shape = 1 if is_shared else len(x), max(x.shape[1] + longer, 0)
+        mask = flags.mask(shape, case.density, case.run)
+        mask = bitsieve.reference.pack_bits(mask) if is_packed else mask
+        assert_same(*(b.topk(x, k, bitmask=mask, **order) for b in (bitsieve, bitsieve.reference)))
+
+    return check
+
+
 def bits(bitsieve, draw):
     family, flags = problem(draw, 1)
 
@@ -511,7 +555,7 @@ PROPERTIES = [
     *(masked_select, masked_scatter, nonzero, selection_both_ways, compact),
     *(gather, gather_gradient, index_select, index_add, scatter_add, sorted_index),
     *(segments, edges),
-    *(compaction, bits, route, plan, moving_both_ways, inference, gated_layer),
+    *(compaction, bits, topk, masked_topk, route, plan, moving_both_ways, inference, gated_layer),
 ]
 CASES = int(os.environ.get("CASES", 0))
 SHARDS, ROUNDS = (6, 64) if CASES else (1, 1)

@@ -120,6 +120,15 @@ def pass_messages(bitsieve, x, index):
     one.aggregate(x[0, :1], one.dot(x[:1, :1], x[:1, :1]))
 
 
+def rank(bitsieve, x, index):
+    lines = x.view(2, -1)  # No program holds one of these.
+    bitsieve.topk(lines, 9, bitmask=bitsieve.pack_bits(lines > 0))
+    bitsieve.topk(lines, 5000, largest=False)
+    bitsieve.topk(x.float(), 300)
+    bitsieve.topk(x.double(), 3, dim=0)
+    bitsieve.topk(index[:1, :1], 1)
+
+
 def route(bitsieve, x, index):
     moe, ops = bitsieve.moe, operators(bitsieve)
     logits, x = x[:, :96].clone(), x[:, : x.shape[1] - 1048].clone()
@@ -178,7 +187,7 @@ def run(bitsieve, rows=40, columns=2048, device="cpu"):
         proceed()
 
     with launching.watching(tick_off):
-        for family in (select, add, gather, segments, pass_messages, route, multiply):
+        for family in (select, add, gather, segments, pass_messages, rank, route, multiply):
             family(bitsieve, x, index)
     assert not missed, f"never launched: {[kernel.name for kernel in missed]}"
     return kernels

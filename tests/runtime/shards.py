@@ -83,6 +83,9 @@ def cases():
 
     yield lambda b, v, i, w: b.compaction(v, i, w), (table, choices, words), [(0, 0, 0, 0)]
     yield lambda b, v, i, w: b.compaction(v, i, w), (table, choices, words[:1]), [(0, 0, WHOLE, 0)]
+    yield lambda b, x: tuple(b.topk(x, 2, 1)), (x,), [(0, 0), (2, 2)]
+    yield lambda b, x, w: b.topk(x, 2, bitmask=w).indices, (table, words), [(0, 0, 0)]
+    yield lambda b, x, w: b.topk(x, 2, bitmask=w).indices, (table, words[:1]), [(0, WHOLE, 0)]
     yield lambda b, m: b.unpack_bits(b.pack_bits(m), 3), (mask,), [(0, 0)]
 
     yield lambda b, x, bias: b.moe.route(x, 2, bias=bias), (table, ids[:4] / 4), [(0, WHOLE, 0)]

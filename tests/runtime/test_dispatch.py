@@ -170,6 +170,7 @@ def test_registered_operators_pass_opcheck(bitsieve):
         (ops.indices, plan, 1, (6, 4), int(count), None),
         (ops.compact, x, index, mask, -1, 0.0),
         (ops.spread, x, index, mask),
+        (ops.topk, x, None, 2, 0, False, True),
         (ops.gather, x, 1, index, None, False),
         (ops.scatter_add, x, 1, index, (6, 4)),
         (ops.scatter_add_onto, x, x, 1, index.argsort(), 0.5),

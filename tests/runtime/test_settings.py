@@ -260,6 +260,7 @@ DIRECT = {
     "nonzero": lambda b, x, m, i: (b.nonzero, x),
     "Selection": lambda b, x, m, i: (lambda x, m: b.Selection(m).take(x), x, m),
     "compaction": lambda b, x, m, i: (b.compaction, x, i, m),
+    "topk": lambda b, x, m, i: (lambda x, m: b.topk(x, 2, bitmask=m), x, m),
     "route": lambda b, x, m, i: (lambda x, bias: b.moe.route(x, 2, bias=bias), x, x[0]),
     "dispatch": lambda b, x, m, i: (lambda x, i: b.moe.dispatch(x, b.moe.plan(i, 4)), x, i),
 }

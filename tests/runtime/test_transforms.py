@@ -139,7 +139,9 @@ def test_vmap(impl, name, varying):
         close(compiled(function)(*batch), want)
 
 
-@pytest.mark.parametrize("name", ["compaction", "gather", "take_static", "combine", "plan"])
+@pytest.mark.parametrize(
+    "name", ["compaction", "gather", "take_static", "topk_masked", "combine", "plan"]
+)
 def test_vmap_of_an_empty_batch(bitsieve, name):
     one = operands(4)
     got = vmap(partial(CALLS[name], bitsieve))(*(x[None][:0] for x in one))

@@ -23,6 +23,11 @@ def add(x, index, values):
     return x.index_put_((index,), values, accumulate=True)
 
 
+def untied(x):
+    """torch leaves the order of equal values open."""
+    return x + torch.arange(x.numel(), device=x.device).view_as(x) / 16
+
+
 def operands():
     mask = tensor([[1, 0, 1], [0, 0, 1], [1, 1, 0], [0, 0, 0]]).bool()
     return randint(-4, 5, 4, 3).float(), mask, tensor([3, 0, 3, 1])
@@ -99,6 +104,11 @@ TAKEN = {
         lambda x, m, i: add(x, i - 4, -x),
         lambda x, m, i: add(x, i.view(2, 2), -x[0]),
     ],
+    "topk": [
+        lambda x, m, i: untied(x).topk(2),
+        lambda x, m, i: untied(x).T.topk(3, 0, largest=False),
+        lambda x, m, i: untied(x).requires_grad_().topk(1, sorted=False),
+    ],
 }
 
 HANDED_BACK = {
@@ -151,6 +161,12 @@ HANDED_BACK = {
         lambda x, m, i: put(x, m[:, 0], x[:2].double()),
         lambda x, m, i: put(m, m, ~m[0, :1]),
         lambda x, m, i: add(x, i, -x[:3]),
+    ],
+    "topk": [
+        lambda x, m, i: x.topk(4),
+        lambda x, m, i: x.topk(1, 2),
+        lambda x, m, i: m.topk(1),
+        lambda x, m, i: x[0, 0].topk(1),
     ],
 }
 

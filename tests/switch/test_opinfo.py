@@ -6,7 +6,7 @@ from functools import partial
 import pytest
 import torch
 
-from ..helpers import DEVICE, ON_GPU, assert_same, op_info
+from ..helpers import DEVICE, ON_GPU, assert_same, op_info, settled_topk
 from .compare import compare
 
 # OpInfo's name for each operator, and the switch's.
@@ -15,6 +15,7 @@ NAMES = {
     **{name: name for name in ("index_select", "index_add", "scatter_add", "index_put")},
     **{f"scatter_reduce.{op}": "scatter_reduce" for op in ("sum", "mean", "amax", "amin")},
     "__getitem__": "index",
+    "topk": "topk",
 }
 
 # Without a GPU, one worker pays for the import. With one, many share the compiling.
@@ -37,10 +38,10 @@ def whole(x):
 @pytest.mark.parametrize("share", range(SHARES))
 def test_samples_in_every_dtype(bitsieve, info, share):
     dtypes, taken = sorted(info.supported_dtypes(DEVICE), key=str), 0
-    assert len(dtypes) >= (9 if info.name == "scatter_reduce" else 12)
-    # A sum's zero may have either sign.
-    is_sum = info.name in ("index_add", "scatter_add", "scatter_reduce", "index_put")
-    check = partial(torch.testing.assert_close, rtol=0, atol=0) if is_sum else assert_same
+    assert len(dtypes) >= (9 if info.name in ("scatter_reduce", "topk") else 12)
+    # A zero may have either sign, in a sum or among ties.
+    by_value = info.name in ("index_add", "scatter_add", "scatter_reduce", "index_put", "topk")
+    check = partial(torch.testing.assert_close, rtol=0, atol=0) if by_value else assert_same
     for turn, dtype in enumerate(dtypes[share::SHARES]):
         samples = list(info.sample_inputs(DEVICE, dtype))
         if not ON_GPU:  # the interpreter is slow, so dtypes take turns
@@ -51,7 +52,8 @@ def test_samples_in_every_dtype(bitsieve, info, share):
                 for variant in filter(None, (info.op, info.inplace_variant)):
 
                     def call(x, args, kwargs, variant=variant):
-                        return variant(x, *args, **kwargs)
+                        result = variant(x, *args, **kwargs)
+                        return settled_topk(x, result, *args) if info.name == "topk" else result
 
                     calls = compare(bitsieve, call, each.input, each.args, each.kwargs, check=check)
                     taken += calls.get(NAMES[info.full_name], [0])[0]

@@ -38,6 +38,8 @@ CALLS = [
     ("index_put", lambda n: (data(n, 64), [mask(n)], data(n // 2, 64))),
     ("index_put", lambda n: (data(n, 3), [mask(n)], data(n // 2, 3), True, True)),
     ("index_put", lambda n: (data(n // 20, 64), [ids(n)], data(n, 64), True, True)),
+    ("topk", lambda n: (data(n // 25), 10)),
+    ("topk", lambda n: (data(16, n), 2, 0, False)),
 ]
 
 
@@ -56,6 +58,7 @@ def test_what_torch_does_as_fast_is_not_taken_at_any_size(bitsieve):
     wins, n = bitsieve._wins.rules, 2**27
     assert not wins.index_select(data(n), 0, ids(n))
     assert not wins.index(data(n), [ids(n)])
+    assert not wins.topk(data(n), n // 2)
     assert not wins.scatter_add(data(n), 0, ids(n), data(n))
     with deterministic():  # torch then sorts
         assert wins.scatter_add(data(n), 0, ids(n), data(n))

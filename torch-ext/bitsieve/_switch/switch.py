@@ -30,7 +30,8 @@ def accelerate(ops: Iterable[str] | None = None, *, always: bool = False) -> Swi
 
     Args:
         ops: which of "masked_select", "masked_scatter", "nonzero", "gather", "index_select",
-            "index_add", "scatter_add", "index" and "index_put" to cover. None is all.
+            "index_add", "scatter_add", "scatter_reduce", "index", "index_put" and "topk" to cover.
+            None is all.
         always: take every call that is covered, even where torch is faster. It is for tests.
     """
     if callable(ops):

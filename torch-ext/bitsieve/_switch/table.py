@@ -8,8 +8,10 @@ import torch
 from torch import Tensor
 
 from .. import _indexing as indexing
+from .. import _ranking as ranking
 from .. import _selection as selection
 from .._checks import indexing as index_checks
+from .._checks import ranking as rank_checks
 from .._checks import selection as mask_checks
 from .._internals import OpOverload, index_put
 from .._wins import rules as wins
@@ -31,7 +33,7 @@ class Row(NamedTuple):
     operator: OpOverload
     wins: Callable[..., bool]
     check: Callable[..., Any]
-    run: Callable[..., Tensor | None]
+    run: Callable[..., Any]
 
 
 def _check_masked_scatter(x: Tensor, mask: Tensor, source: Tensor) -> None:
@@ -49,6 +51,12 @@ def _check_index_select(x: Tensor, dim: int, index: Tensor) -> None:
 
 def _check_index_add(x: Tensor, dim: int, index: Tensor, source: Tensor, alpha: Any = 1) -> None:
     index_checks.index_add(x, dim, index, source, alpha)
+
+
+def _check_topk(
+    x: Tensor, k: int, dim: int = -1, largest: bool = True, sorted: bool = True
+) -> None:
+    rank_checks.topk(x, None, k, dim, largest, sorted)
 
 
 def _nonzero(x: Tensor) -> Tensor:
@@ -127,4 +135,5 @@ TABLE = {
     ],
     "index": [Row(aten.index.Tensor, wins.index, subscripts.check_take, subscripts.take)],
     "index_put": [Row(index_put, wins.index_put, subscripts.check_put, subscripts.put_)],
+    "topk": [Row(aten.topk.default, wins.topk, _check_topk, ranking.topk)],
 }

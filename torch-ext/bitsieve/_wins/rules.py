@@ -17,7 +17,7 @@ from .._checks.indexing import OPS
 from .._internals import is_deterministic
 from .._runtime.devices import caches
 from .rows import saved_adding, saved_picking, width_of
-from .thresholds import Host, MaskWins, PickWins, SumRates, SumWins
+from .thresholds import Host, MaskWins, PickWins, RankWins, SumRates, SumWins
 
 
 def always(*_: Any) -> bool:
@@ -26,6 +26,15 @@ def always(*_: Any) -> bool:
 
 def masked_scatter(x: Tensor, *_: Tensor) -> bool:
     return x.numel() >= MaskWins.SCATTERED
+
+
+def topk(x: Tensor, k: int, dim: int = -1, *_: bool) -> bool:
+    if (elements := x.numel()) < RankWins.LONG_LINE:
+        return False
+    length = x.shape[dim]
+    if k > RankWins.SMALL_K:
+        return elements >= RankWins.FOR_A_LARGE_K and k <= length * RankWins.LARGEST_SHARE
+    return elements >= RankWins.ELEMENTS or length >= max(RankWins.LONG_LINE, RankWins.FOR_EACH * k)
 
 
 def index_select(x: Tensor, dim: int, index: Tensor) -> bool:

@@ -88,6 +88,14 @@ class SumWins:
     SORTED_ROWS, NARROW, IN_PLANES = 1 << 19, 8, 1 << 25
 
 
+class RankWins:
+    SMALL_K, ELEMENTS = 4096, 1 << 22
+    # On a line so long, and so long for each of k, torch takes the host longer than we do.
+    LONG_LINE, FOR_EACH = 20_000, 64
+    # A larger k takes a launch for each digit, and up to this share of a line it gains enough.
+    FOR_A_LARGE_K, LARGEST_SHARE = 1 << 25, 1 / 16
+
+
 class CompiledWins:
     # We may store weights that Inductor would fuse away, up to this share of the addends.
     MOST_STORED = 1 / 8

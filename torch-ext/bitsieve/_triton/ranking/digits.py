@@ -23,6 +23,7 @@ from ..primitives.layout import narrow
 from ..primitives.payload import from_bits
 from ..primitives.rows import lanes_for, matrix_tiles, tiles
 from ..primitives.table import bind_scan
+from .keys import key_of
 from .lines import Lines, allowed_words, by_thread, load_pieces, this_stretch
 from .places import Result, find_columns, load_chosen, store_result, with_first_ties, worst_bits
 from .slices import decide, halves, top_bits, unshared
@@ -108,11 +109,11 @@ def _slice_keys(
     """At first all allowed keys are tied. A line's first program also clears its tallies."""
     BITS: tl.constexpr = x_ptr.dtype.element_ty.primitive_bitwidth
     first, column = this_stretch(lines, columns, TILE)
-    keys, allowed = load_pieces(
+    values, allowed = load_pieces(
         x_ptr, groups_ptr, mask_ptr, line_layout, stride, lines, length, groups,
         mask_strides, mask_words, first, column, TILE,
     )  # fmt: skip
-    keys, tied = by_thread(keys, TILE), allowed_words(allowed, TILE)
+    keys, tied = by_thread(key_of(values, TILE.largest), TILE), allowed_words(allowed, TILE)
 
     line, words = first.to(tl.int64) + tl.arange(0, TILE.lines)[:, None], columns.to(tl.int64) // 32
     slices_ptr += line * (BITS + 2) * words + column // 32 + tl.arange(0, TILE.words)[None, :]

@@ -28,8 +28,7 @@ from ..primitives.layout import (
     offsets,
     unsigned_64,
 )
-from ..primitives.rows import lanes_up_to, matrix_tiles
-from .keys import key_of
+from ..primitives.rows import lanes_up_to, matrix_tiles, tiles
 from .tuning import Streaming
 
 
@@ -123,8 +122,10 @@ class Lines(NamedTuple):
         """The programs, warps and arguments that cover so many columns, with `this_stretch`."""
         lines = lanes_up_to(Streaming.LINES_ACROSS, self.number) if self.lie_across else 1
         words = Streaming.WORDS // lines
+        if lines == 1:
+            words = max(lanes_up_to(words, tiles(columns, 32)), 32)
         programs = matrix_tiles(self.number, columns, lines, 32 * words)
-        return programs, Streaming.WARPS, self.reading(lines, words)
+        return programs, lines * words // 32, self.reading(lines, words)
 
 
 @triton.jit
@@ -161,9 +162,9 @@ def load_pieces(
     column: tl.tensor,
     TILE: tl.constexpr,
 ) -> tl.tuple:
-    """The tile from this line and column: a row of keys for each piece, and a bit for each key.
+    """The tile from this line and column: a row for each piece, and a bit for each element.
 
-    The bit is set if the key may be chosen.
+    The bit is set if the element may be chosen.
     """
     VECTOR: tl.constexpr = TILE.vector
     line, column = _pieces(line, column, TILE)
@@ -183,7 +184,7 @@ def load_pieces(
         mask_ptr += line.to(tl.int64) * mask_strides[0] + word.to(tl.int64) * mask_strides[1]
         flags = tl.load(mask_ptr, inside & (word < mask_words), 0).to(tl.uint32)
         allowed = flags >> (column & 31).to(tl.uint32) & (1 << VECTOR) - 1
-    return key_of(values, TILE.largest), allowed
+    return values, allowed
 
 
 @triton.jit

@@ -9,12 +9,15 @@ Floats have room to spare for this, and integers do not.
 
 from __future__ import annotations
 
+import math
+
 import torch
 import triton.language as tl
 
 from ..._runtime.launch import Launch, kernel
+from ..primitives.payload import fill_bits, from_bits
 from ..primitives.rows import tiles
-from .keys import narrowed
+from .keys import key_of, narrowed
 from .lines import Lines, by_line, load_pieces, this_stretch
 
 _KEYS = {1: torch.uint8, 2: torch.uint16, 4: torch.uint32, 8: torch.uint64}
@@ -34,7 +37,9 @@ def bind_maxima(lines: Lines, maxima: Lines, group: int) -> Launch:
     """`launch(x, mask, maxima)`."""
     columns = maxima.length * group
     programs, warps, reading = lines.streaming(columns)
-    return _find_maxima.bind(programs, warps, **reading, columns=columns, GROUP=group)
+    ranked_last = -math.inf if lines.largest else math.nan
+    last = fill_bits(ranked_last, lines.dtype) if lines.mask else None
+    return _find_maxima.bind(programs, warps, **reading, columns=columns, GROUP=group, LAST=last)
 
 
 @kernel(pointers=3, unspecialized="lines length groups mask_words columns")
@@ -52,18 +57,20 @@ def _find_maxima(
     columns: tl.tensor,
     TILE: tl.constexpr,
     GROUP: tl.constexpr,
+    LAST: tl.constexpr,
 ) -> None:
     BITS: tl.constexpr = x_ptr.dtype.element_ty.primitive_bitwidth
     GROUPS: tl.constexpr = 32 * TILE.words // GROUP
     first, column = this_stretch(lines, columns, TILE)
-    keys, allowed = load_pieces(
+    values, allowed = load_pieces(
         x_ptr, None, mask_ptr, line_layout, stride, lines, length, groups,
         mask_strides, mask_words, first, column, TILE,
     )  # fmt: skip
     if mask_ptr is not None:
         flag = (1 << tl.arange(0, TILE.vector)).to(tl.uint32)
-        keys = tl.where(allowed[:, None] & flag[None, :] != 0, keys, 0)
-    best = tl.max(keys, 1)
+        last = from_bits(tl.full((), LAST, tl.int64), values)
+        values = tl.where(allowed[:, None] & flag[None, :] != 0, values, last)
+    best = tl.max(key_of(values, TILE.largest), 1)
     if mask_ptr is not None and TILE.largest:  # Only then is a float's lowest key 0.
         best += 1 << max(32 - BITS, 0)
     best = tl.max(by_line(tl.where(allowed != 0, best, 0), GROUPS, TILE), 2)

@@ -81,25 +81,22 @@ def _prepare(beside: Tensor, lines: Lines, result: Result, orders: bool) -> Choo
 
 
 def _group_for(lines: Lines, k: int) -> int:
-    """The elements in a group, or 0 if groups do not pay. Both smaller problems are about alike."""
-    length, itemsize = lines.length, lines.dtype.itemsize
-    if (
-        not has_maxima(lines)
-        or length < Groups.SHORTEST_LINE
-        or length < Groups.ELEMENTS_A_CHOICE * k
-    ):
+    """The elements in a group, or 0 if groups do not pay."""
+    length, elements = lines.length, lines.number * lines.length
+    if not has_maxima(lines) or length < Groups.SHORTEST_LINE + Groups.LONGER_FOR_EACH * k:
         return 0
-    if fits(lines) and lines.number * length < Groups.FEWEST_ELEMENTS:
+    smallest, most_read = (
+        max(Groups.SMALLEST, lines.vector),
+        WholeLines.LONGEST[lines.dtype.itemsize],
+    )
+    if fits(lines) and elements < Groups.FEWEST_ELEMENTS:
         return 0
-    smallest = max(Groups.SMALLEST, lines.vector)
-    if (
-        k * smallest > WholeLines.LONGEST[itemsize]
-        and lines.number * length < Groups.FEWEST_FOR_DIGITS
-    ):
+    if k * smallest > most_read and elements < Groups.FEWEST_BEFORE_DIGITS:
         return 0
-    group = 1 << pinned(((length - 1).bit_length() - (k - 1).bit_length() + Groups.BIAS) // 2)
-    group = min(group, Groups.LARGEST)
-    while group > smallest and k * group > WholeLines.LONGEST[itemsize]:
+    # With the root of length / k, a line has as many groups as its chosen groups have elements.
+    root = 1 << pinned(((length - 1).bit_length() - (k - 1).bit_length() + 1) // 2)
+    group = min(root, Groups.LARGEST)
+    while group > smallest and k * group > most_read:
         group //= 2
     return max(group, smallest)
 

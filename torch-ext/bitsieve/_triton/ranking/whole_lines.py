@@ -5,7 +5,8 @@ from __future__ import annotations
 import triton.language as tl
 
 from ..._runtime.launch import Launch, kernel
-from ..primitives.rows import lanes_up_to, tiles
+from ..primitives.rows import lanes_up_to, matrix_tiles, tiles
+from .keys import key_of
 from .lines import Lines, allowed_words, by_thread, first_line, load_pieces
 from .order import best_first
 from .places import Result, find_columns, load_chosen, store_result, with_first_ties, worst_bits
@@ -28,7 +29,7 @@ def bind_whole_lines(lines: Lines, result: Result, orders: bool) -> Launch:
     tile_lines, words, warps = _shape(lines)
     places = lanes_up_to(max(WholeLines.PLACES_EACH * 32 * warps // tile_lines, 1), result.k)
     return _choose_in_lines.bind(
-        tiles(lines.number, tile_lines),
+        matrix_tiles(lines.number, 1, tile_lines, 1),
         warps,
         **lines.reading(tile_lines, words),
         k=result.k,
@@ -37,18 +38,20 @@ def bind_whole_lines(lines: Lines, result: Result, orders: bool) -> Launch:
         worst=worst_bits(lines),
         PLACES=places,
         ORDERS=orders,
-        PAIRS=tile_lines == 1 and warps >= WholeLines.PAIRS_FROM,
+        PAIRS=tile_lines == 1 and warps > 1,
     )
 
 
 def _shape(lines: Lines) -> tuple[int, int, int]:
     """A tile's lines, the words of each, and its warps."""
-    words = lanes_up_to(WholeLines.LONGEST[1] // 32, tiles(lines.candidates, 32))
+    words = lanes_up_to(WholeLines.LONGEST[lines.dtype.itemsize] // 32, tiles(lines.candidates, 32))
     tile_lines = max(32 // words, 1)
     if lines.lie_across:
         tile_lines = max(tile_lines, min(WholeLines.LINES_ACROSS, WholeLines.WORDS_ACROSS // words))
-    each = WholeLines.EACH
-    return tile_lines, words, max(min(tile_lines * words // 32 // each, WholeLines.MOST_WARPS), 1)
+    warps = tile_lines * words // 32
+    if lines.number >= WholeLines.MANY_LINES:
+        warps = max(warps // WholeLines.WORDS_EACH[lines.dtype.itemsize], 1)
+    return tile_lines, words, min(warps, WholeLines.MOST_WARPS)
 
 
 @kernel(pointers=5, unspecialized="lines length groups mask_words k worst")
@@ -76,11 +79,11 @@ def _choose_in_lines(
 ) -> None:
     BITS: tl.constexpr = x_ptr.dtype.element_ty.primitive_bitwidth
     first = first_line(lines, TILE)
-    keys, allowed = load_pieces(
+    values, allowed = load_pieces(
         x_ptr, groups_ptr, mask_ptr, line_layout, stride, lines, length, groups,
         mask_strides, mask_words, first, 0, TILE,
     )  # fmt: skip
-    keys, tied = by_thread(keys, TILE), allowed_words(allowed, TILE)
+    keys, tied = by_thread(key_of(values, TILE.largest), TILE), allowed_words(allowed, TILE)
 
     wanted = k
     if TILE.lines > 1:
