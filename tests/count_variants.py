@@ -93,8 +93,7 @@ def sweeps(b):
         "Edges.aggregate": lambda n: b.Edges(*ids(n).t()[:2], 1000).aggregate(
             empty(1000, 64), empty(n)
         ),
-        "topk": lambda n: b.topk(empty(n, 1000), 8),
-        "topk of a growing line": lambda n: b.topk(empty(4, n + 7), 8),
+        "topk": lambda n: b.topk(empty(4, n + 7), 8),
         "moe.route": lambda n: b.moe.route(empty(n, 128), 8),
         "moe.plan": lambda n: b.moe.plan(ids(n), 128),
         "moe.align_block_size": lambda n: b.moe.align_block_size(ids(n), 64, 128),

@@ -155,9 +155,8 @@ def _count_digit(
     DIGITS: tl.constexpr = BITS // _DIGIT_BITS
     line, block = (tl.program_id(0) // blocks).to(tl.int64), tl.program_id(0) % blocks
     words = blocks.to(tl.int64) * WORDS
-    slices_ptr += (
-        line * (BITS + 2) * words + block.to(tl.int64) * WORDS + tl.arange(0, WORDS)[None, :]
-    )
+    slices_ptr += line * (BITS + 2) * words + block.to(tl.int64) * WORDS
+    slices_ptr += tl.arange(0, WORDS)[None, :]
     chosen_ptr, tied_ptr = slices_ptr + BITS * words, slices_ptr + (BITS + 1) * words
     tallies_ptr += (line * (DIGITS + 1) + digit) * _TALLY
     slices_ptr += digit * _DIGIT_BITS * words
@@ -165,7 +164,7 @@ def _count_digit(
     tied, wanted = tl.load(tied_ptr), k.to(tl.int64)
     chosen, value = tl.load(chosen_ptr), 0
     if digit > 0:
-        value, wanted = _last_digit(tallies_ptr - _TALLY)
+        value, wanted = _read_tally(tallies_ptr - _TALLY)
     if block == 0:
         tl.store(tallies_ptr + _BINS, wanted)
 
@@ -188,12 +187,12 @@ def _count_digit(
 
 
 @triton.jit
-def _last_digit(tally_ptr: tl.tensor) -> tl.tuple:
-    """That digit of the best key that is not chosen, and how many keys are wanted of its ties."""
+def _read_tally(tally_ptr: tl.tensor) -> tl.tuple:
+    """From a digit's tally: its value in the keys that stay tied, and how many are still wanted."""
     value = tl.arange(0, _BINS)
     counts, wanted = tl.load(tally_ptr + value), tl.load(tally_ptr + _BINS)
     all_fit = (tl.cumsum(counts, 0, reverse=True) <= wanted) & (value > 0)
-    return _BINS - 1 - tl.sum(all_fit.to(tl.int32)), wanted - tl.sum(tl.where(all_fit, counts, 0))
+    return tl.max(tl.where(all_fit, 0, value)), wanted - tl.sum(tl.where(all_fit, counts, 0))
 
 
 @triton.jit
@@ -239,10 +238,8 @@ def _write_chosen(
 
     totals_ptr += line * blocks * 2
     start, tied_before = _taken_before(totals_ptr, block, wanted)
-    end, total = (
-        _taken_before(totals_ptr, block + 1, wanted)[0],
-        _taken_before(totals_ptr, blocks, wanted)[0],
-    )
+    end = _taken_before(totals_ptr, block + 1, wanted)[0]
+    total = _taken_before(totals_ptr, blocks, wanted)[0]
     lane = tl.arange(0, PLACES)
     line += tl.zeros_like(lane)
     if start < end:

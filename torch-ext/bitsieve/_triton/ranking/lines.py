@@ -1,8 +1,9 @@
 """Reading the lines to choose from, so that each thread holds 32 keys of one line.
 
-A tile is `words` threads for each of a few lines. A thread loads its keys in pieces, of one vector
-each. If those were neighbours, the loads of a warp would all lie in different cache lines. So a
-team of threads shares as many words, and each thread takes the same share of every one of them.
+A word is 32 neighbours in a line, and a tile has a thread for each word of a few lines. A thread
+loads its keys in pieces, of one vector each. If it took a whole word, each load of a warp would
+touch 32 cache lines. So a team of threads takes as many words, and each thread has the same share
+of all of them. Only two bits of each key are ever put back in order, by `slices.unshared`.
 
 A line may also stand for some of its groups, side by side: those that `maxima` has shown to hold
 the best elements.
@@ -20,7 +21,6 @@ from torch import Tensor
 
 from ..primitives.layout import (
     Layout,
-    dividing_all,
     first_position,
     fold,
     is_aligned,
@@ -70,7 +70,12 @@ class _Reading(TypedDict):
 
 
 class Lines(NamedTuple):
-    """`number` lines of `length` elements, or so many `groups` of each."""
+    """`number` lines of `length` elements, whose starts have this `layout`.
+
+    Attributes:
+        vector: how many elements at a time are contiguous and aligned.
+        groups, group: only so many groups of each line are read, of so many elements. Else 0.
+    """
 
     dtype: torch.dtype
     number: int
@@ -87,10 +92,11 @@ class Lines(NamedTuple):
     def along(x: Tensor, dim: int, largest: bool, mask: Mask | None) -> Lines:
         shape, strides = list(x.shape or (1,)), list(x.stride() or (1,))
         length, stride = shape.pop(dim), strides.pop(dim)
-        number, vector = math.prod(shape), 1
+        number, widest = math.prod(shape), 16 // x.itemsize
         layout = fold(tuple(shape), strides) if number > 1 else (0,)
-        if stride == 1 and is_aligned(x):
-            vector = dividing_all(16 // x.itemsize, length, *layout[::2])
+        # Each width between would be one more variant to compile for a line that grows.
+        are_whole = all(n % widest == 0 for n in (length, *layout[::2]))
+        vector = widest if stride == 1 and is_aligned(x) and are_whole else 1
         return Lines(x.dtype, number, length, layout, stride, vector, largest, mask)
 
     @property

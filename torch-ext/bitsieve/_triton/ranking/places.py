@@ -92,7 +92,7 @@ def store_result(
     index: tl.tensor,
     inside: tl.tensor,
 ) -> None:
-    # Triton would spread vector stores over threads otherwise than all that comes before.
+    # For vector stores, Triton would first move the result between threads.
     at = tl.max_contiguous(offsets(line, layout) + place.to(tl.int64) * stride, 1)
     tl.store(indices_ptr + at, index, inside)
     if values_ptr is not None:

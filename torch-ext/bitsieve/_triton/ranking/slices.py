@@ -21,7 +21,8 @@ from ..primitives.sort import log2
 @triton.jit
 def _regroup(first: tl.tensor, second: tl.tensor, WIDTH: tl.constexpr) -> tl.tuple:
     """Two words' odd fields in one word, and their even fields in another."""
-    # The zero hides the mask from the compiler, which needs one more instruction for a constant.
+    # This program id is 0. It hides the mask from the compiler, which would take two instructions
+    # to merge by constants, and takes one to merge by a register.
     low = tl.program_id(1).to(tl.uint32) + 0xFFFFFFFF // (2**WIDTH + 1)
     high = low ^ 0xFFFFFFFF
     return first >> WIDTH & low | second & high, first & low | second << WIDTH & high
@@ -63,7 +64,8 @@ def sift(
 ) -> tl.tuple:
     """Decide each bit of a block of whole lines, until no line wants more keys.
 
-    `wanted` is a column, or a scalar for one line.
+    `wanted` is a column. For one line it must be a scalar: from a tile of one element, Triton 3.6
+    infers a layout that gives every thread all keys.
     """
     if block.shape[2] == 1:
         bit_slice = block.reshape(tied.shape)
@@ -77,7 +79,9 @@ def sift(
     else:
         high, low = halves(block)
         chosen, tied, wanted = sift(high, chosen, tied, wanted, PAIRS)
-        if low.shape[2] < (2 if tied.shape[0] == 1 else 4) or wants_more(wanted):
+        # Asking several lines takes a reduction, which fewer bits would not repay.
+        WORTH_ASKING: tl.constexpr = 2 if tied.shape[0] == 1 else 4
+        if low.shape[2] < WORTH_ASKING or wants_more(wanted):
             chosen, tied, wanted = sift(low, chosen, tied, wanted, PAIRS)
     return chosen, tied, wanted
 
@@ -92,10 +96,11 @@ def _sift_pair(block: tl.tensor, chosen: tl.tensor, tied: tl.tensor, wanted: tl.
     """Sums across warps are slow, so one serves two bits. The second is counted both ways."""
     high, low = halves(block)
     high, low = high.reshape(tied.shape), low.reshape(tied.shape)
-    seconds = popcount(tied & high & low) + 0x10001 * popcount(tied & (high ^ low) & low)
-    counts = tl.join(popcount(tied & high), seconds).reshape(tied.numel, 2)
-    firsts, seconds = tl.split(tl.sum(counts, 0))
-    seconds = tl.where(firsts <= wanted, seconds >> 16, seconds - (seconds >> 16)) & 0xFFFF
+    after_one, after_zero = popcount(tied & high & low), popcount(tied & (high ^ low) & low)
+    # Both fit in one word. With a shift, the compiler would no longer recognise the popcount.
+    counts = tl.join(popcount(tied & high), after_one + 0x10001 * after_zero)
+    firsts, both = tl.split(tl.sum(counts.reshape(tied.numel, 2), 0))
+    seconds = tl.where(firsts <= wanted, both >> 16, both - (both >> 16)) & 0xFFFF
     chosen, tied, wanted = _decide_by_count(chosen, tied, wanted, high, firsts)
     return _decide_by_count(chosen, tied, wanted, low, seconds)
 

@@ -42,9 +42,9 @@ def prepare_top_k(
         return lambda sizes, x, bitmask: (new_values(sizes), new_indices(sizes))
     lines = Lines.along(x, dim, largest, None if bitmask is None else _words_of(bitmask))
     choose = _prepare(x, lines, _result(shape or (1,), dim), sorted and k > 1)
-    pack = (
-        prepare_pack_bits(bitmask) if bitmask is not None and bitmask.dtype is torch.bool else None
-    )
+    pack = None
+    if bitmask is not None and bitmask.dtype is torch.bool:
+        pack = prepare_pack_bits(bitmask)
 
     def run(sizes: Sizes, x: Tensor, bitmask: Any) -> tuple[Tensor, Tensor]:
         values, indices = new_values(sizes), new_indices(sizes)
@@ -85,10 +85,8 @@ def _group_for(lines: Lines, k: int) -> int:
     length, elements = lines.length, lines.number * lines.length
     if not has_maxima(lines) or length < Groups.SHORTEST_LINE + Groups.LONGER_FOR_EACH * k:
         return 0
-    smallest, most_read = (
-        max(Groups.SMALLEST, lines.vector),
-        WholeLines.LONGEST[lines.dtype.itemsize],
-    )
+    smallest = max(Groups.SMALLEST, lines.vector)
+    most_read = WholeLines.LONGEST[lines.dtype.itemsize]
     if fits(lines) and elements < Groups.FEWEST_ELEMENTS:
         return 0
     if k * smallest > most_read and elements < Groups.FEWEST_BEFORE_DIGITS:
@@ -121,10 +119,10 @@ def _prepare_by_groups(
 
 
 def _prepare_then_order(beside: Tensor, lines: Lines, result: Result) -> Choose:
-    new_values = allocator(beside, (lines.number, result.k), lines.dtype)
-    new_indices = allocator(
-        beside, (lines.number, result.k), torch.int32 if lines.length < 2**31 else torch.int64
-    )
+    shape = lines.number, result.k
+    index_dtype = torch.int32 if lines.length < 2**31 else torch.int64
+    new_values = allocator(beside, shape, lines.dtype)
+    new_indices = allocator(beside, shape, index_dtype)
     choose = _prepare(beside, lines, Result.in_rows(result.k), orders=False)
     order = prepare_order(beside, lines, result)
 
