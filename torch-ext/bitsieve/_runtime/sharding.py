@@ -70,7 +70,7 @@ def on_shards(function: Callable[..., Any], tensors: Values, carried: Sequence[C
     if isinstance(results, Tensor):
         return assemble(results)
     assembled = [assemble(result) for result in results]
-    return tuple(assembled) if type(results) is tuple else type(results)(*assembled)
+    return type(results)(*assembled) if hasattr(results, "_make") else tuple(assembled)
 
 
 def overwrite(x: Any, result: Any) -> Tensor:
