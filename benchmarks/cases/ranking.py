@@ -70,7 +70,7 @@ def topk(bitsieve: Any, problem: Problem, kind: Rows = "random") -> Contest:
         calls["ours"] = partial(calls["ours"], bitmask=words)
         calls["torch"] = lambda: x.masked_fill(refused, -torch.inf).topk(k, sorted=in_order)
         fewest_bytes += words.nbytes
-    capturable = tuple(calls) if x.numel() < 2**24 else ()
+    capturable = tuple(calls) if x.numel() < 10**7 else ()
     return Contest(fewest_bytes, calls, capturable, compared=lambda result: result[0].sort().values)
 
 

@@ -80,8 +80,8 @@ def test_a_row_with_too_few_allowed_is_padded(impl):
 
 
 @pytest.mark.parametrize("dtype", FLOATS + INTEGERS, ids=str)
-def test_the_order_of_any_bits(impl, dtype):
-    x = random_bits(2, 60, dtype=dtype)
+def test_the_order_of_any_bits(impl, small_gpu, dtype):
+    x = random_bits(2, 600, dtype=dtype)
     if dtype.is_floating_point:
         tiny = torch.finfo(dtype).smallest_normal / 4
         x[:, :9] = tensor([0.0, -0.0, 0.0, tiny, -tiny, -INF, INF, NAN, NAN], dtype)
@@ -90,10 +90,10 @@ def test_the_order_of_any_bits(impl, dtype):
         as_bytes(x)[:, 9:11, 0] = 1  # and these are next to the infinities.
     else:
         x[:, :4] = tensor([torch.iinfo(dtype).min, torch.iinfo(dtype).max] * 2, dtype)
-    for largest, k in ((True, 60), (False, 60), (True, 3), (False, 33)):
-        check(impl, x, k, largest)
-    check(impl, x, 50, allowed=random_mask(2, 60))
-    check(impl, x, 50, largest=False, allowed=random_mask(2, 60))
+    for largest in (True, False):
+        check(impl, x, 600, largest)
+        check(impl, x[:, :30], 29, largest, allowed=random_mask(2, 30, density=0.95))
+    check(impl, x, 599, largest=False, allowed=random_mask(2, 600))
 
 
 @pytest.mark.compiler

@@ -31,10 +31,9 @@ def masked_scatter(x: Tensor, *_: Tensor) -> bool:
 def topk(x: Tensor, k: int, dim: int = -1, *_: bool) -> bool:
     if (elements := x.numel()) < RankWins.LONG_LINE:
         return False
-    length = x.shape[dim]
     if k > RankWins.SMALL_K:
-        return elements >= RankWins.FOR_A_LARGE_K and k <= length * RankWins.LARGEST_SHARE
-    return elements >= RankWins.ELEMENTS or length >= max(RankWins.LONG_LINE, RankWins.FOR_EACH * k)
+        return elements >= RankWins.FOR_A_LARGE_K and k <= x.shape[dim] * RankWins.LARGEST_SHARE
+    return elements >= RankWins.ELEMENTS or x.shape[dim] >= RankWins.LONG_LINE
 
 
 def index_select(x: Tensor, dim: int, index: Tensor) -> bool:

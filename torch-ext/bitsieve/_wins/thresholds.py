@@ -89,11 +89,10 @@ class SumWins:
 
 
 class RankWins:
-    SMALL_K, ELEMENTS = 4096, 1 << 22
-    # On a line so long, and so long for each of k, torch takes the host longer than we do.
-    LONG_LINE, FOR_EACH = 20_000, 64
-    # A larger k takes a launch for each digit, and up to this share of a line it gains enough.
-    FOR_A_LARGE_K, LARGEST_SHARE = 1 << 25, 1 / 16
+    # From either size on, torch makes many launches, and takes the host longer than we do.
+    ELEMENTS, LONG_LINE = 1 << 20, 20_000
+    # Past this k we make as many. It then takes so many elements, and at most this share of a line.
+    SMALL_K, FOR_A_LARGE_K, LARGEST_SHARE = 4096, 1 << 24, 1 / 16
 
 
 class CompiledWins:

@@ -31,6 +31,20 @@ def key_of(value: tl.tensor, LARGEST: tl.constexpr) -> tl.tensor:
 
 
 @triton.jit
+def value_of(key: tl.tensor, DTYPE: tl.constexpr) -> tl.tuple:
+    """Undo `narrowed(key_of(value, True))`. Also say where that is exact: not for 0 or NaN."""
+    SIGN: tl.constexpr = 2 ** (DTYPE.primitive_bitwidth - 1)
+    is_exact = tl.full(key.shape, True, tl.int1)
+    if DTYPE.is_floating():
+        infinity = tl.full((), SIGN - 2**DTYPE.fp_mantissa_width, key.dtype)
+        is_exact = (key != infinity) & (key <= infinity + infinity)
+        key = tl.where(key < infinity, infinity - key | SIGN, key - infinity)
+    elif DTYPE.is_int_signed():
+        key ^= SIGN
+    return key.to(DTYPE, bitcast=True), is_exact
+
+
+@triton.jit
 def narrowed(key: tl.tensor, BITS: tl.constexpr) -> tl.tensor:
     """A key in as many bits as its number has."""
     return (key >> key.dtype.primitive_bitwidth - BITS).to(integers_of(BITS, False))

@@ -13,7 +13,7 @@ from ..._runtime.launch import kernel
 from ..primitives.layout import first_position, integers_of, narrow
 from ..primitives.rows import lanes_up_to, tiles
 from ..primitives.sort import log2, sort
-from .keys import key_of, narrowed
+from .keys import key_of, narrowed, value_of
 from .lines import Lines
 from .places import Result, store_result
 from .tuning import Order
@@ -53,11 +53,12 @@ def _prepare_with_torch(beside: Tensor, lines: Lines, result: Result) -> Run[...
         result_layout=result.layout,
         result_stride=result.stride,
         TILE=Order.MOVE_TILE,
+        LARGEST=lines.largest,
     )
 
     def run(sizes: Sizes, values: Tensor, indices: Tensor, *results: Tensor) -> None:
         write_costs(sizes, values, indices, costs := new_costs(sizes))
-        reorder(sizes, values, indices, torch.sort(costs, stable=True).indices, *results)
+        reorder(sizes, values, indices, *torch.sort(costs, stable=True), *results)
 
     return run
 
@@ -132,10 +133,11 @@ def _write_costs(
     tl.store(costs_ptr + at, (cost ^ 1 << BITS - 1).to(integers_of(BITS, True)), at < n)
 
 
-@kernel(pointers=5, unspecialized="n k")
+@kernel(pointers=6, unspecialized="n k")
 def _reorder(
     chosen_values_ptr: tl.tensor,
     chosen_indices_ptr: tl.tensor,
+    costs_ptr: tl.tensor,
     order_ptr: tl.tensor,
     values_ptr: tl.tensor,
     indices_ptr: tl.tensor,
@@ -144,11 +146,16 @@ def _reorder(
     result_layout: tl.tuple,
     result_stride: tl.tensor,
     TILE: tl.constexpr,
+    LARGEST: tl.constexpr,
 ) -> None:
+    """Most values follow from their sorted costs, which halves the scattered reads."""
+    DTYPE: tl.constexpr = values_ptr.dtype.element_ty
     at = narrow(first_position(TILE), n) + tl.arange(0, TILE)
     line, place, inside = at // k, at % k, at < n
     source = at - place + tl.load(order_ptr + at, inside, 0)
-    value = tl.load(chosen_values_ptr + source, inside)
+    key = key_of(tl.load(costs_ptr + at, inside), not LARGEST)  # This undoes `_write_costs`.
+    value, is_exact = value_of(narrowed(key, DTYPE.primitive_bitwidth), DTYPE)
+    value = tl.where(is_exact, value, tl.load(chosen_values_ptr + source, inside & ~is_exact))
     index = tl.load(chosen_indices_ptr + source, inside)
     store_result(
         values_ptr, indices_ptr, result_layout, result_stride, line, place, value, index, inside
