@@ -171,7 +171,7 @@ BUGS = {
     ),
     "a top-k that takes an empty group for one of -inf": (
         "ranking/maxima.py",
-        "best += 1 << max(32 - BITS, 0)",
+        "best += tl.minimum(allowed, 1) << max(32 - BITS, 0)",
         "best += 0",
         "ranking/test_topk.py",
     ),

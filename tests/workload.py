@@ -121,7 +121,7 @@ def pass_messages(bitsieve, x, index):
 
 
 def rank(bitsieve, x, index):
-    lines = x.view(2, -1)  # No program holds one of these.
+    lines = x.view(1, -1).expand(2, -1)  # No program holds one of these.
     bitsieve.topk(lines, 9, bitmask=bitsieve.pack_bits(lines > 0))
     bitsieve.topk(lines, 5000, largest=False)
     bitsieve.topk(x.float(), 300)

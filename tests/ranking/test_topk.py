@@ -96,6 +96,22 @@ def test_the_order_of_any_bits(impl, small_gpu, dtype):
     check(impl, x, 599, largest=False, allowed=random_mask(2, 600))
 
 
+@pytest.mark.parametrize("largest", [True, False])
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16, slow(torch.float32)], ids=str)
+def test_groups_are_ranked_by_nans_and_subnormals_too(
+    bitsieve, small_gpu, launches, dtype, largest
+):
+    """The odd values lie far apart and late in the row, where a tie would lose."""
+    tiny = torch.finfo(dtype).smallest_normal / 4
+    x = torch.zeros(2, 9008, dtype=dtype, device=DEVICE)
+    x[0, 4000::501] = tensor([tiny, -tiny, 2 * tiny, -2 * tiny, -0.0] * 2, dtype)
+    x[1], x[1, 4000::501] = INF if largest else NAN, NAN if largest else INF
+    as_bytes(x)[1, 4501] = 0xFF  # This NaN has its sign set.
+    check(bitsieve, x, 6, largest)
+    check(bitsieve, x, 6, largest, allowed=random_mask(2, 9008, density=0.8))
+    assert launches.count("_find_maxima") == 2
+
+
 @pytest.mark.compiler
 @ON_EVERY_PATH
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float64, slow(torch.float32)], ids=str)

@@ -1,7 +1,7 @@
 """Any real number as an unsigned key, of which the greatest is the best.
 
-NaN is the greatest number, and the two zeros are equal. Only integers are compared, so no GPU
-flushes a subnormal. The key of a narrow type fills the high bits of 32.
+NaN is the greatest number, and the two zeros are equal. The key of a narrow type fills the high
+bits of 32.
 """
 
 from __future__ import annotations

@@ -12,11 +12,13 @@ from __future__ import annotations
 import math
 
 import torch
+import triton
 import triton.language as tl
 
 from ..._runtime.launch import Launch, kernel
-from ..primitives.payload import fill_bits, from_bits
+from ..primitives.payload import fill_bits, from_bits, rounded, widened
 from ..primitives.rows import tiles
+from ..primitives.sort import log2
 from .keys import key_of, narrowed
 from .lines import Lines, by_line, load_pieces, this_stretch
 
@@ -39,10 +41,10 @@ def bind_maxima(lines: Lines, maxima: Lines, group: int) -> Launch:
     programs, warps, reading = lines.streaming(columns)
     ranked_last = -math.inf if lines.largest else math.nan
     last = fill_bits(ranked_last, lines.dtype) if lines.mask else None
-    return _find_maxima.bind(programs, warps, **reading, columns=columns, GROUP=group, LAST=last)
+    return _find_maxima.bind(programs, warps, **reading, columns=columns, last=last, GROUP=group)
 
 
-@kernel(pointers=3, unspecialized="lines length groups mask_words columns")
+@kernel(pointers=3, unspecialized="lines length groups mask_words columns last")
 def _find_maxima(
     x_ptr: tl.tensor,
     mask_ptr: tl.tensor,
@@ -55,9 +57,9 @@ def _find_maxima(
     mask_strides: tl.tuple,
     mask_words: tl.tensor,
     columns: tl.tensor,
+    last: tl.tensor,
     TILE: tl.constexpr,
     GROUP: tl.constexpr,
-    LAST: tl.constexpr,
 ) -> None:
     BITS: tl.constexpr = x_ptr.dtype.element_ty.primitive_bitwidth
     GROUPS: tl.constexpr = 32 * TILE.words // GROUP
@@ -66,16 +68,33 @@ def _find_maxima(
         x_ptr, None, mask_ptr, line_layout, stride, lines, length, groups,
         mask_strides, mask_words, first, column, TILE,
     )  # fmt: skip
+    # A key for each 16-bit float would take about as long as reading it, so a piece gets one.
+    IS_SHORT_FLOAT: tl.constexpr = BITS == 16 and values.dtype.is_floating()
+    AS_FLOATS: tl.constexpr = IS_SHORT_FLOAT and TILE.largest and TILE.vector > 1
+    if AS_FLOATS:
+        values = widened(values)
     if mask_ptr is not None:
         flag = (1 << tl.arange(0, TILE.vector)).to(tl.uint32)
-        last = from_bits(tl.full((), LAST, tl.int64), values)
-        values = tl.where(allowed[:, None] & flag[None, :] != 0, values, last)
+        values = tl.where(allowed[:, None] & flag[None, :] != 0, values, from_bits(last, x_ptr))
+    if AS_FLOATS:
+        values = rounded(_greatest(values), x_ptr)
     best = tl.max(key_of(values, TILE.largest), 1)
     if mask_ptr is not None and TILE.largest:  # Only then is a float's lowest key 0.
-        best += 1 << max(32 - BITS, 0)
-    best = tl.max(by_line(tl.where(allowed != 0, best, 0), GROUPS, TILE), 2)
+        best += tl.minimum(allowed, 1) << max(32 - BITS, 0)
+    else:
+        best = tl.where(allowed != 0, best, 0)
+    best = tl.max(by_line(best, GROUPS, TILE), 2)
 
     line, width = first + tl.arange(0, TILE.lines)[:, None], columns // GROUP
     group = column // GROUP + tl.arange(0, GROUPS)[None, :]
     inside = (line < lines) & (group < width)
     tl.store(maxima_ptr + line.to(tl.int64) * width + group, narrowed(best, BITS), inside)
+
+
+@triton.jit
+def _greatest(pieces: tl.tensor) -> tl.tensor:
+    """As a column. NaN wins, which `tl.max` would skip."""
+    for _ in tl.static_range(log2(pieces.shape[1])):
+        even, odd = tl.split(pieces.reshape(pieces.shape[0], pieces.shape[1] // 2, 2))
+        pieces = tl.maximum(even, odd, tl.PropagateNan.ALL)
+    return pieces
