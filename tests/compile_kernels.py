@@ -41,7 +41,7 @@ def compiling_instead_of_launching(bitsieve, target, compiled, every_variant):
 
     def compile_only(launch, tensors, proceed):
         kernel = launch.kernel
-        function, keywords = kernel.function, {"num_warps": launch.warps, **kernel.options}
+        function, keywords = kernel.function, launch.options
         bind = create_function_from_signature(function.signature, function.params, backend)
         bound = bind(*launch.arguments, **keywords)
         options, *variant = function._pack_args(backend, keywords, *bound)

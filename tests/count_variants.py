@@ -44,7 +44,7 @@ def compile_nothing(*_, **__):
 def both_ways(launch, tensors, proceed):
     proceed()
     kernel, arguments = launch.kernel, launch.arguments
-    kernel.function[(launch.programs,)](*arguments, num_warps=launch.warps, **kernel.options)
+    kernel.function[(launch.programs,)](*arguments, **launch.options)
     ours, tritons = (
         [x.data_ptr() if isinstance(x, torch.Tensor) else x for x in (*run[:6], *run[9:])]
         for run in runs

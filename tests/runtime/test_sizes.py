@@ -115,7 +115,7 @@ def launched(bitsieve, monkeypatch, small_gpu):
         def record(launch, tensors, proceed):
             layouts = [x if x is None else (x.dtype, x.shape) for x in tensors]
             scalars = launch.arguments[len(tensors) :]
-            grid = launch.programs, launch.warps
+            grid = launch.programs, launch.options
             launches.append((launch.kernel.name, launch.bound.constants, grid, layouts, scalars))
 
         with monkeypatch.context() as patch, runtime.launch.watching(record):

@@ -31,7 +31,7 @@ _KEEPS_VARIANTS = TRITON in TESTED_TRITONS and not INTERPRETED and torch.version
 
 # Left to the compiler, whether a product is rounded before it is added differs between releases,
 # and between the variants for two layouts. So only `tl.fma` fuses.
-_OPTIONS = {"enable_fp_fusion": False}
+_OPTIONS: dict[str, int] = {"enable_fp_fusion": False}
 # Keeps tl.device_assert, without the overflow checks that debug mode adds to all arithmetic.
 _ASSERTING = {**_OPTIONS, "debug": True, "sanitize_overflow": False}
 
@@ -53,22 +53,35 @@ class Kernel(Generic[Named]):
     def __init__(self, function: Any, pointers: int, unspecialized: str, asserts: bool) -> None:
         self.name, self._unspecialized = function.__name__, unspecialized.split()
         self.function = triton.jit(do_not_specialize=self._unspecialized)(function)
-        self.options = _ASSERTING if asserts else _OPTIONS
+        self._options = _ASSERTING if asserts else _OPTIONS
         self.variants: dict[Values, _Variant] = {}
         self.builders: dict[Values, Thread] = {}
         named = list(inspect.signature(function).parameters.values())[pointers:]
         self._constants = [p.name for p in named if "constexpr" in str(p.annotation)]
         self._scalars = [p.name for p in named if p.name not in self._constants]
 
-    def bind(self, programs: int, warps: int = 4, *_: Named.args, **named: Named.kwargs) -> Launch:
-        """Take all arguments but the pointers, by name."""
+    def bind(
+        self,
+        programs: int,
+        warps: int = 4,
+        registers: int | None = None,
+        *_: Named.args,
+        **named: Named.kwargs,
+    ) -> Launch:
+        """Take all arguments but the pointers, by name.
+
+        `registers` is a thread's budget on an NVIDIA GPU, in place of the assembler's guess.
+        """
         if strays := named.keys() ^ {*self._scalars, *self._constants}:
             raise TypeError(f"{self.name} is bound with too many or too few of {sorted(strays)}")
         constants = tuple(pinned(named[name]) for name in self._constants)
         for name in self._scalars:
             _pin_variant(named[name], is_specialized=name not in self._unspecialized)
         scalars = tuple(named[name] for name in self._scalars)
-        return Launch(self, pinned(warps), later((programs, (*scalars, *constants))), constants)
+        options = {**self._options, "num_warps": pinned(warps)}
+        if registers and torch.version.hip is None:
+            options["maxnreg"] = registers
+        return Launch(self, options, later((programs, (*scalars, *constants))), constants)
 
 
 def _pin_variant(scalar: Any, is_specialized: bool) -> None:
@@ -136,19 +149,21 @@ class Launch:
     Given meta tensors, it launches nothing, and starts to compile for the current GPU in a thread.
 
     Attributes:
+        options: for Triton's compiler.
         measured: gives a call's programs, and its arguments after the pointers.
     """
 
-    __slots__ = ("constants", "kernel", "measured", "variant", "warps")
+    __slots__ = ("constants", "kernel", "measured", "options", "variant")
 
     def __init__(
         self,
         kernel: Kernel[...],
-        warps: int,
+        options: dict[str, int],
         measured: Callable[[Sizes], tuple[int, Values]],
         constants: Values,
     ) -> None:
-        self.kernel, self.warps, self.measured, self.constants = kernel, warps, measured, constants
+        self.kernel, self.options = kernel, options
+        self.measured, self.constants = measured, constants
         self.variant: _Variant | None = None
 
     def __call__(self, sizes: Sizes, *tensors: Tensor | None, programs: int = 0) -> None:
@@ -187,7 +202,7 @@ class Launch:
     def _key(self, device: int, tensors: Values, arguments: Values) -> Values:
         """It must tell apart all that Triton does, or a wrong variant runs silently."""
         scalars = arguments[: len(arguments) - len(self.constants)]
-        key: Values = device, self.warps, self.constants, verdicts_on(scalars)
+        key: Values = device, *self.options.values(), self.constants, verdicts_on(scalars)
         for x in tensors:
             key += (None,) if x is None else (x.dtype, not x.data_ptr() & 15)
         return key
@@ -199,12 +214,11 @@ class Launch:
         if key in kernel.variants or key in kernel.builders:
             return
         arguments = *map(_in_native_dtype, tensors), *arguments
-        options = {"grid": (1,), "num_warps": self.warps, **kernel.options}
 
         def build() -> None:
             # The first launch meets any failure again, and reports it.
             with contextlib.suppress(Exception), torch.cuda.device(device):
-                starter_of(kernel.function.warmup(*arguments, **options))
+                starter_of(kernel.function.warmup(*arguments, grid=(1,), **self.options))
 
         (builder := Thread(target=build)).start()
         kernel.builders[key] = builder
@@ -212,7 +226,7 @@ class Launch:
     def _through_triton(self, programs: int, tensors: Values, arguments: Values) -> Any:
         launch, pointers = self.kernel.function[(programs,)], map(_in_native_dtype, tensors)
         with building(f"the kernel {self.kernel.name}"):
-            return launch(*pointers, *arguments, num_warps=self.warps, **self.kernel.options)
+            return launch(*pointers, *arguments, **self.options)
 
 
 def into(launch: Run[..., None], new_result: Allocate) -> Run[..., Tensor]:
@@ -241,7 +255,7 @@ class Watched(NamedTuple):
     bound: Launch
     kernel: Kernel[...]
     programs: int
-    warps: int
+    options: dict[str, int]
     arguments: Values
 
 
@@ -254,7 +268,7 @@ def watching(watcher: Callable[[Watched, Values, Callable[[], None]], None]) -> 
         bound_programs, arguments = launch.measured(sizes)
         arguments = *map(_in_native_dtype, tensors), *arguments
         watched = Watched(
-            launch, launch.kernel, programs or bound_programs, launch.warps, arguments
+            launch, launch.kernel, programs or bound_programs, launch.options, arguments
         )
         watcher(watched, tensors, lambda: proceed(launch, sizes, *tensors, programs=programs))
 

@@ -29,7 +29,7 @@ from ..primitives.layout import (
     unsigned_64,
 )
 from ..primitives.rows import lanes_up_to, matrix_tiles, tiles
-from .tuning import Streaming
+from .tuning import Masked, Streaming
 
 
 class Tile(NamedTuple):
@@ -108,6 +108,10 @@ class Lines(NamedTuple):
     def lie_across(self) -> bool:
         """Whether the next line is nearer than a line's next element."""
         return not self.group and self.number > 1 and 0 < self.layout[0] < self.stride
+
+    @property
+    def registers(self) -> int | None:
+        return Masked.REGISTERS if self.mask else None
 
     def reading(self, lines: int, words: int) -> _Reading:
         """The arguments with which a kernel reads tiles of this shape."""

@@ -41,7 +41,9 @@ def bind_maxima(lines: Lines, maxima: Lines, group: int) -> Launch:
     programs, warps, reading = lines.streaming(columns)
     ranked_last = -math.inf if lines.largest else math.nan
     last = fill_bits(ranked_last, lines.dtype) if lines.mask else None
-    return _find_maxima.bind(programs, warps, **reading, columns=columns, last=last, GROUP=group)
+    return _find_maxima.bind(
+        programs, warps, lines.registers, **reading, columns=columns, last=last, GROUP=group
+    )
 
 
 @kernel(pointers=3, unspecialized="lines length groups mask_words columns last")

@@ -13,6 +13,14 @@ class Streaming:
     LINES_ACROSS = 32
 
 
+class Masked:
+    """Left to guess, the assembler waits for the mask before it loads the values, to save
+    registers, or takes so many that an SM holds one program in place of two.
+    """
+
+    REGISTERS = 128
+
+
 class Groups:
     """Their maxima cost two more launches, which a line must be long enough to repay."""
 

@@ -31,6 +31,7 @@ def bind_whole_lines(lines: Lines, result: Result, orders: bool) -> Launch:
     return _choose_in_lines.bind(
         matrix_tiles(lines.number, 1, tile_lines, 1),
         warps,
+        lines.registers,
         **lines.reading(tile_lines, words),
         k=result.k,
         result_layout=result.layout,
