@@ -10,15 +10,18 @@ from . import plots, tables
 
 ROOT = Path(__file__).resolve().parent.parent
 PUBLISHED = ROOT / "benchmarks" / "results" / "nvidia-h100-80gb-hbm3.json"
-PUBLISHED_FROM_AN_H200 = "new", "ladder", "calls", "backend-calls"
+CASES_FROM_AN_H200 = PUBLISHED.with_stem("nvidia-h200")
+PUBLISHED_FROM_AN_H200 = "new", "ladder", "calls", "backend-calls", "ranks"
 PARTS = (
-    *("new", "sweep", "programs", "ladder", "calls", "generate", "graphs", "models"),
+    *("new", "sweep", "programs", "ladder", "calls", "generate", "graphs", "models", "ranks"),
     *("backend", "backend-ladder", "backend-calls"),
 )
 
 
 def load(results: Path) -> tables.Run:
     run = json.loads(results.read_text())
+    if results == PUBLISHED:  # An H200's cases stand in for those that this GPU has not run.
+        run["cases"] = json.loads(CASES_FROM_AN_H200.read_text())["cases"] | run["cases"]
     for part in PARTS:
         is_elsewhere = results == PUBLISHED and part in PUBLISHED_FROM_AN_H200
         gpu = "nvidia-h200" if is_elsewhere else results.stem
@@ -37,7 +40,7 @@ def main() -> None:
     try:
         run = load(parser.parse_args().results)
     except FileNotFoundError as error:
-        targets = "bench new-sizes sweep switch backend graphs generate"
+        targets = "bench new-sizes sweep switch backend graphs ranks generate"
         parser.error(f"{error.filename} is missing: run make {targets}")
     for path, text in pages(run).items():
         path.write_text(text)

@@ -11,6 +11,7 @@ from __future__ import annotations
 
 import re
 import statistics
+from collections.abc import Iterable
 from typing import Any, Callable
 
 Run = dict[str, Any]
@@ -46,6 +47,7 @@ _GAINS = [
         *("`x.index_add(0, ids, rows)`", "`index_add`", "the same, into 200,000"),
         "index_add 4000000x128 into 200000 bf16",
     ),
+    ("`x.topk(20)`", "`topk`", "4096 x 151,936 bf16, on an H200", "topk 4096x151936 bf16 k=20"),
     (
         *("`index_add_` of `x[senders] * weights`", "`Edges.aggregate`"),
         *("2.3 million edges, 256 float32", "aggregate 256 f32"),
@@ -66,6 +68,7 @@ _SWEPT = {
     "`gather`": "gather",
     "`index_select`": "index_select",
     "`index_add`": "index_add",
+    "`topk`": "topk",
 }
 # Each family of cases, by a pattern for their names.
 _FAMILIES = {
@@ -81,6 +84,7 @@ _FAMILIES = {
     "`index_select`": "index_select ",
     "`index_add`": "index_add",
     "`Index.reduce`": "reduce ",
+    "`topk`": "topk ",
     "`Edges.aggregate` and `dot`": "(aggregate|edges|dot) ",
     "`Index.softmax`": "softmax ",
     "torch_scatter's functions": "(scatter_max|segment_csr) ",
@@ -90,6 +94,8 @@ _FAMILIES = {
     "an experts layer, inference": "moe inference ",
     "an experts layer, training": "moe layer training ",
 }
+# The steps of decoding, which programs replay.
+_IN_A_GRAPH = "moe (routing|grouped|blocks)|topk (1|64)x151936"
 # Our own, torch itself, and what does other work.
 _NO_PEERS = re.compile(r"ours.*|torch(?!_scatter).*|on grouped_mm|products|take|amax|sort")
 _PEERS = {
@@ -106,7 +112,7 @@ def _rows(request: str, run: Run) -> Rows:
     if " | " not in request:
         tables = (
             *(gains, summary, setup, scale, sweep, first_call, new_sizes),
-            *(programs, ladder, calls, generate, graphs, models),
+            *(programs, ladder, calls, generate, graphs, models, ranks),
             *(backend, backend_costs, backend_ladder, backend_calls),
         )
         return {table.__name__: table for table in tables}[request](run)
@@ -153,10 +159,10 @@ def _markdown(rows: Rows) -> str:
 
 
 def _times(title: str, case: dict[str, Any]) -> dict[str, float]:
-    """On the clock that suits the case: the host's, a graph's for routing, or else the device's."""
+    """On the clock that suits the case: the host's, a graph's, or else the device's."""
     if title.startswith("eager"):
         return case["wall"]
-    return case["graph" if re.match("moe (routing|grouped|blocks)", title) else "device"]
+    return case["graph" if re.match(_IN_A_GRAPH, title) else "device"]
 
 
 def _best_peer(times: dict[str, float]) -> str | None:
@@ -165,8 +171,13 @@ def _best_peer(times: dict[str, float]) -> str | None:
 
 
 def _swept_speedups(run: Run, function: str) -> list[float]:
-    cases = run["sweep"]["functions"][function]["cases"]
-    return [case["torch"] / case["ours"] for case in cases.values()]
+    if function == "topk":
+        return _speedups(run["ranks"]["problems"])
+    return _speedups(run["sweep"]["functions"][function]["cases"].values())
+
+
+def _speedups(cases: Iterable[dict[str, Any]]) -> list[float]:
+    return [case["torch"] / case["ours"] for case in cases]
 
 
 def _typical_speedup(run: Run, title: str) -> float:
@@ -343,6 +354,21 @@ def graphs(run: Run) -> Rows:
         counts = len(speedups), sum(speedup < 0.9 for speedup in speedups)
         rows.append([label, *map(str, counts), *_spread(speedups)])
     return rows
+
+
+def ranks(run: Run) -> Rows:
+    swept = run["ranks"]["problems"]
+    groups = {
+        "along the last dim": [row for row in swept if row["shape"][-1] == 1],
+        "along another": [row for row in swept if row["shape"][-1] > 1],
+        "k up to 64": [row for row in swept if row["k"] <= 64],
+        "k of 65 to 4096": [row for row in swept if 64 < row["k"] <= 4096],
+        "a larger k, unsorted": [row for row in swept if row["k"] > 4096 and not row["sorted"]],
+        "a larger k, sorted": [row for row in swept if row["k"] > 4096 and row["sorted"]],
+        "all": swept,
+    }
+    rows = ([label, str(len(group)), *_spread(_speedups(group))] for label, group in groups.items())
+    return [["problems", "count", *_SPREAD], *rows]
 
 
 def models(run: Run) -> Rows:

@@ -63,7 +63,8 @@ def topk(bitsieve: Any, problem: Problem, kind: Rows = "random") -> Contest:
     fewest_bytes = x.nbytes + problem.rows * k * (x.itemsize + 8)
     if kind == "random":
         calls["compiled"] = peers.compiled(partial(torch.topk, k=k, sorted=in_order), x)
-        calls["FlashInfer"] = peers.flashinfer_top_k(x, k, in_order)
+        if problem.length < 10**9:  # FlashInfer 0.7.8 did not return from a line that long.
+            calls["FlashInfer"] = peers.flashinfer_top_k(x, k, in_order)
     elif kind == "masked":
         refused = torch.rand(x.shape, device="cuda") < 0.5
         words = bitsieve.pack_bits(~refused)
