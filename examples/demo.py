@@ -13,7 +13,7 @@ from torch import Tensor
 
 MODEL = "distilbert/distilgpt2"
 TOP_K = 10
-INTERPRETED_ROWS = 24  # The interpreter is too slow to rank a whole vocabulary for more tokens.
+INTERPRETED_SCORES = 250_000  # The interpreter takes seconds to rank this many.
 TEXTS = [
     "The river rose in the night, and by morning the lower field was under water.",
     "A sieve keeps what is large and lets the rest fall through.",
@@ -75,7 +75,9 @@ def show(
     perplexity = of_text.float().mean().neg().exp()
     print(f"  {len(of_text)} of {is_text.numel()} tokens, perplexity {perplexity:.1f}")
 
-    rows = log_probs.flatten(0, 1)[: None if log_probs.is_cuda else INTERPRETED_ROWS]
+    rows = log_probs.flatten(0, 1)
+    if not rows.is_cuda:
+        rows = rows[: INTERPRETED_SCORES // rows.shape[1]]
     scores, ids = bitsieve.topk(rows, TOP_K)
     compare(  # torch may choose other indices among equal values.
         f"topk: the {TOP_K} likeliest guesses at each of {len(rows)} tokens",

@@ -4,6 +4,7 @@ import gc
 import os
 import subprocess
 import sys
+from functools import partial
 
 import pytest
 import torch
@@ -35,7 +36,17 @@ def pytest_configure(config):
     config.addinivalue_line("markers", "network: downloads a model")
 
 
+def _from_a_large_frame(function):
+    return function()
+
+
+# Python maps and unmaps 16 KiB of stack whenever a call crosses the end of such a chunk. That
+# costs tracing a tenth of its time. A large frame gets a chunk with room for every call below it.
+_from_a_large_frame.__code__ = _from_a_large_frame.__code__.replace(co_stacksize=2**17)
+
+
 def pytest_itemcollected(item):
+    item.runtest = partial(_from_a_large_frame, item.runtest)
     parameters = item.callspec.params if hasattr(item, "callspec") else {}
     is_variation = item.path.stem == "test_transforms" and parameters.get("name") in VARIATIONS
     if is_variation or parameters.get("impl") == "reference":
