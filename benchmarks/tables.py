@@ -186,7 +186,7 @@ def _typical_speedup(run: Run, title: str) -> float:
     if family in _SWEPT:
         return statistics.median(_swept_speedups(run, _SWEPT[family]))
     timed = (_times(*item) for item in run["cases"].items() if re.match(pattern, item[0]))
-    return statistics.median(times["torch"] / times["ours"] for times in timed)
+    return statistics.median(_speedups(timed))
 
 
 def gains(run: Run) -> Rows:
@@ -212,7 +212,7 @@ def summary(run: Run) -> Rows:
             for times, (_, case) in zip(timed, cases)
             if case["floor"] and times is case["device"]
         ]
-        row = [family, str(len(cases)), *_spread([t["torch"] / t["ours"] for t in timed])]
+        row = [family, str(len(cases)), *_spread(_speedups(timed))]
         row += [f"{min(leads):.2f}x" if leads else ""]
         rows.append([*row, f"{statistics.median(floors):.2f}" if floors else ""])
     return rows
@@ -294,7 +294,7 @@ def calls(run: Run) -> Rows:
     rows = [["call", "taken", *_SPREAD, "handed back", "median cost, µs"]]
     for kind in dict.fromkeys(call["kind"] for call in run["calls"]["calls"]):
         alike = [call for call in run["calls"]["calls"] if call["kind"] == kind]
-        speedups = [call["torch"] / call["ours"] for call in alike if call["taken"]]
+        speedups = _speedups(call for call in alike if call["taken"])
         costs = [call["ours"] - call["torch"] for call in alike if not call["taken"]]
         cost = _number(statistics.median(costs)) if costs else ""
         rows.append([kind, str(len(speedups)), *_spread(speedups), str(len(costs)), cost])

@@ -41,10 +41,10 @@ def compiling_instead_of_launching(bitsieve, target, compiled, every_variant):
 
     def compile_only(launch, tensors, proceed):
         kernel = launch.kernel
-        function, keywords = kernel.function, launch.options
+        function = kernel.function
         bind = create_function_from_signature(function.signature, function.params, backend)
-        bound = bind(*launch.arguments, **keywords)
-        options, *variant = function._pack_args(backend, keywords, *bound)
+        bound = bind(*launch.arguments, **launch.options)
+        options, *variant = function._pack_args(backend, launch.options, *bound)
         source = ASTSource(function, *variant)
         if every_variant or kernel not in compiled:
             binary = triton.compile(source, target, options.__dict__)

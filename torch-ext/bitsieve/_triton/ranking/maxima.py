@@ -82,6 +82,7 @@ def _find_maxima(
         values = rounded(_greatest(values), x_ptr)
     best = tl.max(key_of(values, TILE.largest), 1)
     if mask_ptr is not None and TILE.largest:  # Only then is a float's lowest key 0.
+        # With a select here, LLVM packs all of the mask's tests into a word and unpacks them.
         best += tl.minimum(allowed, 1) << max(32 - BITS, 0)
     else:
         best = tl.where(allowed != 0, best, 0)
