@@ -57,7 +57,7 @@ fuzz: variants
 sanitize: sanitize-memcheck sanitize-racecheck sanitize-initcheck
 
 # Without torch's caching allocator, each tensor has its own bounds and starts uninitialised.
-sanitize-%: SANITIZED = SANITIZER=$* PYTORCH_NO_CUDA_MEMORY_CACHING=1 compute-sanitizer --tool $* \
+sanitize-%: SANITIZED = PYTORCH_NO_CUDA_MEMORY_CACHING=1 compute-sanitizer --tool $* \
 	--error-exitcode 1 --print-limit 5 $(PYTHON)
 sanitize-%: variants
 	$(SANITIZED) -m tests.workload

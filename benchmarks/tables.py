@@ -97,7 +97,7 @@ _FAMILIES = {
 # The steps of decoding, which programs replay.
 _IN_A_GRAPH = "moe (routing|grouped|blocks)|topk (1|64)x151936"
 # Our own, torch itself, and what does other work.
-_NO_PEERS = re.compile(r"ours.*|torch(?!_scatter).*|on grouped_mm|products|take|amax|sort")
+_NO_PEERS = re.compile(r"ours.*|torch(?!_scatter).*|products|take|amax|sort")
 _PEERS = {
     "compiled": "`torch.compile`",
     "embedding": "`embedding`'s backward",

@@ -183,12 +183,24 @@ BUGS = {
     ),
     "a product that skips an expert's later blocks": (
         "moe/product.py",
-        "if rank % ROWS != 0:",
+        "if rank % TILE.rows != 0:",
         "if rank != 0:",
         "moe/test_inference.py",
     ),
+    "a gradient of the matrices that reads on into the next expert": (
+        "moe/outer.py",
+        "as_mask(level < end - first) & is_column",
+        "as_mask(level <= end - first) & is_column",
+        "moe/test_product.py",
+    ),
+    "a gate that rounds less without gradients": (
+        "moe/product.py",
+        "gate, value = result.reshape",
+        "gate, value = total.reshape",
+        "moe/test_same_bits.py",
+    ),
     "a use_in that misses inner configs": (
-        "../moe/_use_in.py",
+        "../_transformers.py",
         "for module in model.modules():",
         "for module in [model]:",
         "moe/test_transformers.py",

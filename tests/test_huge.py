@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from .helpers import assert_same, deterministic, randint, random_bits, random_mask
-from .moe.test_experts import EXPERTS, Experts
+from .moe.test_experts import EXPERTS, Experts, SwiGLU
 
 pytestmark = [pytest.mark.gpu, pytest.mark.xdist_group("huge")]
 
@@ -348,8 +348,6 @@ def test_a_layer(bitsieve):
 
 
 def test_a_layer_in_training(bitsieve):
-    from .moe.test_inference import SwiGLU
-
     tokens, module = 2**19 + 3, SwiGLU(16, 1024).bfloat16()
     x = torch.randn(tokens, 16, dtype=torch.bfloat16, device="cuda")
     ids, weights = randint(0, EXPERTS, tokens, 2), x[:, :2]

@@ -58,8 +58,7 @@ def test_only_kernels_and_launch_code_import_triton():
     [
         ("_symbolic", set()),
         ("_checks", {"_formats", "_symbolic"}),
-        ("reference", {"_checks", "_experts", "_formats", "_views"}),
-        ("_experts", {"_checks", "_ops", "_runtime"}),
+        ("reference", {"_checks", "_formats", "_transformers", "_views"}),
     ],
 )
 def test_references_import_no_kernels(folder, allowed):

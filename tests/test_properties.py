@@ -492,9 +492,6 @@ def moving_both_ways(bitsieve, draw):
 
 
 def _expert_ids(layout, shape, experts, density):
-    """torch may read a dropped slot's row before it is zeroed, which initcheck reports."""
-    if os.environ.get("SANITIZER") == "initcheck":
-        return layout.integers(shape, 0, max(int(experts * density), 1), torch.int64)
     return layout.integers(shape, -1, int(experts * density) + 2, torch.int64)
 
 
@@ -526,7 +523,7 @@ def inference(bitsieve, draw):
 
 def gated_layer(bitsieve, draw):
     """With transformers' own SwiGLU, which the kernels take over, in training and in inference."""
-    from .moe.test_inference import SwiGLU
+    from .moe.test_experts import SwiGLU
 
     tokens, choices, k = draw(layouts(2)), draw(layouts(2)), one_of(draw, 2, 1, 3)
     width, inner, trains = one_of(draw, 33, 8, 64), one_of(draw, 16, 1, 7, 129), draw(st.booleans())

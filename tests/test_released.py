@@ -14,6 +14,7 @@ NAME.safetensors    inputs for that program, and the release's results
 The code of commit bcfb04f wrote those in tests/released/bcfb04f, the last of these on an H100:
 
     TRITON_INTERPRET=1 python -m tests.released.write_bcfb04f ../release programs
+    python -m tests.released.write_bcfb04f ../release cpu-program
     python -m tests.released.write_bcfb04f ../release cpu
     python -m tests.released.write_bcfb04f ../release cuda
 
@@ -27,25 +28,21 @@ The commit that added `Edges` wrote graphs_FORM.pt, which hold one and an `Index
 They stand for users' files: never write them again with newer code to make a test pass.
 """
 
-import gzip
 import inspect
-import io
 import json
 from operator import attrgetter
 
 import pytest
 import torch
 from safetensors.torch import load_file
-from torch.export.passes import move_to_device_pass
 
 from .helpers import DEVICE, ROOT, assert_same, run_python
-from .released import graphs, surface
+from .released import graphs, programs, surface
 from .released.objects import check_objects
 
 FOLDER = ROOT / "tests" / "released"
 RECORD = json.loads((FOLDER / "record.json").read_text())
 LATEST = json.loads((FOLDER / "bcfb04f" / "record.json").read_text())
-PROGRAMS = ["selection", "indexing", "moe", "gradients", "bcfb04f/rows", "bcfb04f/experts"]
 EITHER_RECORD = pytest.mark.parametrize("record", [RECORD, LATEST], ids=["7205041", "bcfb04f"])
 
 # One worker imports the second copy of the package, and loads the programs.
@@ -58,9 +55,8 @@ def pip_package(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def programs(pip_package):
-    files = {name: gzip.decompress((FOLDER / f"{name}.pt2.gz").read_bytes()) for name in PROGRAMS}
-    return {name: torch.export.load(io.BytesIO(file)) for name, file in files.items()}
+def loaded(pip_package):
+    return {name: programs.load(name) for name in programs.NAMES}
 
 
 def assert_accepts(function, released):
@@ -121,23 +117,14 @@ def test_schemas_accept_the_same_calls(pip_package, record):
         assert new.is_backward_compatible_with(old), f"{old} became {new}"
 
 
-def test_the_programs_name_every_released_operator(programs):
-    named = set().union(*map(surface.operators, programs.values()))
+def test_the_programs_name_every_released_operator(loaded):
+    named = set().union(*map(surface.operators, loaded.values()))
     assert named == {schema.partition("(")[0] for schema in LATEST["schemas"]}
 
 
-@pytest.mark.parametrize("name", PROGRAMS)
-def test_exported_programs_give_the_stored_results(programs, name):
-    stored = load_file(FOLDER / f"{name}.safetensors", device=DEVICE)
-    inputs, expected = (
-        [stored[f"{kind}.{i}"] for i in range(sum(key.startswith(kind) for key in stored))]
-        for kind in ("input", "result")
-    )
-    run = move_to_device_pass(programs[name], DEVICE).module()
-    # A GPU rounds sums and exponentials in its own way. All else only moves data.
-    tolerance = 1e-4 if name in ("moe", "gradients", "bcfb04f/rows", "bcfb04f/experts") else 0
-    for _ in range(3):  # the third call is the first that the cache serves whole
-        torch.testing.assert_close([*run(*inputs)], expected, rtol=tolerance, atol=tolerance)
+@pytest.mark.parametrize("name", programs.NAMES)
+def test_exported_programs_give_the_stored_results(loaded, name):
+    programs.check(loaded[name], name, DEVICE)
 
 
 @pytest.mark.parametrize("saved_on", ["cpu", "cuda"])
@@ -152,15 +139,16 @@ def test_saved_graphs_open_on_this_device(pip_package, form):
 
 WITHOUT_KERNELS = """
 import pathlib, sys
-from tests.released import graphs, objects, surface
+from tests.released import graphs, objects, programs, surface
 package = surface.import_as_pip_installs(pathlib.Path.cwd(), pathlib.Path(sys.argv[1]))
 for saved_on in ("cpu", "cuda"):
     objects.check_objects(package, saved_on, "cpu")
 for form in graphs.FORMS:
     graphs.check(package, form, "cpu")
+programs.check(programs.load(name := "bcfb04f/cpu_experts"), name, "cpu")
 """
 
 
-def test_saved_objects_open_on_a_cpu_outside_the_interpreter(tmp_path):
+def test_saved_files_open_on_a_cpu_outside_the_interpreter(tmp_path):
     done = run_python("-c", WITHOUT_KERNELS, tmp_path, interpret=False)
     assert done.returncode == 0, done.stderr

@@ -160,14 +160,22 @@ def route(bitsieve, x, index):
 
 def multiply(bitsieve, x, index):
     moe, ops = bitsieve.moe, operators(bitsieve)
-    ops.moe_swiglu_gradient(even := x[:, :1024], ops.moe_swiglu(even))
     # The largest tile comes first, and an odd width makes the tokens and matrices ragged.
-    x, ids = x[:, : x.shape[1] - 1792], index[:, :9] % 4 - 1
+    even, x, ids = x[:, :1024], x[:, : x.shape[1] - 1792], index[:, :9] % 4 - 1
     for data, tokens in ((x, 40), (x, 10), (x, 1), (x.float(), 40), (x.float(), 1)):
-        matrices, plan = data[:32].repeat(2, 1, 1), moe.plan(ids[:tokens], 2)
-        selector = plan.offsets, plan.row_to_slot
-        rows = ops.moe_project_rows(data[:tokens], matrices, None, *selector, True, True)
-    ops.moe_project_rows(rows, matrices[:, :16], matrices[:, 0], plan.offsets, None, False, False)
+        matrices, (_, *groups) = data[:32].repeat(2, 1, 1), moe.plan(ids[:tokens], 2)
+        rows = ops.moe_project_rows(data[:tokens], matrices, None, *groups[:2], True, True)
+        if tokens == 40:
+            ops.moe_outer(data[:tokens], rows, *groups, True)
+            ops.moe_project_tokens(rows, matrices[:, :16], *groups, False)
+    ops.moe_project_rows(rows, matrices[:, :16], matrices[:, 0], groups[0], None, False, False)
+    ops.moe_outer(rows, rows, groups[0], None, None, False)
+    ops.moe_swiglu_gradient(even, ops.moe_swiglu(even))
+    scaling = x[:1, :9], *groups[1:]
+    ops.moe_scaled_swiglu_gradient(even[:9], ops.moe_swiglu(even[:9], *scaling), *scaling)
+    leaves = x[:1].detach().requires_grad_(), x[:32].repeat(2, 1, 1), None
+    bitsieve.moe._swiglu.gated_product((*leaves, *groups, x[:1, :9]), (True,))
+    ops.moe_swiglu_slots(x[:3], ids[:3], x[:3, :9], leaves[1], None, leaves[1][:, :8, :16], True)
     for is_gated in (False, True):
         ops.moe_project_slots(x[:3], matrices, None, ids[:3], x[:3, :9], True, is_gated)
     many = x[:2, None, :1].repeat(200, 1, 1)

@@ -22,6 +22,7 @@ _SIZES = {
     "gpt-oss": (128, 4, 2880, 2880),
     "Qwen1.5": (60, 4, 2048, 1408),
 }
+_TOLERANCES = {BF16: BF16_TOLERANCE, F16: 2e-3, F32: 1e-5}
 
 
 def _qwen(count: int, width: int, inner: int) -> Any:
@@ -48,14 +49,22 @@ def _experts(*sizes: int, dtype: torch.dtype = BF16, kind: Callable[..., Any] = 
 
 
 def layer(
-    bitsieve: Any, make_logits: Logits, k: int, width: int, inner: int, trains: bool = False
+    bitsieve: Any,
+    make_logits: Logits,
+    k: int,
+    width: int,
+    inner: int,
+    trains: bool = False,
+    dtype: torch.dtype = BF16,
+    kind: Callable[..., Any] = _qwen,
 ) -> Contest:
     from transformers.integrations import moe as transformers
 
     logits = make_logits()
     (weights, ids), (tokens, count) = bitsieve.moe.route(logits, k), logits.shape
-    module, (x, grad) = _experts(count, width, inner), data(2, tokens, width, dtype=BF16)
-    arguments = module, x, ids.long(), weights.to(BF16)
+    module = _experts(count, width, inner, dtype=dtype, kind=kind)
+    x, grad = data(2, tokens, width, dtype=dtype)
+    arguments = module, x, ids.long(), weights.to(dtype)
     leaves = [t.requires_grad_(trains) for t in (x, arguments[3], *module.parameters())]
     forwards = {
         "ours": partial(bitsieve.moe.experts_forward, *arguments),
@@ -65,29 +74,46 @@ def layer(
     torch.compiler.reset()
     for name, eager in zip(("ours compiled", "compiled"), forwards.values()):
         calls[name] = partial(torch.compile(eager.func, fullgraph=True), *arguments)
-    calls |= {"Liger": peers.liger(*arguments), "ScatterMoE": peers.scatter_moe(*arguments)}
+    if kind is _qwen:
+        calls |= {"Liger": peers.liger(*arguments), "ScatterMoE": peers.scatter_moe(*arguments)}
 
-    def step(forward: Call, leaves: list[Tensor], grad: Tensor) -> Call:
+    def step(forward: Call) -> Call:
         if trains:
             return lambda: torch.autograd.grad(forward(), leaves, grad)
         return torch.no_grad()(forward)
 
     offsets = bitsieve.moe.plan(ids, count).offsets
-    rows, inner_rows = (
-        data(tokens * k, n, dtype=BF16).requires_grad_(trains) for n in (width, inner)
-    )
-    operands = [rows, inner_rows, *module.parameters()]
-    grads = [data(tokens * k, 2 * inner, dtype=BF16), data(tokens * k, width, dtype=BF16)]
-
-    def products() -> Any:
-        results = [grouped_mm(a, b.mT, offs=offsets) for a, b in zip(operands[:2], operands[2:])]
-        return torch.autograd.grad(results, operands, grads) if trains else results
-
     return Contest(
         0,
-        {name: call and step(call, leaves, grad) for name, call in calls.items()},
-        tolerance=BF16_TOLERANCE,
-        bounds={"products": products},
+        {name: call and step(call) for name, call in calls.items()},
+        tolerance=_TOLERANCES[dtype],
+        bounds={"products": _products(module, offsets, tokens * k, trains)},
+    )
+
+
+def _products(module: Any, offsets: Tensor, count: int, trains: bool) -> Call:
+    """A layer's calls of `grouped_mm` on so many rows, with nothing around them."""
+    matrices = [
+        m if module.is_transposed else m.mT for m in (module.gate_up_proj, module.down_proj)
+    ]
+    rows = [data(count, m.shape[1], dtype=m.dtype).requires_grad_(trains) for m in matrices]
+    grads = [data(count, m.shape[2], dtype=m.dtype) for m in matrices]
+
+    def products() -> Any:
+        results = [grouped_mm(a, b, offs=offsets) for a, b in zip(rows, matrices)]
+        return torch.autograd.grad(results, rows + matrices, grads) if trains else results
+
+    return products
+
+
+def _logits(tokens: int, count: int, skew: float) -> Tensor:
+    return data(tokens, count, dtype=F32) + skew * data(count, dtype=F32)
+
+
+def training(bitsieve: Any, model: str, tokens: int, skew: float = 0, **options: Any) -> Contest:
+    count, k, width, inner = _SIZES[model]
+    return layer(
+        bitsieve, partial(_logits, tokens, count, skew), k, width, inner, trains=True, **options
     )
 
 
@@ -102,8 +128,7 @@ def inference(
     from transformers.integrations import moe as transformers
 
     count, k, width, inner = _SIZES[model]
-    logits = data(tokens, count, dtype=F32) + skew * data(count, dtype=F32)
-    weights, ids = bitsieve.moe.route(logits, k)
+    weights, ids = bitsieve.moe.route(_logits(tokens, count, skew), k)
     module = _experts(count, width, inner, dtype=dtype, kind=kind)
     arguments = module, data(tokens, width, dtype=dtype), ids.long(), weights.to(dtype)
     forwards = {"ours": bitsieve.moe.experts_forward}
@@ -113,16 +138,15 @@ def inference(
     calls: dict[str, Call | None] = {
         name: torch.no_grad()(partial(forward, *arguments)) for name, forward in forwards.items()
     }
-    calls["on grouped_mm"] = partial(bitsieve.moe.experts_forward, *arguments)  # as in training
     if kind is _qwen and dtype is not F32:
         calls["vLLM"] = vllm_kernels.experts(*arguments, bitsieve.moe.align_block_size)
-    waiting = () if dtype is BF16 else ("torch", "on grouped_mm")
+    waiting = () if dtype is BF16 else ("torch",)
     fewest_bytes = len(ids.unique()) * sum(weight[0].nbytes for weight in module.parameters())
     return Contest(
         fewest_bytes + 2 * arguments[1].nbytes,
         calls,
         tuple(name for name in calls if name not in waiting),
-        {BF16: BF16_TOLERANCE, F16: 2e-3, F32: 1e-5}[dtype],
+        _TOLERANCES[dtype],
     )
 
 
@@ -134,6 +158,18 @@ def cases() -> Iterator[tuple[str, Case]]:
     ):
         yield f"moe layer {tag}", case
         yield f"moe layer training {tag}", partial(case, trains=True)
+
+    for tag, case in {
+        "T=1024": partial(training, model="Qwen3", tokens=1024),
+        "f16 T=8192": partial(training, model="Qwen3", tokens=8192, dtype=F16),
+        "f16 T=1024": partial(training, model="Qwen3", tokens=1024, dtype=F16),
+        "f32 T=8192": partial(training, model="Qwen3", tokens=8192, dtype=F32),
+        "Mixtral T=8192": partial(training, model="Mixtral", tokens=8192),
+        "gpt-oss T=8192": partial(training, model="gpt-oss", tokens=8192),
+        "gpt-oss module T=8192": partial(training, model="gpt-oss", tokens=8192, kind=_gpt_oss),
+        "Qwen1.5 skewed T=3001": partial(training, model="Qwen1.5", tokens=3001, skew=0.7),
+    }.items():
+        yield f"moe layer training {tag}", case
 
     for model, dtype, sizes in (
         ("Qwen3", BF16, (1, 4, 16, 512, 8192)),

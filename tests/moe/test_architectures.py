@@ -100,4 +100,4 @@ def test_the_search_finds_the_architectures():
 
 
 def test_we_know_every_option_of_the_interface(bitsieve):
-    assert not bitsieve._checks.experts._unknown_flags_of_transformers()
+    assert not bitsieve._transformers._unknown_flags_of_transformers()

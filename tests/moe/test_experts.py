@@ -1,17 +1,21 @@
 import sys
 import types
 from collections import OrderedDict
+from functools import partial
 
 import pytest
 import torch
 from torch import nn
 from torch.utils.checkpoint import checkpoint
+from transformers.integrations.moe import _default_apply_gate
 
 from ..helpers import DEVICE, LAYOUTS, assert_same, gradients, randint, randn, slow, tensor
 
 EXPERTS = 5
 # The error's norm over the result's, by the dtype of the products.
-TOLERANCE = {torch.float32: 1e-5, torch.bfloat16: 5e-2}
+TOLERANCE = {torch.float32: 1e-5, torch.float16: 6e-3, torch.bfloat16: 5e-2}
+# float16 takes the paths of bf16.
+DTYPES = [torch.float32, torch.bfloat16]
 
 
 class Experts(nn.Module):
@@ -49,6 +53,12 @@ class Experts(nn.Module):
         return (rows * weights[..., None]).sum(1).to(x.dtype)
 
 
+class SwiGLU(Experts):
+    """With the gate that the kernels fuse."""
+
+    _apply_gate = _default_apply_gate
+
+
 class NormedExperts(Experts):
     """Its norm has no epsilon, and a scale for each expert that only valid int64 ids can gather."""
 
@@ -65,7 +75,8 @@ class NormedExperts(Experts):
 def both_ways(forward, module, x, ids, weights):
     x, weights = x.detach().requires_grad_(), weights.detach().requires_grad_()
     out = forward(module, x, ids, weights)
-    return out, *torch.autograd.grad(out.float().sin().sum(), (x, weights, *module.parameters()))
+    learners = [parameter for parameter in module.parameters() if parameter.requires_grad]
+    return out, *torch.autograd.grad(out.float().sin().sum(), (x, weights, *learners))
 
 
 def check(forward, module, ids, x=None):
@@ -77,31 +88,14 @@ def check(forward, module, ids, x=None):
         assert (a - b).float().norm() <= TOLERANCE[module.down_proj.dtype] * b.float().norm()
 
 
-@pytest.fixture(autouse=True)
-def unforgiving_grouped_mm(monkeypatch):
-    """Has the limits of the GPU kernel on any device, and puts NaN where that leaves garbage."""
-    grouped_mm = nn.functional.grouped_mm
-
-    def soiling(a, b, offs):
-        assert len(offs) < 1024
-        for step in [a.stride(0)] if b.ndim == 3 else [a.stride(1), b.stride(0)]:
-            assert step * a.itemsize % 16 == 0, "a group would start off 16 bytes"
-        out = grouped_mm(a, b, offs=offs)
-        if out.ndim == 2:
-            out[offs[-1] :] = torch.nan
-        return out
-
-    monkeypatch.setattr(nn.functional, "grouped_mm", soiling)
-
-
-@pytest.mark.parametrize("has_gate", [False, True])
+@pytest.mark.parametrize(("kind", "has_gate"), [(Experts, False), (Experts, True), (SwiGLU, True)])
 @pytest.mark.parametrize("has_bias", [False, True])
 @pytest.mark.parametrize("is_transposed", [False, True])
 @pytest.mark.parametrize("dtype", TOLERANCE)
 def test_variants_with_dropped_slots_and_an_empty_expert(
-    impl, has_gate, has_bias, is_transposed, dtype
+    impl, kind, has_gate, has_bias, is_transposed, dtype
 ):
-    module = Experts(has_gate=has_gate, has_bias=has_bias, is_transposed=is_transposed).to(dtype)
+    module = kind(has_gate=has_gate, has_bias=has_bias, is_transposed=is_transposed).to(dtype)
     ids = randint(-1, EXPERTS + 1, 23, 3)
     check(impl.moe.experts_forward, module, ids.where(ids != 2, 3), randn(23, 16).to(dtype))
 
@@ -114,19 +108,7 @@ def test_a_learned_activation_gets_no_gradient_from_unused_rows(impl, name):
         check(impl.moe.experts_forward, module, randint(-1, EXPERTS, 23, 3))
 
 
-@pytest.mark.parametrize("dtype", TOLERANCE)
-@pytest.mark.parametrize(
-    ("used", "rows"), [(0, 3), (1, 700), (699, 700), (700, 700), slow(9, 10**6)]
-)
-def test_a_product_zeroes_the_rows_of_no_expert(bitsieve, used, rows, dtype):
-    x, weight = randn(rows, 8).to(dtype), randn(2, 8, 13).to(dtype)
-    offsets = tensor([0, used], torch.int32)
-    got = bitsieve.moe._experts._project(x, weight, offsets, False)
-    assert_same(got, bitsieve._experts.grouped_mm.project(x, weight, offsets, False))
-    assert got[:used].any(1).all() and not got[used:].any()
-
-
-@pytest.mark.parametrize("dtype", TOLERANCE)
+@pytest.mark.parametrize("dtype", DTYPES)
 @pytest.mark.parametrize("ids", [[], [[-1, EXPERTS]], [[4, 0], [-1, 3], [0, EXPERTS]]], ids=str)
 def test_a_norm_after_each_expert(impl, ids, dtype):
     ids, module = tensor(ids, torch.int64) if ids else randint(0, 1, 0, 2), NormedExperts()
@@ -137,24 +119,26 @@ def test_a_norm_after_each_expert(impl, ids, dtype):
     assert (got - want).norm() <= TOLERANCE[dtype] * want.norm()
 
 
-@pytest.mark.parametrize("dtype", TOLERANCE)
+@pytest.mark.parametrize(
+    ("kind", "dtype"), [(Experts, torch.float32), (Experts, torch.bfloat16), (SwiGLU, torch.half)]
+)
 @pytest.mark.parametrize("ids", [[], [[3]], [[1, 1]] * 9, [[-1, EXPERTS]] * 4], ids=str)
-def test_degenerate_routing(impl, ids, dtype):
-    ids, module = tensor(ids, torch.int64) if ids else randint(0, 1, 0, 2), Experts(has_bias=True)
-    check(impl.moe.experts_forward, module.to(dtype), ids)
+def test_degenerate_routing(impl, ids, kind, dtype):
+    ids = tensor(ids, torch.int64) if ids else randint(0, 1, 0, 2)
+    check(impl.moe.experts_forward, kind(has_bias=kind is Experts).to(dtype), ids)
 
 
-@pytest.mark.parametrize("dtype", TOLERANCE)
+@pytest.mark.parametrize("dtype", DTYPES)
 @pytest.mark.parametrize(("width", "inner"), [(13, 7), (1, 1)])
 def test_odd_widths(bitsieve, width, inner, dtype):
     module = Experts(width, inner, has_bias=True).to(dtype)
     check(bitsieve.moe.experts_forward, module, randint(0, EXPERTS, 19, 2))
 
 
-@pytest.mark.parametrize("dtype", TOLERANCE)
+@pytest.mark.parametrize("dtype", DTYPES)
 @pytest.mark.parametrize("layout", [*LAYOUTS, lambda x: x[:1].expand_as(x)])
 def test_layouts(bitsieve, layout, dtype):
-    module, ids = Experts().to(dtype), layout(randint(0, EXPERTS, 9, 2))
+    module, ids = SwiGLU().to(dtype), layout(randint(0, EXPERTS, 9, 2))
     for parameter in module.parameters():
         parameter.data = layout(parameter.data)
     check(bitsieve.moe.experts_forward, module, ids, layout(randn(9, 16)))
@@ -179,8 +163,9 @@ def test_a_retained_graph_gives_its_gradients_again(impl):
     assert_same(*(torch.autograd.grad(loss, leaves, retain_graph=keep) for keep in (True, False)))
 
 
-def test_torch_func_and_checkpointing(impl):
-    module, x, ids, weights = Experts(), randn(9, 16), randint(0, EXPERTS, 9, 2), randn(9, 2)
+@pytest.mark.parametrize("kind", [Experts, SwiGLU])
+def test_torch_func_and_checkpointing(impl, kind):
+    module, x, ids, weights = kind(), randn(9, 16), randint(0, EXPERTS, 9, 2), randn(9, 2)
 
     def loss(x):
         return impl.moe.experts_forward(module, x, ids, weights).square().sum()
@@ -195,11 +180,28 @@ def test_an_activation_that_transposes(impl):
     check(impl.moe.experts_forward, module, randint(0, EXPERTS, 8, 2))
 
 
-@pytest.mark.parametrize("count", [1023, 1025, 2100])
-def test_more_experts_than_grouped_mm_takes(bitsieve, count):
-    module = Experts(num_experts=count, has_bias=True).bfloat16()
-    ids = torch.cat([randint(-1, count, 20, 3), tensor([[1021, 1022, 1023], [2044, 2045, 1024]])])
-    check(bitsieve.moe.experts_forward, module, ids)
+@pytest.mark.parametrize("count", [130, slow(1025), slow(8192)])
+def test_many_experts(bitsieve, count):
+    ids = torch.cat([randint(-1, count, 3, 3), tensor([[127, 128, 129], [count - 1, count, 0]])])
+    check(bitsieve.moe.experts_forward, SwiGLU(num_experts=count).bfloat16(), ids)
+
+
+def test_training_copies_no_token_and_frozen_weights_cost_no_gradient(bitsieve, launches):
+    module, inputs = SwiGLU(), (randn(3, 16), randint(0, EXPERTS, 3, 2), randn(3, 2))
+    forward = ["_plan_alone", "_product", "_product", "_combine"]
+    both_ways(bitsieve.moe.experts_forward, module, *inputs)
+    backward = ["_product", "_outer", "_swiglu_gradient", "_product", "_combine", "_outer"]
+    assert launches == forward + backward
+    launches.clear()
+    both_ways(bitsieve.moe.experts_forward, module.requires_grad_(False), *inputs)
+    assert launches == forward + [name for name in backward if name != "_outer"]
+
+
+def test_an_idle_expert_full_of_nan_spoils_nothing(impl):
+    module, inputs = SwiGLU(), (randn(3, 16), tensor([[0, 1], [1, -1], [3, 0]]), randn(3, 2))
+    clean = both_ways(impl.moe.experts_forward, module, *inputs)
+    module.gate_up_proj.data[2::2], module.down_proj.data[2::2] = torch.nan, torch.nan
+    assert_same(both_ways(impl.moe.experts_forward, module, *inputs), clean)
 
 
 def test_autocast_sets_the_products_dtype(impl):
@@ -210,8 +212,10 @@ def test_autocast_sets_the_products_dtype(impl):
     assert torch.equal(out, impl.moe.experts_forward(module.bfloat16(), x, ids, weights))
 
 
-def test_second_gradients(impl):
-    module, x, ids, weights = Experts(), randn(9, 16), randint(0, EXPERTS, 9, 2), randn(9, 2)
+@pytest.mark.parametrize(("kind", "has_bias"), [(Experts, True), (SwiGLU, False)])
+def test_second_gradients(impl, kind, has_bias):
+    module, x, weights = kind(has_bias=has_bias), randn(9, 16), randn(9, 2)
+    ids = randint(-1, EXPERTS, 9, 2)
     leaves = x.requires_grad_(), weights.requires_grad_(), *module.parameters()
 
     def of_the_gradient_norm(forward):
@@ -223,14 +227,31 @@ def test_second_gradients(impl):
     torch.testing.assert_close(got, want, rtol=1e-3, atol=1e-2)
 
 
+@pytest.mark.parametrize("has_bias", [False, True])
+def test_a_tangent_along_each_input_is_its_gradient(impl, has_bias):
+    module, ids = SwiGLU(num_experts=2, has_bias=has_bias), tensor([[0, 1], [-1, 1]])
+    inputs = {"x": randn(2, 16), "weights": randn(2, 2), **dict(module.named_parameters())}
+    _, *slopes = both_ways(Experts.forward, module, inputs["x"], ids, inputs["weights"])
+
+    def loss(name, value):
+        given = inputs | {name: value}
+        module._parameters.update({key: given[key] for key in module._parameters})
+        return impl.moe.experts_forward(module, given["x"], ids, given["weights"]).sin().sum()
+
+    for (name, value), slope in zip(inputs.items(), slopes, strict=True):
+        tangent = torch.randn_like(value)
+        _, got = torch.func.jvp(partial(loss, name), (value,), (tangent,))
+        torch.testing.assert_close(got, (slope * tangent).sum(), rtol=1e-4, atol=1e-4)
+
+
 @pytest.mark.xdist_group("inductor")
 @pytest.mark.parametrize(
     ("kind", "dtype", "backend"),
-    [(NormedExperts, "float32", "aot_eager"), (Experts, "bfloat16", "inductor")],
+    [(partial(NormedExperts, has_bias=True), "float32", "aot_eager"), (SwiGLU, "half", "inductor")],
 )
 def test_compiles_whole_and_once(bitsieve, kind, dtype, backend):
     torch.compiler.reset()
-    module = kind(has_bias=True).to(getattr(torch, dtype))
+    module = kind().to(getattr(torch, dtype))
     forward = torch.compile(
         bitsieve.moe.experts_forward, fullgraph=True, dynamic=True, backend=backend
     )

@@ -5,7 +5,7 @@ import torch
 from transformers.integrations.moe import grouped_mm_experts_forward
 
 from ..helpers import assert_same, randint, randn
-from .test_experts import EXPERTS, Experts, both_ways, check
+from .test_experts import EXPERTS, TOLERANCE, Experts, SwiGLU, both_ways, check
 
 pytestmark = pytest.mark.gpu
 
@@ -42,15 +42,13 @@ def test_a_layer_on_more_than_65535_tokens_repeats_its_bits(bitsieve):
     check(bitsieve.moe.experts_forward, module.float(), ids)
 
 
-@pytest.mark.skipif(
-    torch.cuda.is_available() and torch.cuda.get_device_capability()[0] not in (9, 10),
-    reason="torch's grouped_mm waits on this GPU",
-)
+@pytest.mark.parametrize("dtype", TOLERANCE)
+@pytest.mark.parametrize(("kind", "has_bias"), [(Experts, True), (SwiGLU, False)])
 @pytest.mark.parametrize("trains", [False, True])
 @pytest.mark.parametrize("tokens", [1, 3000])
-def test_a_routed_layer_replays_in_a_graph(bitsieve, tokens, trains):
-    module = Experts(has_bias=True).bfloat16()
-    x, logits = (randn(tokens, n).bfloat16() for n in (16, EXPERTS))
+def test_a_routed_layer_replays_in_a_graph(bitsieve, tokens, trains, kind, has_bias, dtype):
+    module = kind(has_bias=has_bias).to(dtype)
+    x, logits = (randn(tokens, n).to(dtype) for n in (16, EXPERTS))
 
     def step():
         leaves = [t.detach().requires_grad_() for t in (x, logits)]

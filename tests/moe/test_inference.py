@@ -6,18 +6,13 @@ import pytest
 import torch
 from torch import nn
 from transformers.activations import ACT2FN
-from transformers.integrations.moe import _default_apply_gate
 
 from ..helpers import DEVICE, LAYOUTS, ON_GPU, assert_same, randint, randn, slow, tensor
-from .test_experts import EXPERTS, Experts, check
+from .test_experts import EXPERTS, Experts, SwiGLU, both_ways, check
 
 TOLERANCE = {torch.float32: 1e-5, torch.float16: 2e-3, torch.bfloat16: 1.5e-2}
 BY_SLOTS = ["_product", "_product", "_sum_slots"]
 BY_ROWS = ["_plan_alone", "_product", "_product", "_combine"]
-
-
-class SwiGLU(Experts):
-    _apply_gate = _default_apply_gate
 
 
 @pytest.fixture(params=["slots", "rows"])
@@ -56,10 +51,7 @@ def test_variants_with_dropped_slots_and_an_empty_expert(
 ):
     ids = tensor([[3, -1, 0], [EXPERTS, 3, 3], [4, 1, 2**32]])
     check_inference(bitsieve.moe.experts_forward, kind(**flags).to(dtype), ids)
-    expected = list(either_path)
-    if kind is Experts and either_path is BY_ROWS:  # its activation must not see unwritten rows
-        expected.insert(2, "_clear_unused")
-    assert launches == expected
+    assert launches == either_path
 
 
 @pytest.mark.compiler
@@ -151,7 +143,7 @@ def test_only_the_modules_own_activation_is_fused(bitsieve, launches, change, fu
     change(module)
     check_inference(bitsieve.moe.experts_forward, module, ids)
     check(bitsieve.moe.experts_forward, module, ids)
-    assert launches.count("_swiglu") == 2 * fuses
+    assert launches.count("_swiglu_gradient") == fuses
 
 
 @pytest.mark.parametrize("hook", ["forward_hook", "forward_pre_hook"])
@@ -246,8 +238,7 @@ def test_compiles_whole(bitsieve, launches, dynamic):
     module, options = SwiGLU(), {"backend": "aot_eager", "fullgraph": True, "dynamic": dynamic}
     forward = torch.compile(bitsieve.moe.experts_forward, **options)
     check_inference(forward, module, randint(0, EXPERTS, 3, 2))
-    by_operators = ["_plan_alone", *["_product", "_clear_unused"] * 2, "_combine"]
-    assert launches == (by_operators if dynamic else BY_SLOTS)
+    assert launches == (BY_ROWS if dynamic else BY_SLOTS)
     with torch.compiler.set_stance("fail_on_recompile"):
         check_inference(forward, module, randint(0, EXPERTS, 99 if dynamic else 3, 2))
 
@@ -299,26 +290,15 @@ def test_replays_in_a_graph_with_the_same_bits(bitsieve, tokens, dtype):
     assert_same(result, step())
 
 
-@pytest.mark.gpu
-@pytest.mark.parametrize("compiles", [False, True])
-def test_the_largest_layers_take_a_native_grouped_mm(bitsieve, launches, compiles):
-    torch.compiler.reset()
-    forward, ids = bitsieve.moe.experts_forward, randint(-1, 2, 1024, 2)
-    forward = torch.compile(forward, fullgraph=True) if compiles else forward
-    is_native = torch.cuda.get_device_capability()[0] in (9, 10)
-    for dtype in (torch.bfloat16, torch.float16):
-        launches.clear()
-        check_inference(forward, SwiGLU(4096, 8, num_experts=2).to(dtype), ids)
-        assert ("_dispatch" in launches) == (is_native and dtype is torch.bfloat16)
-
-
 @pytest.mark.skipif(not ON_GPU, reason="the interpreter has no TF32")
-def test_float32_follows_torchs_precision(bitsieve, monkeypatch):
-    module, inputs = SwiGLU(256, 64), (randn(9, 256), randint(0, EXPERTS, 9, 2), randn(9, 2))
-    with torch.no_grad():
-        want, errors = module(*inputs), []
-        for precision in ("ieee", "tf32"):
-            monkeypatch.setattr(torch.backends.cuda.matmul, "fp32_precision", precision)
-            got = bitsieve.moe.experts_forward(module, *inputs)
-            errors.append((got - want).norm() / want.norm())
-    assert errors[0] < 1e-5 < errors[1] < 1e-2
+@pytest.mark.parametrize("is_transposed", [False, True])
+@pytest.mark.parametrize("tokens", [9, 300])
+def test_float32_follows_torchs_precision(bitsieve, monkeypatch, tokens, is_transposed):
+    module = SwiGLU(256, 64, is_transposed=is_transposed)
+    inputs = randn(tokens, 256) / 8, randint(0, EXPERTS, tokens, 2), randn(tokens, 2)
+    expected, errors = both_ways(SwiGLU.forward, module, *inputs), []
+    for precision in ("ieee", "tf32"):
+        monkeypatch.setattr(torch.backends.cuda.matmul, "fp32_precision", precision)
+        results = both_ways(bitsieve.moe.experts_forward, module, *inputs)
+        errors.append([(got - want).norm() / want.norm() for got, want in zip(results, expected)])
+    assert max(errors[0]) < 1e-5 < min(errors[1]) <= max(errors[1]) < 1e-2

@@ -12,7 +12,7 @@ def in_torch(x):
 
 @pytest.fixture
 def swiglu(bitsieve):
-    return bitsieve.moe._swiglu.swiglu
+    return lambda x: bitsieve.moe._swiglu.swiglu(x, None, None, None)
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.bfloat16])
@@ -49,3 +49,20 @@ def test_layouts(swiglu, layout):
 def test_transforms(swiglu, transform):
     x = randn(2, 2)
     torch.testing.assert_close(transform(swiglu)(x), transform(in_torch)(x))
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.float64])
+@pytest.mark.parametrize("width", [0, 5, 300])
+def test_scales_follow_their_slots_and_dropped_ones_get_no_gradient(bitsieve, width, dtype):
+    ids = tensor([[2, -1], [0, 2], [7, 1]])
+    _, _, row_to_slot, slot_to_row = bitsieve.moe.plan(ids, 3)
+    x, grad = randn(6, 2 * width).requires_grad_(), randn(6, width)
+    scales = randn(3, 2).to(dtype).masked_fill(slot_to_row < 0, torch.nan).requires_grad_()
+    got = bitsieve.moe._swiglu.swiglu(x, scales, row_to_slot, slot_to_row)
+    want = in_torch(x) * scales.flatten()[row_to_slot].where(row_to_slot >= 0, 0).float()[:, None]
+    torch.testing.assert_close(got, want)
+    expected = torch.autograd.grad(want, (x, scales), grad)
+    tolerance = {} if dtype is torch.bfloat16 else {"rtol": 1e-5, "atol": 1e-4}
+    for create_graph in (False, True):
+        found = torch.autograd.grad(got, (x, scales), grad, True, create_graph)
+        torch.testing.assert_close(found, expected, **tolerance)

@@ -119,7 +119,7 @@ def test_logits_and_all_gradients_match_eager(bitsieve, launches, family):
         output.loss.backward()
         results.append({"logits": output.logits} | {n: p.grad for n, p in model.named_parameters()})
     close(*results)
-    assert {"_plan_alone", "_dispatch", "_combine", "_dots"} <= set(launches)
+    assert {"_plan_alone", "_product", "_combine", "_outer"} <= set(launches)
 
 
 @pytest.mark.parametrize("family", ["qwen3_moe", "gpt_oss"])
@@ -137,7 +137,7 @@ def test_lora_on_the_experts_trains_as_on_eager_ones(bitsieve, launches, family)
             results.append({"trained": output.logits, "inferred": model(tokens).logits} | learned)
     close(*results)
     assert len(learned) == 4 and all(grad.any() for grad in learned.values())
-    assert {"_dispatch", "_product"} <= set(launches)
+    assert {"_outer", "_product"} <= set(launches)
 
 
 @pytest.mark.parametrize("family", CONFIGS)

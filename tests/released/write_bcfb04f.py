@@ -63,6 +63,22 @@ def write_programs(b, release):
     (FOLDER / "record.json").write_text(json.dumps(record, indent=2) + "\n")
 
 
+def write_cpu_program(b):
+    """Outside the interpreter, a layer on CPU tensors ran the reference."""
+
+    def call(x, up, down, index):
+        leaves = [leaf.detach().requires_grad_() for leaf in (x, up, down)]
+        flags = {"has_gate": False, "has_bias": False, "is_transposed": False}
+        module = torch.nn.Module()
+        vars(module).update(flags, up_proj=leaves[1], down_proj=leaves[2], act_fn=torch.relu)
+        out = b.moe.experts_forward(module, leaves[0], index % 5, x[:, :3])
+        return out, *torch.autograd.grad(out, leaves, out.detach())
+
+    inputs = tuple(map(operands(5).get, ("x", "up", "down", "index")))
+    traced = make_fx(call)(*inputs).forward
+    save_program(FOLDER / "cpu_experts", traced, inputs, inputs, call(*inputs))
+
+
 def write_objects(b, device):
     mask, index = torch.rand(7, 45) < 0.5, torch.randint(-1, 7, (9, 3))
     mask, index = mask.to(device), index.to(device)
@@ -87,4 +103,9 @@ if __name__ == "__main__":
     torch.manual_seed(0)
     with tempfile.TemporaryDirectory() as site:
         package = surface.import_as_pip_installs(release, Path(site))
-        write_programs(package, release) if what == "programs" else write_objects(package, what)
+        if what == "programs":
+            write_programs(package, release)
+        elif what == "cpu-program":
+            write_cpu_program(package)
+        else:
+            write_objects(package, what)

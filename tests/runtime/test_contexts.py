@@ -9,17 +9,9 @@ import torch
 from torch.utils.checkpoint import checkpoint
 
 from ..calls import CALLS, EVERY, TRAINABLE, WAITING, both_ways, operands
-from ..helpers import DEVICE, LARGE, ON_GPU, assert_same, deterministic, randn
+from ..helpers import DEVICE, LARGE, assert_same, deterministic, randn
 
 FIXED_SHAPE = sorted(EVERY.keys() - WAITING)
-
-
-@pytest.fixture
-def name(request):
-    waits = ON_GPU and torch.cuda.get_device_capability()[0] not in (9, 10)
-    if request.param == "experts_forward" and waits:
-        pytest.skip("torch's grouped_mm waits on this GPU")
-    return request.param
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float16])
@@ -32,15 +24,13 @@ def test_autocast_changes_nothing(impl, name, dtype):
 
 
 @pytest.mark.parametrize("name", EVERY)
-def test_inference_mode_and_its_tensors(bitsieve, impl, name):
+def test_inference_mode_and_its_tensors(impl, name):
     with torch.inference_mode():
         inputs = operands(9)
         got = EVERY[name](impl, *inputs)
     ordinary = [x.clone() for x in inputs]
     assert_same(EVERY[name](impl, *inputs), EVERY[name](impl, *ordinary))
-    has_own_inference = name == "experts_forward" and impl is bitsieve  # which rounds otherwise
-    with torch.set_grad_enabled(not has_own_inference):
-        assert_same(got, EVERY[name](impl, *ordinary))
+    assert_same(got, EVERY[name](impl, *ordinary))
 
 
 @pytest.mark.parametrize("reentrant", [False, True])
@@ -68,7 +58,7 @@ def waits_are(mode):
 @pytest.mark.gpu
 @pytest.mark.parametrize("rows", [100, LARGE])
 @pytest.mark.parametrize("is_deterministic", [False, True])
-@pytest.mark.parametrize("name", FIXED_SHAPE, indirect=True)
+@pytest.mark.parametrize("name", FIXED_SHAPE)
 def test_fixed_shapes_never_wait_and_replay_with_new_data(bitsieve, name, is_deterministic, rows):
     inputs, graph = operands(rows), torch.cuda.CUDAGraph()
     with deterministic(is_deterministic):

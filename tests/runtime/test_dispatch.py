@@ -154,6 +154,8 @@ def test_registered_operators_pass_opcheck(bitsieve):
     x, mask, index = operands(6)
     plan, count = ops.make_plan(mask, 2, 1)
     links, rows = bitsieve.moe.plan(index, 3)[:1:-1], randn(24, 4).requires_grad_()
+    groups, matrices = bitsieve.moe.plan(index, 3)[1:], randn(3, 4, 4).requires_grad_()
+    weights = randn(3, 8, 4), None, randn(3, 4, 4)
     lists, ends = (index[0], *ops.sort_index(index[0], 6)), tensor([6], torch.int32)
     by_offsets = None, *ops.read_offsets(index[0].sort().values, 6)
     ends_of_edges = ops.keep_edges(index[:, 0], index[:, 1], (6, 6))
@@ -198,6 +200,12 @@ def test_registered_operators_pass_opcheck(bitsieve):
         (ops.moe_dots, x, rows, *links),
         (ops.moe_dispatch_and_dots, x.detach(), rows.detach(), x.detach(), *links),
         (ops.moe_swiglu, x),
+        (ops.moe_swiglu, rows, x, *groups[1:]),
+        (ops.moe_scaled_swiglu_gradient, rows.detach(), randn(24, 2), x.detach(), *groups[1:]),
+        (ops.moe_swiglu_slots, randn(6, 4), index, randn(6, 4), *weights, True),
+        (ops.moe_project_rows, x, matrices, None, *groups[:2], True, False, groups[2]),
+        (ops.moe_project_tokens, rows, matrices, *groups, False),
+        (ops.moe_outer, x, rows, *groups, True),
         (ops.moe_swiglu_gradient, x.detach(), randn(6, 2)),
         (ops.moe_project_slots, randn(6, 4), randn(3, 8, 4), None, index[:, :1], None, True, True),
         (ops.moe_project_rows, randn(6, 4), randn(1, 4, 3), None, ends, None, False, False),

@@ -1,7 +1,6 @@
 """What the package assumes of each private name in `_internals.py`."""
 
 import ast
-import weakref
 from pathlib import Path
 
 import pytest
@@ -263,24 +262,6 @@ def test_a_bare_function_records_at_the_present_level(internals):
             return internals.bare_apply(tripling_backward(internals.SingleLevelFunction))(x)
 
     assert grad(at_one_level)(x) == 3
-
-
-@pytest.mark.parametrize("retain_graph", [False, True])
-def test_saved_tensors_are_released_unless_retained(internals, retain_graph):
-    class Saving(torch.autograd.Function):
-        @staticmethod
-        def forward(ctx, x):
-            ctx.save_for_backward(saved := x + 1)
-            ctx.saved = weakref.ref(saved.untyped_storage())
-            return x.clone()
-
-        @staticmethod
-        def backward(ctx, grad):
-            internals.release_saved(ctx)
-            return grad * (ctx.saved() is not None)
-
-    x = tensor(1.0).requires_grad_()
-    assert torch.autograd.grad(Saving.apply(x), x, retain_graph=retain_graph)[0] == retain_graph
 
 
 @pytest.mark.parametrize("kind", ["forward", "forward_pre", "full_backward", "full_backward_pre"])

@@ -43,6 +43,12 @@ def in_pre_dispatch_mode() -> bool:
     return _C._dispatch_tls_is_dispatch_key_included(_C.DispatchKey.PreDispatch)
 
 
+def is_observed() -> bool:
+    """Whether a mode, a transform or a tracer other than Dynamo must see each operator."""
+    has_mode = dispatch_modes() or in_pre_dispatch_mode()
+    return has_mode or in_func_transform() or torch.jit.is_tracing()
+
+
 def constant_to_dynamo(function: Callable[[], bool]) -> Callable[[], bool]:
     """As `torch.compiler.assume_constant_result`, which takes a second to import Dynamo."""
     function._dynamo_marked_constant = True  # type: ignore[attr-defined]
@@ -132,11 +138,6 @@ allowing_single_level = enable_single_level_autograd_function
 def bare_apply(function: Any) -> Callable[..., Any]:
     """A Function's C method, without the slow Python wrapper that only routes `torch.func`."""
     return super(_SingleLevelFunction, function).apply
-
-
-def release_saved(ctx: Any) -> None:
-    """Free a backward's saved tensors early, unless its graph is retained."""
-    ctx.maybe_clear_saved_tensors()
 
 
 def has_hooks(module: torch.nn.Module) -> bool:

@@ -44,6 +44,12 @@ class Derivative(NamedTuple):
     tangent: Tangent
 
 
+def keep_factors(ctx: Any, result: Tensor, first: Any, second: Any, *selector: Any) -> Values:
+    """The `keep` of a product of its first two tensors. Each is kept for the other's gradient."""
+    needed = ctx.needs_input_grad
+    return first if needed[1] else None, second if needed[0] else None, *selector
+
+
 def linear_in(*groups: str, fill: str | None = None) -> Tangent:
     """The tangent of an operator that is linear in each group of tensors, but for a `fill` option.
 

@@ -11,7 +11,7 @@ from typing import Any, Callable, TypeVar
 import torch
 from torch import Tensor
 
-from .._internals import dispatch_modes, in_func_transform, in_pre_dispatch_mode, key_bits
+from .._internals import is_observed, key_bits
 
 
 class Route(enum.Enum):
@@ -30,12 +30,6 @@ ORDINARY_TYPES = frozenset({Tensor, torch.nn.Parameter})
 # With any other key a tensor is more than its memory: conjugated, batched, all zero, meta...
 _ORDINARY_NAMES = ("CPU", "CUDA", "ADInplaceOrView", "AutogradCPU", "AutocastCPU", "AutocastCUDA")
 _ORDINARY_KEYS = reduce(or_, map(key_bits, _ORDINARY_NAMES))
-
-
-def is_observed() -> bool:
-    """Whether a mode, a transform or a tracer other than Dynamo must see each operator."""
-    has_mode = dispatch_modes() or in_pre_dispatch_mode()
-    return has_mode or in_func_transform() or torch.jit.is_tracing()
 
 
 def eager_route(tensors: Sequence[Any]) -> Route:

@@ -8,8 +8,7 @@ from typing import Callable, Generic, TypeVar
 
 import torch
 
-from .._internals import current_stream
-from .routes import is_observed
+from .._internals import current_stream, is_observed
 
 T = TypeVar("T")
 

@@ -1,24 +1,43 @@
-"""The experts of a transformers model."""
+"""The experts layer of a transformers model.
+
+Every way through it rounds at the same points, so a token's bits do not tell which one it took.
+"""
 
 from __future__ import annotations
+
+from typing import Callable, TypeVar
 
 import torch
 from torch import Tensor, nn
 
-from .._experts import layer
-from .._experts.grouped_mm import projection
-from .._experts.parts import Parts, is_swiglu, parts_of
+from .._checks import experts as checks
 from .._runtime import is_transformed, may_be_differentiated
 from .._runtime.devices import runs_kernels
+from .._transformers import Parts, is_swiglu, parts_of, select
 from .._triton import moe as kernels
 from ..reference import moe as reference
-from ._inference import infer, is_faster
-from ._move import combine_by_links, to_rows
+from ._decoding import project_slots, swiglu_slots
+from ._move import combine_by_links
 from ._plan import plan
-from ._swiglu import swiglu
+from ._product import Groups, project, project_back, project_unseen_rows
+from ._swiglu import gated_product
 
-# Its kernel visits only the unused rows, where the reference's product passes over them all.
-_project = projection("moe_grouped_project", kernels.bind_clear_unused)
+Model = TypeVar("Model", bound=nn.Module)
+
+
+def use_in(model: Model) -> Model:
+    """Make a transformers model run its experts through `experts_forward`, and return it.
+
+    Raises, and changes nothing, unless the model has modules in transformers' experts interface
+    and we can run them all. Experts outside that interface are left alone, with a warning.
+
+    Args:
+        model: the model, or any module that holds it. It may be sharded.
+    """
+    if not isinstance(model, nn.Module):
+        raise TypeError(f"model must be a torch.nn.Module, got {type(model).__name__}")
+    select(model, experts_forward)
+    return model
 
 
 def experts_forward(
@@ -26,7 +45,8 @@ def experts_forward(
 ) -> Tensor:
     """Run each token through its experts, and sum their weighted outputs.
 
-    `use_in(model)` makes a transformers model call this.
+    `use_in(model)` makes a transformers model call this. On a GPU, and with transformers' default
+    SiLU gate, a token's result has the same bits in any batch, with gradients on or off.
 
     Args:
         module: an experts module, with transformers' weights, flags and activation.
@@ -34,16 +54,16 @@ def experts_forward(
         top_k_index: `[T, k]`. An id that names none of the module's experts adds nothing.
         top_k_weights: `[T, k]`.
     """
-    inputs = hidden_states, top_k_index, top_k_weights
     if not runs_kernels(hidden_states):
-        return reference.experts_forward(module, *inputs)
-    parts, fuses = parts_of(module, *inputs), is_swiglu(module)
-    only_infers = _only_infers(parts, fuses, hidden_states, top_k_weights)
-    if only_infers and is_faster(parts, hidden_states, top_k_index):
-        return infer(parts, fuses, *inputs)
-    if fuses and not torch.compiler.is_compiling():  # a compiler fuses the module's own
-        parts = parts._replace(activation=swiglu)
-    return layer.forward(parts, *inputs, _sort_tokens, _project, _combine)
+        return reference.experts_forward(module, hidden_states, top_k_index, top_k_weights)
+    parts, fuses = parts_of(module, hidden_states, top_k_index, top_k_weights), is_swiglu(module)
+    infers = _only_infers(parts, fuses, hidden_states, top_k_weights)
+    x = _cast(hidden_states, checks.product_dtype(hidden_states, parts.up.matrices))
+    if infers and parts.norm is None and kernels.needs_no_plan(top_k_index.numel()):
+        out = _by_slots(parts, fuses, x, top_k_index, top_k_weights)
+    else:
+        out = _by_rows(parts, fuses, infers, x, top_k_index, top_k_weights)
+    return _cast(out, hidden_states.dtype)
 
 
 def _only_infers(parts: Parts, fuses: bool, x: Tensor, weights: Tensor) -> bool:
@@ -54,10 +74,66 @@ def _only_infers(parts: Parts, fuses: bool, x: Tensor, weights: Tensor) -> bool:
     return fuses and parts.norm is None and not may_be_differentiated(*tensors)
 
 
-def _sort_tokens(x: Tensor, ids: Tensor, experts: int) -> tuple[Tensor, ...]:
-    _, offsets, row_to_slot, slot_to_row = plan(ids, experts)
-    return to_rows(x, None, slot_to_row, row_to_slot), offsets, slot_to_row, row_to_slot
+def _gate_can_weigh(parts: Parts) -> bool:
+    """Whether all that follows the gate is linear, so that it may apply the router's weights.
+
+    The backward pass then needs no rows of the second product, and reads its gradient in place.
+    """
+    return parts.down.bias is None and parts.norm is None
 
 
-def _combine(*tensors: Tensor) -> Tensor:
-    return combine_by_links(tensors, ())
+def _by_rows(
+    parts: Parts, fuses: bool, infers: bool, x: Tensor, ids: Tensor, weights: Tensor
+) -> Tensor:
+    (up, up_bias, transpose), activation, (down, down_bias, _), norm = parts
+    if not infers:  # Autocast then converts the matrices once, and not in each product.
+        up, down = _cast(up, x.dtype), _cast(down, x.dtype)
+    _, offsets, row_to_slot, slot_to_row = plan(ids, up.shape[0])
+    of_tokens, of_rows = Groups(offsets, row_to_slot, slot_to_row), Groups(offsets)
+    scales = weights.contiguous() if fuses and _gate_can_weigh(parts) else None
+
+    if not fuses:
+        rows = _activate(activation, project(x, up, of_tokens, transpose, up_bias))
+    elif infers:
+        rows = project_unseen_rows((x, up, up_bias, *of_tokens, scales), (transpose, True))
+    else:
+        rows = gated_product((x, up, up_bias, *of_tokens, scales), (transpose,))
+
+    # As two steps, inference frees the gate's rows before it makes the result.
+    if scales is not None and not infers:
+        return project_back(rows, down, of_tokens, transpose)
+    if norm is None:
+        rows = project_unseen_rows((rows, down, down_bias, *of_rows, None), (transpose, False))
+    else:
+        rows = _normalize(norm, project(rows, down, of_rows, transpose, down_bias), offsets)
+    unapplied = weights if scales is None else None
+    return combine_by_links((rows, unapplied, slot_to_row, row_to_slot), ())
+
+
+def _by_slots(parts: Parts, fuses: bool, x: Tensor, ids: Tensor, weights: Tensor) -> Tensor:
+    (up, up_bias, transpose), activation, (down, down_bias, _), _ = parts
+    if fuses and _gate_can_weigh(parts):
+        return swiglu_slots.call((x, ids, weights, up, up_bias, down), (transpose,))
+    rows = project_slots(x, up, up_bias, ids, None, transpose, fuses)
+    if not fuses:
+        rows = _activate(activation, rows)
+    return project_slots(rows, down, down_bias, ids, weights, transpose, False)
+
+
+def _activate(activation: Callable[[Tensor], Tensor], rows: Tensor) -> Tensor:
+    activated = activation(rows)
+    checks.activated(activated, rows)
+    return _cast(activated, rows.dtype)
+
+
+def _normalize(norm: Callable[[Tensor, Tensor], Tensor], rows: Tensor, offsets: Tensor) -> Tensor:
+    row = torch.arange(rows.shape[0], dtype=offsets.dtype, device=rows.device)
+    expert = torch.searchsorted(offsets, row, right=True)
+    # Unused rows get a gradient of zero from `combine`, which stays zero only if they are finite
+    # inside the norm. Ones are, even with no epsilon.
+    rows = rows.where(expert[:, None] < offsets.shape[0], 1)
+    return norm(rows, expert.clamp(max=offsets.shape[0] - 1))
+
+
+def _cast(x: Tensor, dtype: torch.dtype) -> Tensor:
+    return x if x.dtype is dtype else x.to(dtype)  # even an idle `to` costs host time

@@ -18,6 +18,7 @@ from .._runtime import (
     Run,
     carrying,
     entry,
+    keep_factors,
     linear_in,
     may_be_differentiated,
 )
@@ -43,7 +44,7 @@ def _prepare_dispatch(
     route: Route, x: Tensor, slot_to_row: Tensor, row_to_slot: Tensor
 ) -> Run[[Tensor, Tensor, Tensor], Tensor]:
     checks.dispatch(x, slot_to_row, row_to_slot)
-    run = to_rows.bind(route, x, None, slot_to_row, row_to_slot)
+    run = _to_rows.bind(route, x, None, slot_to_row, row_to_slot)
     return lambda sizes, x, slot_to_row, row_to_slot: run(sizes, x, None, slot_to_row, row_to_slot)
 
 
@@ -52,12 +53,6 @@ def _prepare_combine(
 ) -> Run[[Tensor, Tensor | None, Tensor, Tensor], Tensor]:
     checks.combine(y, weights, slot_to_row, row_to_slot)
     return _to_tokens.bind(route, y, weights, slot_to_row, row_to_slot)
-
-
-def _keep(ctx: Any, result: Tensor, first: Tensor, second: Any, *links: Tensor) -> tuple[Any, ...]:
-    """Each factor is kept only for the other's gradient."""
-    needed = ctx.needs_input_grad
-    return first if needed[1] else None, second if needed[0] else None, *links
 
 
 def _to_rows_backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
@@ -70,14 +65,14 @@ def _to_tokens_backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
     (y, weights, *links), needed = ctx.saved_tensors, ctx.needs_input_grad
     if needed[0] and needed[1] and not may_be_differentiated(grad, y, weights):
         return _rows_and_dots(grad, y, weights, *links)
-    y_grad = to_rows(grad, weights, *links) if needed[0] else None
+    y_grad = _to_rows(grad, weights, *links) if needed[0] else None
     return y_grad, _dots(grad, y, *links) if needed[1] else None
 
 
 def _dots_backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
     (x, y, *links), needed = ctx.saved_tensors, ctx.needs_input_grad
     x_grad = _to_tokens(y, grad, *links) if needed[0] else None
-    return x_grad, to_rows(x, grad, *links) if needed[1] else None
+    return x_grad, _to_rows(x, grad, *links) if needed[1] else None
 
 
 def _as_more_columns(batch: Batch, data: Tensor, *selector: Tensor | None) -> Any:
@@ -97,12 +92,12 @@ _by_columns = carrying(lambda data, *selector: [(1, *[None] * len(selector), 1)]
 _dispatch = entry(_prepare_dispatch, reference._dispatch_by_links, sharded=_by_columns)
 combine_by_links = entry(_prepare_combine, reference._combine_by_links, sharded=_by_columns)
 
-to_rows = Operator(
+_to_rows = Operator(
     add_op_namespace_prefix("moe_dispatch"),
     "(Tensor x, Tensor? weights, Tensor slot_to_row, Tensor row_to_slot) -> Tensor",
     prepare=kernels.prepare_dispatch,
     fake=lambda x, weights, slot_to_row, row_to_slot: x.new_empty(row_to_slot.shape[0], x.shape[1]),
-    derivative=Derivative(_keep, _to_rows_backward, linear_in("x", "weights")),
+    derivative=Derivative(keep_factors, _to_rows_backward, linear_in("x", "weights")),
     batch=_as_more_columns,
     contiguous="weights slot_to_row row_to_slot",
 )
@@ -112,7 +107,7 @@ _to_tokens = Operator(
     "(Tensor y, Tensor? weights, Tensor slot_to_row, Tensor row_to_slot) -> Tensor",
     prepare=kernels.prepare_combine,
     fake=lambda y, weights, slot_to_row, _: y.new_empty(slot_to_row.shape[0], y.shape[1]),
-    derivative=Derivative(_keep, _to_tokens_backward, linear_in("y", "weights")),
+    derivative=Derivative(keep_factors, _to_tokens_backward, linear_in("y", "weights")),
     batch=_as_more_columns,
     contiguous="weights slot_to_row row_to_slot",
 )
@@ -122,7 +117,7 @@ _dots = Operator(
     "(Tensor x, Tensor y, Tensor slot_to_row, Tensor row_to_slot) -> Tensor",
     prepare=kernels.prepare_dots,
     fake=_fake_dots,
-    derivative=Derivative(_keep, _dots_backward, linear_in("x", "y")),
+    derivative=Derivative(keep_factors, _dots_backward, linear_in("x", "y")),
     contiguous="slot_to_row row_to_slot",
 )
 

@@ -1,4 +1,4 @@
-"""SwiGLU in one launch each way, where torch takes two forward and four backward."""
+"""SwiGLU with the router's weights, and the product that applies both as it stores its rows."""
 
 from __future__ import annotations
 
@@ -9,42 +9,118 @@ from torch import Tensor
 
 from .._checks import experts as checks
 from .._ops import add_op_namespace_prefix
-from .._runtime import Derivative, Operator, Primal, Run, by_rows, may_be_differentiated
+from .._runtime import (
+    Derivative,
+    Operator,
+    Primal,
+    Route,
+    Run,
+    Sizes,
+    by_rows,
+    entry,
+    may_be_differentiated,
+    shortcut,
+)
 from .._triton import moe as kernels
+from ._product import project_rows
 
 
-def _prepare(x: Tensor) -> Run[[Tensor], Tensor]:
+def _in_one_launch(*arguments: Any) -> Run[..., Tensor]:
+    """One kernel makes the results of both operators, and then autograd gets a node for each."""
+    x, matrices, bias, _, row_to_slot, _, _, transpose = arguments
+    checks.product(x, matrices, bias, transpose, is_gated=True)
+    launch = kernels.prepare_gates_and_swiglu(x, matrices, bias, row_to_slot, transpose)
+
+    def given(*operands: Any) -> Tensor:
+        """A result comes last, in a list, where autograd does not take it for an input."""
+        return operands[-1][0]
+
+    record_product = project_rows.recorded(given, (transpose, False))
+    record_swiglu = swiglu.recorded(given, ())
+
+    def run(sizes: Sizes, *tensors: Any) -> Tensor:
+        x, matrices, bias, offsets, row_to_slot, slot_to_row, scales = tensors
+        gates, result = launch(sizes, x, matrices, bias, offsets, row_to_slot, scales)
+        gates = record_product(sizes, *tensors[:-1], None, [gates])
+        return record_swiglu(sizes, gates, scales, row_to_slot, slot_to_row, [result])
+
+    return run
+
+
+@shortcut(_in_one_launch, loses_gradients=False)
+def _prepare_gated_product(
+    route: Route,
+    x: Tensor,
+    matrices: Tensor,
+    bias: Tensor | None,
+    offsets: Tensor,
+    row_to_slot: Tensor,
+    slot_to_row: Tensor,
+    scales: Tensor | None,
+    transpose: bool,
+) -> Run[..., Tensor]:
+    def run(sizes: Sizes, *tensors: Any) -> Tensor:
+        *operands, row_to_slot, slot_to_row, scales = tensors
+        gates = project_rows(*operands, row_to_slot, slot_to_row, None, transpose, False)
+        return swiglu(gates, scales, row_to_slot, slot_to_row)
+
+    return run
+
+
+def _prepare(x: Tensor, *selector: Any) -> Run[..., Tensor]:
     checks.gates(x.shape[1])
-    return kernels.prepare_swiglu(x)
+    return kernels.prepare_swiglu(x, *selector)
 
 
-def _slopes(x: Tensor) -> Tensor:
-    """The result's derivatives by its gate and by its value, laid out as these are."""
+def _unscaled(x: Tensor) -> tuple[Tensor, Tensor]:
+    """The result in float32, and its derivatives by the gates and the values, laid out as those."""
     gate, value = x.float().chunk(2, 1)
     share = gate.sigmoid()
-    return torch.cat([value * share * (1 + gate * (1 - share)), gate * share], 1)
+    slopes = torch.cat([value * share * (1 + gate * (1 - share)), gate * share], 1)
+    return gate * share * value, slopes
 
 
-def _backward(ctx: Any, grad: Tensor) -> tuple[Tensor]:
-    (x,) = ctx.saved_tensors
-    if may_be_differentiated(x, grad):
-        return ((_slopes(x) * grad.repeat(1, 2)).to(x.dtype),)
-    return (_gradient(x, grad),)
+def _through(links: Tensor, values: Tensor) -> Tensor:
+    """A value for each row from those of the slots, or the reverse. A link of -1 gives 0."""
+    return values.flatten()[links].where(links >= 0, 0).float()
+
+
+def _backward(ctx: Any, grad: Tensor) -> tuple[Tensor, ...]:
+    x, scales, row_to_slot, slot_to_row = ctx.saved_tensors
+    if not may_be_differentiated(x, scales, grad):
+        if scales is None:
+            return (_gradient(x, grad),)
+        return _scaled_gradient(x, grad, scales, row_to_slot, slot_to_row)
+
+    result, slopes = _unscaled(x)
+    x_grad = slopes * grad.repeat(1, 2)
+    if scales is None:
+        return (x_grad.to(x.dtype),)
+    x_grad = x_grad * _through(row_to_slot, scales)[:, None]
+    return x_grad.to(x.dtype), _through(slot_to_row, (grad * result).sum(1)).to(scales.dtype)
 
 
 def _tangent(primal: Primal, tangents: Any) -> Tensor:
-    (x,) = primal.tensors
-    by_gate, by_value = (_slopes(x) * tangents[0]).chunk(2, 1)
-    return (by_gate + by_value).to(x.dtype)
+    (x, scales, row_to_slot, _), (by_x, by_scales, *_) = primal.tensors, tangents
+    result, slopes = _unscaled(x)
+    total = torch.zeros_like(result) if by_x is None else torch.add(*(slopes * by_x).chunk(2, 1))
+    if scales is not None:
+        total = total * _through(row_to_slot, scales)[:, None]
+    if by_scales is not None:
+        total = total + result * _through(row_to_slot, by_scales)[:, None]
+    return total.to(x.dtype)
 
+
+# `swiglu` of the tokens' product, with every derivative. Any scales are contiguous.
+gated_product = entry(_prepare_gated_product, names=[*project_rows.schema.tensors, "transpose"])
 
 swiglu = Operator(
     add_op_namespace_prefix("moe_swiglu"),
-    "(Tensor x) -> Tensor",
+    "(Tensor x, Tensor? scales=None, Tensor? row_to_slot=None, Tensor? slot_to_row=None) -> Tensor",
     prepare=_prepare,
-    fake=lambda x: x.new_empty(x.shape[0], checks.gates(x.shape[1])),
-    derivative=Derivative(lambda ctx, result, x: (x,), _backward, _tangent),
-    batch=by_rows("x"),
+    fake=lambda x, *_: x.new_empty(x.shape[0], checks.gates(x.shape[1])),
+    derivative=Derivative(lambda ctx, result, *tensors: tensors, _backward, _tangent),
+    contiguous="scales row_to_slot",
 )
 
 _gradient = Operator(
@@ -53,4 +129,13 @@ _gradient = Operator(
     prepare=kernels.prepare_swiglu_gradient,
     fake=lambda x, grad: x.new_empty(x.shape),
     batch=by_rows("x", "grad"),
+)
+
+_scaled_gradient = Operator(
+    add_op_namespace_prefix("moe_scaled_swiglu_gradient"),
+    "(Tensor x, Tensor grad, Tensor scales, Tensor row_to_slot, Tensor slot_to_row)"
+    " -> (Tensor, Tensor)",
+    prepare=kernels.prepare_scaled_swiglu_gradient,
+    fake=lambda x, grad, scales, *_: (x.new_empty(x.shape), scales.new_empty(scales.shape)),
+    contiguous="scales row_to_slot slot_to_row",
 )

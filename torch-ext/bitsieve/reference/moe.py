@@ -7,12 +7,10 @@ from torch import Tensor, nn
 
 from .._checks import moe as checks
 from .._checks.moe import Score
-from .._experts import layer
-from .._experts.grouped_mm import project
-from .._experts.parts import parts_of
 from .._formats import Plan
 from . import _scores
 from ._dtypes import move_exactly, summable
+from ._experts import experts_forward
 
 __all__ = ["Plan", "align_block_size", "combine", "dispatch", "experts_forward", "plan", "route"]
 
@@ -149,18 +147,3 @@ def _rows_or_zeros(x: Tensor, index: Tensor) -> Tensor:
     index = index.where(index >= 0, x.shape[0])
     padded = nn.functional.pad(x, (0, 0, 0, 1))
     return padded.index_select(0, index.flatten()).view(*index.shape, x.shape[1])
-
-
-def experts_forward(
-    module: nn.Module, hidden_states: Tensor, top_k_index: Tensor, top_k_weights: Tensor
-) -> Tensor:
-    """The pure-torch twin of `bitsieve.moe.experts_forward`."""
-    inputs = hidden_states, top_k_index, top_k_weights
-    return layer.forward(
-        parts_of(module, *inputs), *inputs, _sort_tokens, project, _combine_by_links
-    )
-
-
-def _sort_tokens(x: Tensor, ids: Tensor, experts: int) -> tuple[Tensor, ...]:
-    made = plan(ids, experts)
-    return dispatch(x, made), made.offsets, made.slot_to_row, made.row_to_slot

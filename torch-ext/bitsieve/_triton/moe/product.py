@@ -1,118 +1,46 @@
-"""Rows times their experts' matrices, for inference, where the time goes to reading the weights.
+"""Rows times their experts' matrices: the one kernel of the forward pass and the rows' gradient.
 
 A program multiplies a block of one expert's rows by a tile of its columns. It finds the block in a
 plan or, when slots are few, among the ids themselves.
+
+A row's bits depend on neither the tile nor the other rows. Every tile adds along the depth in the
+same order, and each result is rounded to the rows' dtype before anything else is done with it.
 """
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple, Optional
+from typing import NamedTuple
 
-import torch
+import triton
 import triton.language as tl
 from torch import Tensor
 
-from ..._checks.sizes import known
-from ..._runtime import INTERPRETED, Run, Sizes, allocator, pinned
-from ..._runtime.devices import caches
+from ..._runtime import Run, allocator, pinned
 from ..._runtime.launch import into, kernel
-from ..primitives.flags import as_mask
 from ..primitives.layout import layout_of
 from ..primitives.payload import rounded
-from ..primitives.rows import power_of_two, tile_origin, tiles
-from .schedule import block_and_tile, block_of_rows, rank_of_slot, slots_from_rank
+from ..primitives.rows import power_of_two, tiles
+from .dot import finished, fitted, for_rows, in_torchs_precision, plus_product
+from .schedule import block_and_tile, block_of_rows, rank_of_slot, rows_from, slots_from_rank
 from .swiglu import swiglu
-from .tuning import Product, ProductTile
-from .unused_rows import bind_clear_unused
-
-_SUM_TILE = tl.constexpr(Product.SUM_TILE)
-_MULTIPLIES_16_BITS = tl.constexpr(not INTERPRETED)
-
-# It takes `x`, the matrices, any bias, and two tensors that say which rows go to which expert.
-Project = Run[[Tensor, Tensor, Optional[Tensor], Tensor, Optional[Tensor]], Tensor]
+from .tuning import TF32_ACROSS, Product, ProductTile
 
 
-class _Shape(NamedTuple):
-    """Of an expert's product. A gated matrix has `width` gates, and then as many values."""
+class Shape(NamedTuple):
+    """Of the experts' matrices. A gated one has `width` gates, and then as many values."""
 
+    experts: int
     depth: int
     width: int
     is_gated: bool
 
 
-def needs_no_plan(slots: int) -> bool:
-    """Whether `prepare_project_slots` can take so many."""
-    return known(slots <= Product.FEW_SLOTS)
+def shape_of(matrices: Tensor, transpose: bool, is_gated: bool) -> Shape:
+    experts, columns, depth = pinned(tuple((matrices if transpose else matrices.mT).shape))
+    return Shape(experts, depth, columns // 2 if is_gated else columns, is_gated)
 
 
-def loses_to_grouped_mm(slots: int, experts: int, width: int) -> bool:
-    """Whether the products are so large that torch's kernel is faster, where it has one."""
-    return known(slots >= Product.NATIVE_ROWS * experts) and known(width >= Product.NATIVE_WIDTH)
-
-
-def prepare_project_slots(
-    x: Tensor,
-    matrices: Tensor,
-    bias: Tensor | None,
-    ids: Tensor,
-    scales: Tensor | None,
-    transpose: bool,
-    is_gated: bool,
-) -> Project:
-    """The result has a row for each slot or, with `scales`, each token's weighted sum of these."""
-    project = _bind(x, matrices, bias, ids, ids.numel(), transpose, is_gated)
-    if scales is None:
-        return lambda sizes, *tensors: project(sizes, *tensors, None, None)
-
-    (tokens, k), width = ids.shape, _shape(matrices, transpose, is_gated).width
-    new_sums = allocator(x, (tokens, width), x.dtype)
-    if not (tokens and k and width):
-        return lambda sizes, *_: new_sums(sizes).zero_()
-    add_up = _sum_slots.bind(tokens * tiles(width, Product.SUM_TILE), K=k, WIDTH=width)
-
-    def run(
-        sizes: Sizes, x: Tensor, matrices: Tensor, bias: Tensor | None, ids: Tensor, scales: Any
-    ) -> Tensor:
-        rows = project(sizes, x, matrices, bias, ids, scales.contiguous(), None, None)
-        add_up(sizes, rows, sums := new_sums(sizes))
-        return sums
-
-    return run
-
-
-def prepare_project_rows(
-    x: Tensor,
-    matrices: Tensor,
-    bias: Tensor | None,
-    offsets: Tensor,
-    row_to_slot: Tensor | None,
-    transpose: bool,
-    is_gated: bool,
-    clears: bool = True,
-) -> Project:
-    """The result has an unpadded plan's rows. If it `clears`, the unused ones are zero."""
-    rows = (x if row_to_slot is None else row_to_slot).shape[0]
-    width = _shape(matrices, transpose, is_gated).width
-    project = _bind(x, matrices, bias, None, rows, transpose, is_gated)
-    clear = bind_clear_unused(rows, width, offsets.shape[0]) if clears and rows * width else None
-
-    def run(
-        sizes: Sizes, x: Tensor, matrices: Tensor, bias: Any, offsets: Tensor, row_to_slot: Any
-    ) -> Tensor:
-        out = project(sizes, x, matrices, bias, None, None, offsets, row_to_slot)
-        if clear:
-            clear(sizes, out, offsets)
-        return out
-
-    return run
-
-
-def _shape(matrices: Tensor, transpose: bool, is_gated: bool) -> _Shape:
-    _, columns, depth = pinned(tuple((matrices if transpose else matrices.mT).shape))
-    return _Shape(depth, columns // 2 if is_gated else columns, is_gated)
-
-
-def _bind(
+def bind_product(
     x: Tensor,
     matrices: Tensor,
     bias: Tensor | None,
@@ -120,22 +48,34 @@ def _bind(
     rows: int,
     transpose: bool,
     is_gated: bool,
+    clears: bool = True,
 ) -> Run[..., Tensor]:
-    view, shape = matrices if transpose else matrices.mT, _shape(matrices, transpose, is_gated)
-    experts, new_out = pinned(matrices.shape[0]), allocator(x, (rows, shape.width), x.dtype)
+    """Return `run(sizes, x, matrices, bias, selector, row_to_slot, scales, gates) -> rows`.
+
+    The selector is the `ids`, and then each slot has its own row. With no ids it is an unpadded
+    plan's offsets. `x` has either the result's rows, or the tokens of their slots.
+
+    A gated product applies SwiGLU. It multiplies each row by its slot's entry of any `scales`, and
+    stores its input to any `gates`. If it `clears`, the rows of no expert are zero.
+    """
+    view, shape = matrices if transpose else matrices.mT, shape_of(matrices, transpose, is_gated)
+    new_out = allocator(x, (rows, shape.width), x.dtype)
     if not (rows and shape.width):
         return lambda sizes, *_: new_out(sizes)
 
-    tile = _tile(rows / experts, shape.depth, x, matrices)
-    blocks = rows // tile.rows + experts
-    if ids is not None:
-        # Later slots mostly lead no block. Mixed with the others, they leave no gap in the loads.
-        blocks, tile = rows, tile._replace(group=Product.FEW_SLOTS)
-
-    def bind(precision: str) -> Run[..., Tensor]:
+    def bind(method: str) -> Run[..., Tensor]:
+        tile = _measured_tile(rows / shape.experts, shape.depth, x.itemsize)
+        if method == "tf32" and not transpose and tile.rows >= TF32_ACROSS.rows:
+            tile = TF32_ACROSS
+        tile = fitted(tile, x, matrices)
+        blocks = rows // tile.rows + shape.experts + clears
+        if ids is not None:
+            # Later slots mostly lead no block. Mixed with the others, they leave no gap in loads.
+            blocks, tile = rows, tile._replace(group=Product.FEW_SLOTS, halves=False)
         launch = _product.bind(
             blocks * tiles(view.shape[1], tile.columns),
             tile.warps,
+            tile.registers,
             x_strides=x.stride(),
             matrix_strides=view.stride(),
             bias_strides=None if bias is None else bias.stride(),
@@ -143,54 +83,32 @@ def _bind(
             rows=rows,
             rows_per_source=rows // x.shape[0],
             blocks=blocks,
-            EXPERTS=experts,
-            DEPTH=shape.depth,
-            WIDTH=shape.width,
-            IS_GATED=is_gated,
-            ROWS=tile.rows,
-            COLUMNS=tile.columns,
-            STEP=tile.step,
-            STAGES=tile.stages,
-            GROUP=tile.group,
-            PRECISION=precision,
+            clears=int(clears),
+            SHAPE=shape,
+            TILE=tile,
+            METHOD=method,
         )
         return into(launch, new_out)
 
-    if x.dtype is not torch.float32 or torch.version.hip:
-        return bind("ieee")
-    # Three TF32 products are as exact as one in float32, and four times as fast.
-    exact, rough, matmul = bind("tf32x3"), bind("tf32"), torch.backends.cuda.matmul
-    return lambda *operands: (rough if matmul.fp32_precision == "tf32" else exact)(*operands)
+    return in_torchs_precision(x.dtype, Product.FLOAT32_METHODS[transpose], bind)
 
 
-def _tile(rows_per_expert: float, depth: int, x: Tensor, matrices: Tensor) -> ProductTile:
-    """The measured tile for so many rows, shrunk until its stages fit in shared memory."""
-    choices = Product.TILES[x.itemsize].items()
-    tile = next(tile for most, tile in choices if rows_per_expert <= most)
-    if tile.rows == 16 and depth > Product.DEEP:
+def _measured_tile(rows_per_expert: float, depth: int, itemsize: int) -> ProductTile:
+    tile = for_rows(Product.TILES[itemsize], rows_per_expert)
+    if tile.rows == 16 and tile.unroll == 1 and depth > Product.DEEP:
         tile = tile._replace(stages=Product.DEEP_STAGES)
-    tile = tile._replace(step=min(tile.step, max(power_of_two(depth), 16)))
-    while True:
-        stage = (tile.rows * x.itemsize + tile.columns * matrices.itemsize) * tile.step
-        if stage * tile.stages <= caches(x).shared:
-            return tile
-        if tile.stages > 3:
-            tile = tile._replace(stages=3)
-        elif tile.step > 32:
-            tile = tile._replace(step=tile.step // 2)
-        else:
-            tile = tile._replace(columns=tile.columns // 2)
+    return tile._replace(step=min(tile.step, max(power_of_two(depth), 16)))
 
 
-@kernel(pointers=8, unspecialized="rows rows_per_source blocks")
+@kernel(pointers=8, unspecialized="rows rows_per_source blocks clears")
 def _product(
     x_ptr: tl.tensor,
     matrices_ptr: tl.tensor,
     bias_ptr: tl.tensor,
-    ids_ptr: tl.tensor,
-    scales_ptr: tl.tensor,
-    ends_ptr: tl.tensor,
+    selector_ptr: tl.tensor,
     row_to_slot_ptr: tl.tensor,
+    scales_ptr: tl.tensor,
+    gates_ptr: tl.tensor,
     out_ptr: tl.tensor,
     x_strides: tl.tuple,
     matrix_strides: tl.tuple,
@@ -199,83 +117,127 @@ def _product(
     rows: tl.tensor,
     rows_per_source: tl.tensor,
     blocks: tl.tensor,
-    EXPERTS: tl.constexpr,
-    DEPTH: tl.constexpr,
-    WIDTH: tl.constexpr,
-    IS_GATED: tl.constexpr,
-    ROWS: tl.constexpr,
-    COLUMNS: tl.constexpr,
-    STEP: tl.constexpr,
-    STAGES: tl.constexpr,
-    GROUP: tl.constexpr,
-    PRECISION: tl.constexpr,
+    clears: tl.tensor,
+    SHAPE: tl.constexpr,
+    TILE: tl.constexpr,
+    METHOD: tl.constexpr,
 ) -> None:
-    """One tile of the result. A gated one takes half of its columns from each half of a matrix."""
-    RESULTS: tl.constexpr = COLUMNS // 2 if IS_GATED else COLUMNS
-    block, tile = block_and_tile(blocks, (WIDTH + RESULTS - 1) // RESULTS, GROUP)
-    if ids_ptr is None:
-        expert, row, count = block_of_rows(ends_ptr, block, EXPERTS, ROWS)
+    ROWS: tl.constexpr = TILE.rows
+    RESULTS: tl.constexpr = TILE.columns // 2 if SHAPE.is_gated else TILE.columns
+    TILES: tl.constexpr = (SHAPE.width + RESULTS - 1) // RESULTS
+    block, tile = block_and_tile(tl.program_id(0), blocks, TILES, TILE.group)
+    if ids_layout is None:
+        expert, first, count = block_of_rows(
+            selector_ptr, block, rows * clears, SHAPE.experts, ROWS
+        )
         if count <= 0:
             return
-        is_row = as_mask(tl.arange(0, ROWS) < count)
+        band = rows_from(first, count, ROWS)
     else:
-        expert, is_same, rank = rank_of_slot(ids_ptr, ids_layout, rows, block, EXPERTS)
+        expert, is_same, rank = rank_of_slot(selector_ptr, ids_layout, rows, block, SHAPE.experts)
         if rank % ROWS != 0:  # an earlier slot leads its block
             return
-        row = slots_from_rank(is_same, rank, ROWS)
-        is_row = row < rows
+        band = slots_from_rank(is_same, rank, rows, ROWS)
 
-    result = tile * RESULTS + tl.arange(0, RESULTS)[None, :]
-    out_ptr += row.to(tl.int64)[:, None] * WIDTH + result
-    is_stored = is_row[:, None] & (result < WIDTH)
-    if ids_ptr is not None:  # noqa: SIM102
-        if expert == EXPERTS:
-            tl.store(out_ptr, 0, is_stored)
+    if expert == SHAPE.experts:
+        zeros = tl.zeros((ROWS, RESULTS), out_ptr.dtype.element_ty)
+        _store(out_ptr, zeros, band, tile, SHAPE.width, SHAPE.width)
+        _store_gates(gates_ptr, zeros, zeros, band, tile, SHAPE.width)
+        return
+
+    pointers = x_ptr, matrices_ptr, bias_ptr, row_to_slot_ptr, scales_ptr, gates_ptr, out_ptr
+    place = expert.to(tl.int64), tile, rows_per_source
+    if TILE.halves:  # noqa: SIM102
+        if count <= ROWS // 2:
+            half = rows_from(first, count, ROWS // 2)
+            _fill(
+                pointers, x_strides, matrix_strides, bias_strides, place, half, SHAPE, TILE, METHOD
+            )
             return
+    _fill(pointers, x_strides, matrix_strides, bias_strides, place, band, SHAPE, TILE, METHOD)
+
+
+@triton.jit
+def _fill(
+    pointers: tl.tuple,
+    x_strides: tl.tuple,
+    matrix_strides: tl.tuple,
+    bias_strides: tl.tuple,
+    place: tl.tuple,
+    band: tl.tuple,
+    SHAPE: tl.constexpr,
+    TILE: tl.constexpr,
+    METHOD: tl.constexpr,
+) -> None:
+    """One tile of the result. A gated one takes half of its columns from each half of a matrix."""
+    x_ptr, matrices_ptr, bias_ptr, row_to_slot_ptr, scales_ptr, gates_ptr, out_ptr = pointers
+    expert, tile, rows_per_source = place
+    row, is_row = band
+    DEPTH: tl.constexpr = SHAPE.depth
+    WIDTH: tl.constexpr = SHAPE.width
+    COLUMNS: tl.constexpr = TILE.columns
+    RESULTS: tl.constexpr = COLUMNS // 2 if SHAPE.is_gated else COLUMNS
 
     slot = row if row_to_slot_ptr is None else tl.load(row_to_slot_ptr + row, is_row, 0)
-    lane, level = tl.arange(0, COLUMNS)[None, :], tl.arange(0, STEP)
+    if scales_ptr is not None:
+        scale = tl.load(scales_ptr + slot, is_row, 0).to(tl.float32)[:, None]
+    lane, level = tl.arange(0, COLUMNS)[None, :], tl.arange(0, TILE.step)
     column = (lane // RESULTS * WIDTH + tile * RESULTS + lane % RESULTS).to(tl.int64)
     is_column = (tile * RESULTS + lane % RESULTS < WIDTH) | (WIDTH % RESULTS == 0)
     x_ptr += (slot // rows_per_source).to(tl.int64)[:, None] * x_strides[0]
-    matrices_ptr += expert.to(tl.int64) * matrix_strides[0] + column * matrix_strides[1]
+    matrices_ptr += expert * matrix_strides[0] + column * matrix_strides[1]
 
-    total = tl.zeros((ROWS, COLUMNS), tl.float32)
-    for first in tl.range(0, DEPTH, STEP, num_stages=STAGES):
+    total = tl.zeros((row.shape[0], COLUMNS), tl.float32)
+    for first in tl.range(
+        0, DEPTH, TILE.step, num_stages=TILE.stages, loop_unroll_factor=TILE.unroll
+    ):
         depth = (first + level).to(tl.int64)
-        inside = (first + level < DEPTH) | (DEPTH % STEP == 0)
+        inside = (first + level < DEPTH) | (DEPTH % TILE.step == 0)
         x = tl.load(x_ptr + depth[None, :] * x_strides[1], is_row[:, None] & inside[None, :], 0)
         matrix_ptr = matrices_ptr + depth[:, None] * matrix_strides[2]
         matrix = tl.load(matrix_ptr, inside[:, None] & is_column, 0)
         if matrix.dtype != x.dtype:  # under autocast
             matrix = rounded(matrix.to(tl.float32), x_ptr)
-        if not _MULTIPLIES_16_BITS:
-            x, matrix = x.to(tl.float32), matrix.to(tl.float32)
-        if PRECISION == "tf32x3":  # it rounds to TF32, which takes the largest floats to infinity
-            x, matrix = x * 0.5, matrix * 0.5
-        total = tl.dot(x, matrix, total, input_precision=PRECISION)
-    if PRECISION == "tf32x3":
-        total *= 4
+        total = plus_product(total, x, matrix, METHOD)
+    total = finished(total, METHOD)
 
     if bias_ptr is not None:
-        bias_ptr += expert.to(tl.int64) * bias_strides[0] + column * bias_strides[1]
-        total += tl.load(bias_ptr, is_column, 0).to(tl.float32)
-    if IS_GATED:
-        gate, value = total.reshape(ROWS, 2, RESULTS).permute(0, 2, 1).split()
-        total = swiglu(gate, value)
-    if scales_ptr is not None:
-        total *= tl.load(scales_ptr + row, is_row, 0).to(tl.float32)[:, None]
-    tl.store(out_ptr, rounded(total, out_ptr), is_stored)
+        bias_ptr += expert * bias_strides[0] + column * bias_strides[1]
+        # Triton would start a product of one step from a plain addend, and so change the order.
+        total = tl.fma(total, 1.0, tl.load(bias_ptr, is_column, 0).to(tl.float32))
+    result = rounded(total, out_ptr)
+    if SHAPE.is_gated:
+        gate, value = result.reshape(row.shape[0], 2, RESULTS).permute(0, 2, 1).split()
+        _store_gates(gates_ptr, gate, value, band, tile, WIDTH)
+        activated = swiglu(gate, value)
+        result = rounded(activated if scales_ptr is None else activated * scale, out_ptr)
+    _store(out_ptr, result, band, tile, WIDTH, WIDTH)
 
 
-@kernel(pointers=2)
-def _sum_slots(
-    rows_ptr: tl.tensor, out_ptr: tl.tensor, K: tl.constexpr, WIDTH: tl.constexpr
+@triton.jit
+def _store_gates(
+    gates_ptr: tl.tensor,
+    gate: tl.tensor,
+    value: tl.tensor,
+    band: tl.tuple,
+    tile: tl.tensor,
+    WIDTH: tl.constexpr,
 ) -> None:
-    """Add up a stretch of one token's rows, which lie together."""
-    token, first = tile_origin(WIDTH, _SUM_TILE, _SUM_TILE)
-    column, total = first + tl.arange(0, _SUM_TILE), tl.zeros((_SUM_TILE,), tl.float32)
-    for choice in tl.range(K, loop_unroll_factor=min(K, 16)):
-        row = tl.load(rows_ptr + (token * K + choice) * WIDTH + column, column < WIDTH, 0)
-        total += row.to(tl.float32)
-    tl.store(out_ptr + token * WIDTH + column, rounded(total, out_ptr), column < WIDTH)
+    if gates_ptr is not None:
+        _store(gates_ptr, gate, band, tile, WIDTH, 2 * WIDTH)
+        _store(gates_ptr + WIDTH, value, band, tile, WIDTH, 2 * WIDTH)
+
+
+@triton.jit
+def _store(
+    out_ptr: tl.tensor,
+    result: tl.tensor,
+    band: tl.tuple,
+    tile: tl.tensor,
+    WIDTH: tl.constexpr,
+    STRIDE: tl.constexpr,
+) -> None:
+    row, is_row = band
+    column = tile * result.shape[1] + tl.arange(0, result.shape[1])[None, :]
+    out_ptr += row.to(tl.int64)[:, None] * STRIDE + column
+    tl.store(out_ptr, result, is_row[:, None] & (column < WIDTH))

@@ -6,17 +6,20 @@ import triton
 import triton.language as tl
 
 from ..._checks.moe import MAX_EXPERTS
+from ..primitives.flags import as_mask
 from .plan import load_ids, to_expert
 from .tuning import Product
 
 _SLOTS, _PROBES = tl.constexpr(Product.FEW_SLOTS), tl.constexpr(Product.PROBES)
-assert Product.PROBES**2 >= MAX_EXPERTS, "two rounds must find any expert"
+assert Product.PROBES**2 > MAX_EXPERTS, "two rounds must find any expert"
 
 
 @triton.jit
-def block_and_tile(blocks: tl.tensor, TILES: tl.constexpr, GROUP: tl.constexpr) -> tl.tuple:
+def block_and_tile(
+    program: tl.tensor, blocks: tl.tensor, TILES: tl.constexpr, GROUP: tl.constexpr
+) -> tl.tuple:
     """A group of blocks goes through the tiles together, so that both operands stay in L2."""
-    first, place = tl.program_id(0) // (GROUP * TILES) * GROUP, tl.program_id(0) % (GROUP * TILES)
+    first, place = program // (GROUP * TILES) * GROUP, program % (GROUP * TILES)
     size = tl.minimum(blocks - first, GROUP)
     return first + place % size, place // size
 
@@ -33,27 +36,45 @@ def rank_of_slot(
 
 
 @triton.jit
-def slots_from_rank(is_same: tl.tensor, rank: tl.tensor, ROWS: tl.constexpr) -> tl.tensor:
-    """The slot of a rank is the number of places at which the running count has not passed it."""
+def slots_from_rank(
+    is_same: tl.tensor, rank: tl.tensor, n: tl.tensor, ROWS: tl.constexpr
+) -> tl.tuple:
+    """Return the slots of so many ranks, and which of them exist.
+
+    The slot of a rank is the number of places at which the running count has not passed it.
+    """
     so_far = tl.cumsum(is_same.to(tl.int32))
-    return tl.sum((so_far[None, :] <= rank + tl.arange(0, ROWS)[:, None]).to(tl.int32), 1)
+    slot = tl.sum((so_far[None, :] <= rank + tl.arange(0, ROWS)[:, None]).to(tl.int32), 1)
+    return slot, slot < n
+
+
+@triton.jit
+def rows_from(first: tl.tensor, count: tl.tensor, ROWS: tl.constexpr) -> tl.tuple:
+    """Return so many rows, and which of them are among the `count`."""
+    return first + tl.arange(0, ROWS), as_mask(tl.arange(0, ROWS) < count)
 
 
 @triton.jit
 def block_of_rows(
-    ends_ptr: tl.tensor, block: tl.tensor, EXPERTS: tl.constexpr, ROWS: tl.constexpr
+    ends_ptr: tl.tensor,
+    block: tl.tensor,
+    unused_end: tl.tensor,
+    EXPERTS: tl.constexpr,
+    ROWS: tl.constexpr,
 ) -> tl.tuple:
-    """Return the block's expert, its rows, and how many of the expert's rows start there.
+    """Return the block's expert, its first row, and how many of the expert's rows start there.
 
-    Expert e's blocks begin at `start // ROWS + e`. That leaves a few idle, but needs no scan.
+    Expert e's blocks begin at `start // ROWS + e`. That leaves a few idle, but needs no scan. The
+    rows after the last expert's, up to `unused_end`, count as those of one more expert.
     """
     expert = 0
     if EXPERTS > _PROBES:
         expert = _last_to_begin(ends_ptr, block, 0, tl.cdiv(EXPERTS, _PROBES), EXPERTS, ROWS)
     expert = _last_to_begin(ends_ptr, block, expert, 1, EXPERTS, ROWS)
-    start, end = tl.load(ends_ptr + expert - 1, expert > 0, 0), tl.load(ends_ptr + expert)
+    start = tl.load(ends_ptr + expert - 1, expert > 0, 0)
+    end = tl.load(ends_ptr + expert, expert < EXPERTS, unused_end)
     first = start + (block - expert - start // ROWS) * ROWS
-    return expert, first + tl.arange(0, ROWS), end - first
+    return expert, first, end - first
 
 
 @triton.jit
@@ -67,6 +88,6 @@ def _last_to_begin(
 ) -> tl.tensor:
     """Of the experts `first`, `first + step`, ..., the last that begins at or before the block."""
     expert = first + (tl.arange(0, _PROBES) + 1) * step
-    start = tl.load(ends_ptr + expert - 1, expert < EXPERTS, 0)
-    has_begun = (expert < EXPERTS) & (start // ROWS + expert <= block)
+    start = tl.load(ends_ptr + expert - 1, expert <= EXPERTS, 0)
+    has_begun = (expert <= EXPERTS) & (start // ROWS + expert <= block)
     return first + tl.sum(has_begun.to(tl.int32)) * step

@@ -1,1 +1,0 @@
-"""The layer around torch's `grouped_mm`, which `moe` and its reference share."""

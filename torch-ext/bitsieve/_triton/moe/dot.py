@@ -1,0 +1,74 @@
+"""What the experts' products share: a step on the tensor cores, and a tile that fits the GPU."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Callable
+
+import torch
+import triton
+import triton.language as tl
+from torch import Tensor
+
+from ..._runtime import INTERPRETED, Run
+from ..._runtime.devices import caches
+from .tuning import ProductTile
+
+_INTERPRETED = tl.constexpr(INTERPRETED)
+
+
+def in_torchs_precision(
+    dtype: torch.dtype, exact_method: str, bind: Callable[[str], Run[..., Tensor]]
+) -> Run[..., Tensor]:
+    """`bind` takes one of Triton's methods for float32. Each call asks if torch allows TF32."""
+    if dtype is not torch.float32 or torch.version.hip:
+        return bind("ieee")
+    exact, rough, matmul = bind(exact_method), bind("tf32"), torch.backends.cuda.matmul
+    return lambda *operands: (rough if matmul.fp32_precision == "tf32" else exact)(*operands)
+
+
+def for_rows(choices: dict[float, ProductTile], rows_per_expert: float) -> ProductTile:
+    return next(tile for most, tile in choices.items() if rows_per_expert <= most)
+
+
+def fitted(tile: ProductTile, left: Tensor, right: Tensor) -> ProductTile:
+    """The tile, shrunk until its stages of these operands fit in shared memory."""
+
+    def size(tile: ProductTile) -> int:
+        stage = (tile.rows * left.itemsize + tile.columns * right.itemsize) * tile.step
+        return stage * tile.unroll * tile.stages
+
+    return next(tile for tile in _ever_smaller(tile) if size(tile) <= caches(left).shared)
+
+
+def _ever_smaller(tile: ProductTile) -> Iterator[ProductTile]:
+    while True:
+        yield tile
+        if tile.stages > 3:
+            tile = tile._replace(stages=3)
+        elif tile.unroll > 1:
+            tile = tile._replace(unroll=tile.unroll // 2)
+        elif tile.step > 32:
+            tile = tile._replace(step=tile.step // 2)
+        else:
+            tile = tile._replace(columns=tile.columns // 2)
+
+
+@triton.jit
+def plus_product(
+    total: tl.tensor, left: tl.tensor, right: tl.tensor, METHOD: tl.constexpr
+) -> tl.tensor:
+    """One step of a sum, which `finished` ends."""
+    if METHOD != "ieee" and METHOD != "tf32":
+        # Triton rounds each operand to a few parts, which takes the largest floats to infinity.
+        left, right = left * 0.5, right * 0.5
+    if _INTERPRETED:  # It multiplies only float32 correctly, and in one way.
+        total = tl.dot(left.to(tl.float32), right.to(tl.float32), total, input_precision="ieee")
+    else:
+        total = tl.dot(left, right, total, input_precision=METHOD)
+    return total
+
+
+@triton.jit
+def finished(total: tl.tensor, METHOD: tl.constexpr) -> tl.tensor:
+    return total * 4 if METHOD != "ieee" and METHOD != "tf32" else total

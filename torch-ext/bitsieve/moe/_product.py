@@ -1,0 +1,179 @@
+"""The experts' product and its two gradients. Each of the three has the others for its own.
+
+project        rows[r] = x[r] @ matrices[e]
+project_back   x[r] = rows[r] @ matrices[e]
+outer          matrices[e] = sum of x[r]^T @ rows[r]
+
+Here e is the expert of row r. With a plan's two maps, `x` has a row for each token, and `x[r]` is
+that of r's token: it is read where it lies, and `project_back` adds up what it gets.
+"""
+
+from __future__ import annotations
+
+from functools import partial
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+from torch.nn.functional import pad
+
+from .._checks import experts as checks
+from .._indexing import Index
+from .._ops import add_op_namespace_prefix
+from .._runtime import Derivative, Operator, Primal, Run, entry, keep_factors, linear_in, shortcut
+from .._triton import moe as kernels
+
+NO_DERIVATIVE = "experts_forward was traced without gradients, and has no derivative"
+
+
+class Groups(NamedTuple):
+    """Each expert's rows in an unpadded plan, and the plan's maps if `x` has the tokens."""
+
+    offsets: Tensor
+    row_to_slot: Tensor | None = None
+    slot_to_row: Tensor | None = None
+
+
+def project(
+    x: Tensor, matrices: Tensor, groups: Groups, transpose: bool, bias: Tensor | None = None
+) -> Tensor:
+    """The rows of no expert are zero."""
+    return project_rows.call((x, matrices, bias, *groups, None), (transpose, False))
+
+
+def project_back(rows: Tensor, matrices: Tensor, groups: Groups, transpose: bool) -> Tensor:
+    if groups.row_to_slot is None:
+        return project(rows, matrices, groups, transpose)
+    return _project_tokens.call((rows, matrices, *groups), (transpose,))
+
+
+def outer(x: Tensor, rows: Tensor, groups: Groups, transpose: bool) -> Tensor:
+    return _outer.call((x, rows, *groups), (transpose,))
+
+
+def _keep_for_rows(ctx: Any, result: Tensor, *tensors: Any) -> tuple[Any, ...]:
+    x, matrices, _, *groups, _ = tensors
+    return keep_factors(ctx, result, x, matrices, *groups)
+
+
+def _saved(ctx: Any) -> tuple[Tensor, Tensor, Groups]:
+    first, second, *groups = ctx.saved_tensors
+    return first, second, Groups(*groups)
+
+
+def _project_backward(ctx: Any, grad: Tensor, transpose: bool, is_gated: bool) -> tuple[Any, ...]:
+    (x, matrices, groups), needed = _saved(ctx), ctx.needs_input_grad
+    if is_gated or (groups.row_to_slot is None) != (groups.slot_to_row is None):
+        raise NotImplementedError(NO_DERIVATIVE)
+    # The rows behind the tokens' gradient are freed before the matrices' gradient is made.
+    x_grad = project_back(grad, matrices, groups, not transpose) if needed[0] else None
+    matrices_grad = outer(x, grad, groups, transpose) if needed[1] else None
+    if not needed[2]:
+        return x_grad, matrices_grad
+    experts = Index.from_offsets(pad(groups.offsets, (1, 0)), grad.shape[0])
+    return x_grad, matrices_grad, experts.reduce(grad)
+
+
+def _project_tangent(primal: Primal, tangents: Any) -> Tensor:
+    (x, matrices, _, *groups, _), (transpose, is_gated) = primal.tensors, primal.options
+    if is_gated:
+        raise NotImplementedError(NO_DERIVATIVE)
+    by_x, by_matrices, by_bias = tangents[:3]
+    along = partial(project, groups=Groups(*groups), transpose=transpose)
+    if by_matrices is None:
+        return along(torch.zeros_like(x) if by_x is None else by_x, matrices, bias=by_bias)
+    total = along(x, by_matrices, bias=by_bias)
+    return total if by_x is None else total + along(by_x, matrices)
+
+
+def _project_tokens_backward(ctx: Any, grad: Tensor, transpose: bool) -> tuple[Any, ...]:
+    (rows, matrices, groups), needed = _saved(ctx), ctx.needs_input_grad
+    rows_grad = project(grad, matrices, groups, not transpose) if needed[0] else None
+    return rows_grad, outer(grad, rows, groups, not transpose) if needed[1] else None
+
+
+def _outer_backward(ctx: Any, grad: Tensor, transpose: bool) -> tuple[Any, ...]:
+    (x, rows, groups), needed = _saved(ctx), ctx.needs_input_grad
+    x_grad = project_back(rows, grad, groups, not transpose) if needed[0] else None
+    return x_grad, project(x, grad, groups, transpose) if needed[1] else None
+
+
+def _prepare_rows(*arguments: Any) -> Run[..., Tensor]:
+    _fake_rows(*arguments)
+    return kernels.prepare_project_rows(*arguments)
+
+
+def _prepare_unseen_rows(*arguments: Any) -> Run[..., Tensor]:
+    _fake_rows(*arguments)
+    return partial(kernels.prepare_project_rows, clears=False)(*arguments)
+
+
+def _fake_rows(x: Tensor, matrices: Tensor, bias: Tensor | None, *rest: Any) -> Tensor:
+    _, row_to_slot, _, _, transpose, is_gated = rest
+    rows = (x if row_to_slot is None else row_to_slot).shape[0]
+    return x.new_empty((rows, checks.product(x, matrices, bias, transpose, is_gated)))
+
+
+def _prepare_tokens(*arguments: Any) -> Run[..., Tensor]:
+    _fake_tokens(*arguments)
+    return kernels.prepare_project_tokens(*arguments)
+
+
+def _fake_tokens(rows: Tensor, matrices: Tensor, *rest: Any) -> Tensor:
+    *_, slot_to_row, transpose = rest
+    width = checks.product(rows, matrices, None, transpose, is_gated=False)
+    return rows.new_empty((slot_to_row.shape[0], width))
+
+
+def _fake_outer(x: Tensor, rows: Tensor, offsets: Tensor, *rest: Any) -> Tensor:
+    *_, transpose = rest
+    left, right = (rows, x) if transpose else (x, rows)
+    return x.new_empty(offsets.shape[0], left.shape[1], right.shape[1])
+
+
+_GROUPS = "offsets row_to_slot slot_to_row"
+
+# A gated product also applies SwiGLU and any `scales`. It is for inference, and has no derivative.
+project_rows = Operator(
+    add_op_namespace_prefix("moe_project_rows"),
+    "(Tensor x, Tensor matrices, Tensor? bias, Tensor offsets, Tensor? row_to_slot, bool transpose,"
+    " bool is_gated, Tensor? slot_to_row=None, Tensor? scales=None) -> Tensor",
+    prepare=_prepare_rows,
+    fake=_fake_rows,
+    derivative=Derivative(
+        _keep_for_rows,
+        _project_backward,
+        _project_tangent,
+    ),
+    contiguous=f"{_GROUPS} scales",
+)
+
+# The same for rows that only our next kernel reads. It skips the unused ones, which need no zeros.
+project_unseen_rows = entry(
+    shortcut(_prepare_unseen_rows, loses_gradients=True)(project_rows.bind),
+    names=project_rows.schema.tensors + project_rows.schema.options,
+)
+
+_project_tokens = Operator(
+    add_op_namespace_prefix("moe_project_tokens"),
+    "(Tensor rows, Tensor matrices, Tensor offsets, Tensor row_to_slot, Tensor slot_to_row,"
+    " bool transpose) -> Tensor",
+    prepare=_prepare_tokens,
+    fake=_fake_tokens,
+    derivative=Derivative(
+        keep_factors,
+        _project_tokens_backward,
+        linear_in("rows", "matrices"),
+    ),
+    contiguous=_GROUPS,
+)
+
+_outer = Operator(
+    add_op_namespace_prefix("moe_outer"),
+    "(Tensor x, Tensor rows, Tensor offsets, Tensor? row_to_slot, Tensor? slot_to_row,"
+    " bool transpose) -> Tensor",
+    prepare=kernels.prepare_outer,
+    fake=_fake_outer,
+    derivative=Derivative(keep_factors, _outer_backward, linear_in("x", "rows")),
+    contiguous=f"x rows {_GROUPS}",
+)
