@@ -19,9 +19,21 @@ from . import workload
 
 VECTORISED = {
     *("_take_elements", "_take_tiles", "_put", "_put_in_place", "_gather_staged", "_gather_rows"),
-    *("_route", "_dispatch", "_combine", "_dots", "_swiglu", "_reduce_runs", "_aggregate", "_dot"),
+    *(
+        "_route",
+        "_dispatch",
+        "_combine",
+        "_dots",
+        "_swiglu",
+        "_swiglu_gradient",
+        "_reduce_runs",
+        "_aggregate",
+        "_dot",
+    ),
     *("_find_maxima", "_choose_in_lines", "_slice_keys"),
 }
+
+PRODUCTS = {"_product", "_outer"}
 
 # The KiB of shared memory that one program may use.
 SHARED = {"75": 64, "80": 163, "89": 99, "90": 227, "100": 227, "120": 99, "gfx942": 64}
@@ -62,6 +74,7 @@ def check(bitsieve, arch, every_variant):
     target = GPUTarget("cuda", int(arch), 32) if is_nvidia else GPUTarget("hip", arch, 64)
     caches = devices.caches(torch.empty(0))._replace(shared=SHARED[arch] << 10)
     devices._caches_of = lambda _: caches
+    devices._capability_of = lambda _: divmod(int(arch), 10) if is_nvidia else (9, 4)
     torch.version.hip = None if is_nvidia else "7.0"  # which has no three-pass TF32
     bitsieve._runtime.cache.clear()
     with compiling_instead_of_launching(bitsieve, target, compiled, every_variant):
@@ -74,8 +87,11 @@ def check(bitsieve, arch, every_variant):
         # A misplaced compiler hint costs these a factor of three, with every result still right.
         if is_nvidia and name in VECTORISED:
             assert re.search(r"ld\.global\S*\.v4", binaries[0].asm["ptx"]), f"{name} is scalar"
-        if is_nvidia and name == "_product" and int(arch) >= 80:
+        if is_nvidia and name in PRODUCTS and int(arch) >= 80:
             assert re.search(r"cp\.async\.cg.*0x10", binaries[0].asm["ptx"]), "no pipeline"
+            for binary in binaries:
+                assert "mma" in binary.asm["ptx"], f"{name} uses no tensor cores on {arch}"
+                assert binary.metadata.tmem_size <= 512, f"{name} overflows tensor memory"
     print(f"compiled {len(compiled)} kernels for {arch}")
 
 

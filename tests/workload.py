@@ -169,7 +169,8 @@ def multiply(bitsieve, x, index):
             ops.moe_outer(data[:tokens], rows, *groups, True)
             ops.moe_project_tokens(rows, matrices[:, :16], *groups, False)
     ops.moe_project_rows(rows, matrices[:, :16], matrices[:, 0], groups[0], None, False, False)
-    ops.moe_outer(rows, rows, groups[0], None, None, False)
+    for many in (x[:9], x.repeat(20, 1)):
+        ops.moe_outer(many, many, groups[0].new_tensor([len(many)]), None, None, False)
     ops.moe_swiglu_gradient(even, ops.moe_swiglu(even))
     scaling = x[:1, :9], *groups[1:]
     ops.moe_scaled_swiglu_gradient(even[:9], ops.moe_swiglu(even[:9], *scaling), *scaling)

@@ -60,6 +60,15 @@ def _caches_of(device: int) -> Caches:
     )
 
 
+def capability(beside: Tensor) -> tuple[int, int]:
+    """The compute capability of its GPU. The interpreter counts as an H100."""
+    return _capability_of(beside.get_device())
+
+
+def _capability_of(device: int) -> tuple[int, int]:
+    return torch.cuda.get_device_capability(device) if device >= 0 else (9, 0)
+
+
 def empty_beside(x: Tensor) -> Callable[[tuple[int, ...], tuple[int, ...], torch.dtype], Tensor]:
     """Return `empty(shape, strides, dtype)`. It uses the current GPU, which `entry` sets."""
     if x.is_cuda:

@@ -11,17 +11,20 @@ import triton.language as tl
 from torch import Tensor
 
 from ..._runtime import INTERPRETED, Run
-from ..._runtime.devices import caches
-from .tuning import ProductTile
+from ..._runtime.devices import caches, capability
+from .tuning import OtherGPUs, ProductTile
 
 _INTERPRETED = tl.constexpr(INTERPRETED)
+# Triton does not use the tensor cores of older GPUs.
+_FIRST_WITH_TENSOR_CORES, _HOPPER = (8, 0), (9, 0)
 
 
 def in_torchs_precision(
-    dtype: torch.dtype, exact_method: str, bind: Callable[[str], Run[..., Tensor]]
+    x: Tensor, exact_method: str, bind: Callable[[str], Run[..., Tensor]]
 ) -> Run[..., Tensor]:
     """`bind` takes one of Triton's methods for float32. Each call asks if torch allows TF32."""
-    if dtype is not torch.float32 or torch.version.hip:
+    has_tf32 = capability(x) >= _FIRST_WITH_TENSOR_CORES and not torch.version.hip
+    if x.dtype is not torch.float32 or not has_tf32:
         return bind("ieee")
     exact, rough, matmul = bind(exact_method), bind("tf32"), torch.backends.cuda.matmul
     return lambda *operands: (rough if matmul.fp32_precision == "tf32" else exact)(*operands)
@@ -32,7 +35,14 @@ def for_rows(choices: dict[float, ProductTile], rows_per_expert: float) -> Produ
 
 
 def fitted(tile: ProductTile, left: Tensor, right: Tensor) -> ProductTile:
-    """The tile, shrunk until its stages of these operands fit in shared memory."""
+    """The tile, shrunk until it fits this GPU's registers and shared memory, for these operands."""
+    if capability(left) < _FIRST_WITH_TENSOR_CORES:
+        tile = OtherGPUs.TURING._replace(rows=min(tile.rows, OtherGPUs.TURING.rows))
+    elif capability(left) != _HOPPER or torch.version.hip:
+        if left.itemsize == 4 and tile.rows >= OtherGPUs.FLOAT32.rows:
+            tile = OtherGPUs.FLOAT32
+        warps = 8 if tile.rows * tile.columns >= OtherGPUs.EIGHT_WARPS else tile.warps
+        tile = tile._replace(warps=warps, registers=OtherGPUs.REGISTERS)
 
     def size(tile: ProductTile) -> int:
         stage = (tile.rows * left.itemsize + tile.columns * right.itemsize) * tile.step

@@ -56,7 +56,7 @@ def prepare_outer(
         )
         return into(launch, new_out)
 
-    add_up = in_torchs_precision(x.dtype, Outer.FLOAT32_METHOD, bind)
+    add_up = in_torchs_precision(x, Outer.FLOAT32_METHOD, bind)
 
     def run(sizes: Sizes, x: Tensor, rows: Tensor, offsets: Tensor, *maps: Any) -> Tensor:
         return add_up(sizes, *((rows, x) if transpose else (x, rows)), offsets, maps[0])

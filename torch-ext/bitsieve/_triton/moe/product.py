@@ -90,7 +90,7 @@ def bind_product(
         )
         return into(launch, new_out)
 
-    return in_torchs_precision(x.dtype, Product.FLOAT32_METHODS[transpose], bind)
+    return in_torchs_precision(x, Product.FLOAT32_METHODS[transpose], bind)
 
 
 def _measured_tile(rows_per_expert: float, depth: int, itemsize: int) -> ProductTile:

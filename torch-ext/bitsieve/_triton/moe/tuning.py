@@ -71,6 +71,20 @@ class ProductTile(NamedTuple):
 TF32_ACROSS = ProductTile(rows=64, columns=128, step=16, stages=4, warps=2)
 
 
+class OtherGPUs:
+    """Not measured, but chosen so that no tile spills.
+
+    The A100 and the RTX cards hold a product's operands in registers. The B200 has room for only
+    512 columns of sums, and float32 takes up to six for each of a tile's.
+    """
+
+    FLOAT32 = ProductTile(rows=64, columns=64, step=32, stages=3)
+    TURING = ProductTile(rows=64, columns=64, step=16, stages=2, warps=8, registers=255)
+    # From so many results in a tile.
+    EIGHT_WARPS = 128 * 128
+    REGISTERS = 255
+
+
 class Product:
     """Cases `moe inference` and `moe layer`."""
 
