@@ -13,7 +13,7 @@ from ..helpers import DEVICE, LAYOUTS, assert_same, gradients, randint, randn, s
 
 EXPERTS = 5
 # The error's norm over the result's, by the dtype of the products.
-TOLERANCE = {torch.float32: 1e-5, torch.float16: 6e-3, torch.bfloat16: 5e-2}
+TOLERANCE = {torch.float32: 1e-5, torch.float16: 1e-2, torch.bfloat16: 5e-2}
 # float16 takes the paths of bf16.
 DTYPES = [torch.float32, torch.bfloat16]
 

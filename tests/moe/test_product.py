@@ -76,7 +76,7 @@ def test_the_tiles_for_many_rows_go_through_a_matrix_in_groups(bitsieve, monkeyp
     tiles = bitsieve._triton.moe.tuning.Outer.TILES
     monkeypatch.setitem(tiles, 2, {math.inf: tiles[2][math.inf]})
     bitsieve._runtime.cache.clear()
-    x, rows = randint(-1, 2, 3, 9 * 128 + 1).half(), randint(-1, 2, 3, 257).half()
+    x, rows = randint(-1, 2, 3, 17 * 128 + 1).half(), randint(-1, 2, 3, 257).half()
     product = bitsieve.moe._product
     got = product.outer(x, rows, product.Groups(tensor([3], torch.int32)), False)
     bitsieve._runtime.cache.clear()

@@ -108,18 +108,19 @@ def _outer(
     first, slot = start, _slots(row_to_slot_ptr, start, end, TILE.step)
     total = tl.zeros((ROWS, COLUMNS), tl.float32)
     for _ in _range(0, steps * TILE.turns, num_stages=TILE.stages):
-        top = tl.multiple_of(top, ROWS)
-        i, token = tl.arange(0, ROWS), slot // K
+        following, token = first + TILE.step, slot // K
+        if TILE.turns > 1:
+            is_done = following >= end
+            following = tl.where(is_done, start, following)
+        # Slots are read a step early, and before the operands, so that nothing waits for them. Left
+        # to Triton, they would take half of its stages.
+        slot = _slots(row_to_slot_ptr, following, end, TILE.step)
+
+        top, i = tl.multiple_of(top, ROWS), tl.arange(0, ROWS)
         is_i = (i < HEIGHT - top) | (HEIGHT % BAND == 0)
         left = _load(left_ptr + top, first, end, token, i, is_i, HEIGHT, TOKENS == "left")
         right = _load(right_ptr, first, end, token, j, is_j, WIDTH, TOKENS == "right")
-        first += TILE.step
-        if TILE.turns > 1:
-            is_done = first >= end
-            first = tl.where(is_done, start, first)
-        # They are read a step early by hand. Triton would spend half of its stages on them.
-        slot = _slots(row_to_slot_ptr, first, end, TILE.step)
-        total = plus_product(total, left.T, right, METHOD)
+        total, first = plus_product(total, left.T, right, METHOD), following
         if TILE.turns > 1:
             if is_done:
                 _store(out_ptr, finished(total, METHOD), top, j, is_j, HEIGHT, WIDTH)

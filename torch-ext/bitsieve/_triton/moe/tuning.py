@@ -126,7 +126,7 @@ class Outer:
         2: {
             128: ProductTile(rows=64, columns=128, step=32, stages=3, turns=4),
             768: ProductTile(rows=128, columns=128, step=32, stages=4, registers=168),
-            math.inf: ProductTile(rows=128, columns=256, step=64, stages=4, group=8, warps=8),
+            math.inf: ProductTile(rows=128, columns=256, step=64, stages=4, group=16, warps=8),
         },
         4: {math.inf: ProductTile(rows=128, columns=128, step=64, stages=2, warps=8)},
     }
