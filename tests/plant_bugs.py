@@ -183,7 +183,7 @@ BUGS = {
     ),
     "a product that skips an expert's later blocks": (
         "moe/product.py",
-        "if rank % TILE.rows != 0:",
+        "if rank % ROWS != 0:",
         "if rank != 0:",
         "moe/test_inference.py",
     ),
@@ -198,6 +198,12 @@ BUGS = {
         "gate, value = result.reshape",
         "gate, value = total.reshape",
         "moe/test_same_bits.py",
+    ),
+    "a gate that applies the router's weights in float16": (
+        "moe/swiglu.py",
+        "return dtype is not torch.float16",
+        "return True",
+        "moe/test_experts.py",
     ),
     "a use_in that misses inner configs": (
         "../_transformers.py",

@@ -14,7 +14,7 @@ from ..helpers import DEVICE, LAYOUTS, assert_same, gradients, randint, randn, s
 EXPERTS = 5
 # The error's norm over the result's, by the dtype of the products.
 TOLERANCE = {torch.float32: 1e-5, torch.float16: 1e-2, torch.bfloat16: 5e-2}
-# float16 takes the paths of bf16.
+# Outside the fused gate, float16 takes the paths of bf16.
 DTYPES = [torch.float32, torch.bfloat16]
 
 
@@ -120,12 +120,23 @@ def test_a_norm_after_each_expert(impl, ids, dtype):
 
 
 @pytest.mark.parametrize(
-    ("kind", "dtype"), [(Experts, torch.float32), (Experts, torch.bfloat16), (SwiGLU, torch.half)]
+    ("kind", "dtype"), [(Experts, torch.float32), (Experts, torch.half), (SwiGLU, torch.bfloat16)]
 )
 @pytest.mark.parametrize("ids", [[], [[3]], [[1, 1]] * 9, [[-1, EXPERTS]] * 4], ids=str)
 def test_degenerate_routing(impl, ids, kind, dtype):
     ids = tensor(ids, torch.int64) if ids else randint(0, 1, 0, 2)
     check(impl.moe.experts_forward, kind(has_bias=kind is Experts).to(dtype), ids)
+
+
+@pytest.mark.parametrize("trains", [False, True])
+@pytest.mark.parametrize(("value", "weight", "down"), [(2**7, 16, 2**-10), (2**-15, 2**-20, 2**12)])
+def test_float16_activations_may_leave_its_range_once_weighted(impl, trains, value, weight, down):
+    module, x = SwiGLU(1, 1, num_experts=1).half(), tensor([[1.0]], torch.half)
+    module.gate_up_proj.data[0, :, 0] = tensor([64.0, value], torch.half)
+    module.down_proj.data.fill_(down)
+    with torch.set_grad_enabled(trains):
+        out = impl.moe.experts_forward(module, x, randint(0, 1, 1, 1), x.float() * weight)
+    assert out.item() == 64 * value * down * weight
 
 
 @pytest.mark.parametrize("dtype", DTYPES)

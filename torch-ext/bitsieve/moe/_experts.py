@@ -74,11 +74,8 @@ def _only_infers(parts: Parts, fuses: bool, x: Tensor, weights: Tensor) -> bool:
     return fuses and parts.norm is None and not may_be_differentiated(*tensors)
 
 
-def _gate_can_weigh(parts: Parts) -> bool:
-    """Whether all that follows the gate is linear, so that it may apply the router's weights.
-
-    The backward pass then needs no rows of the second product, and reads its gradient in place.
-    """
+def _ends_linearly(parts: Parts) -> bool:
+    """Whether all that follows the gate is linear, so that the router's weights may come first."""
     return parts.down.bias is None and parts.norm is None
 
 
@@ -90,7 +87,9 @@ def _by_rows(
         up, down = _cast(up, x.dtype), _cast(down, x.dtype)
     _, offsets, row_to_slot, slot_to_row = plan(ids, up.shape[0])
     of_tokens, of_rows = Groups(offsets, row_to_slot, slot_to_row), Groups(offsets)
-    scales = weights.contiguous() if fuses and _gate_can_weigh(parts) else None
+    # If the gate applies the weights, the backward pass needs no rows of the second product.
+    gate_weighs = fuses and _ends_linearly(parts) and kernels.has_range_for_scales(x.dtype)
+    scales = weights.contiguous() if gate_weighs else None
 
     if not fuses:
         rows = _activate(activation, project(x, up, of_tokens, transpose, up_bias))
@@ -100,19 +99,19 @@ def _by_rows(
         rows = gated_product((x, up, up_bias, *of_tokens, scales), (transpose,))
 
     # As two steps, inference frees the gate's rows before it makes the result.
-    if scales is not None and not infers:
+    if gate_weighs and not infers:
         return project_back(rows, down, of_tokens, transpose)
     if norm is None:
         rows = project_unseen_rows((rows, down, down_bias, *of_rows, None), (transpose, False))
     else:
         rows = _normalize(norm, project(rows, down, of_rows, transpose, down_bias), offsets)
-    unapplied = weights if scales is None else None
+    unapplied = None if gate_weighs else weights
     return combine_by_links((rows, unapplied, slot_to_row, row_to_slot), ())
 
 
 def _by_slots(parts: Parts, fuses: bool, x: Tensor, ids: Tensor, weights: Tensor) -> Tensor:
     (up, up_bias, transpose), activation, (down, down_bias, _), _ = parts
-    if fuses and _gate_can_weigh(parts):
+    if fuses and _ends_linearly(parts):
         return swiglu_slots.call((x, ids, weights, up, up_bias, down), (transpose,))
     rows = project_slots(x, up, up_bias, ids, None, transpose, fuses)
     if not fuses:

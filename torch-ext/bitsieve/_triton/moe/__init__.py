@@ -7,9 +7,15 @@ from .plan import prepare_plan
 from .route import prepare_route, prepare_route_gradient
 from .rows import prepare_gates_and_swiglu, prepare_project_rows, prepare_project_tokens
 from .slots import needs_no_plan, prepare_project_slots, prepare_swiglu_slots
-from .swiglu import prepare_scaled_swiglu_gradient, prepare_swiglu, prepare_swiglu_gradient
+from .swiglu import (
+    has_range_for_scales,
+    prepare_scaled_swiglu_gradient,
+    prepare_swiglu,
+    prepare_swiglu_gradient,
+)
 
 __all__ = [
+    "has_range_for_scales",
     "needs_no_plan",
     "prepare_align_block_size",
     "prepare_combine",

@@ -15,6 +15,7 @@ from ..primitives.payload import rounded, widened
 from ..primitives.rows import tile_origin, tiles
 from .plan import load_ids, to_expert
 from .product import bind_product, shape_of
+from .swiglu import has_range_for_scales
 from .tuning import Product
 
 _SUM_TILE = tl.constexpr(Product.SUM_TILE)
@@ -55,17 +56,18 @@ def prepare_swiglu_slots(
     down: Tensor,
     transpose: bool,
 ) -> Run[[Tensor, Tensor, Tensor, Tensor, Tensor | None, Tensor], Tensor]:
-    """A whole layer, whose gate applies the weights."""
+    """A whole layer. Its gate applies the weights where it can, and otherwise its sum does."""
     slots, inner = ids.numel(), shape_of(up, transpose, True).width
     experts, _, width, _ = shape_of(down, transpose, False)
     first = bind_product(x, up, up_bias, ids, slots, transpose, True)
     second = bind_product(x.new_empty((slots, inner)), down, None, ids, slots, transpose, False)
-    add_up = _bind_sum(x, ids, experts, width)
+    add_up, gate_weighs = _bind_sum(x, ids, experts, width), has_range_for_scales(x.dtype)
 
     def run(sizes: Sizes, x: Tensor, ids: Tensor, weights: Tensor, *parameters: Any) -> Tensor:
         up, up_bias, down = parameters
-        rows = first(sizes, x, up, up_bias, ids, None, weights, None)
-        return add_up(sizes, second(sizes, rows, down, None, ids, None, None, None), ids, None)
+        rows = first(sizes, x, up, up_bias, ids, None, weights if gate_weighs else None, None)
+        rows = second(sizes, rows, down, None, ids, None, None, None)
+        return add_up(sizes, rows, ids, None if gate_weighs else weights)
 
     return run
 

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from typing import Any
 
+import torch
 import triton
 import triton.language as tl
 from torch import Tensor
@@ -21,6 +22,11 @@ from .tuning import Gating
 
 _ROWS, _COLUMNS = tl.constexpr(Gating.ROWS), tl.constexpr(Gating.COLUMNS)
 _LOG2_OF_E = tl.constexpr(1.4426950408889634)
+
+
+def has_range_for_scales(dtype: torch.dtype) -> bool:
+    """In float16, a scaled activation could overflow or vanish though the result would fit."""
+    return dtype is not torch.float16
 
 
 def prepare_swiglu(
