@@ -258,7 +258,10 @@ def test_a_tangent_along_each_input_is_its_gradient(impl, has_bias):
 @pytest.mark.xdist_group("inductor")
 @pytest.mark.parametrize(
     ("kind", "dtype", "backend"),
-    [(partial(NormedExperts, has_bias=True), "float32", "aot_eager"), (SwiGLU, "half", "inductor")],
+    [
+        (partial(NormedExperts, has_bias=True), "float32", "aot_eager"),
+        (SwiGLU, "bfloat16", "inductor"),
+    ],
 )
 def test_compiles_whole_and_once(bitsieve, kind, dtype, backend):
     torch.compiler.reset()

@@ -59,6 +59,7 @@ def layer(width, inner, dtype, **flags):
     ("width", "inner", "dtype", "flags"),
     [
         (16, 8, torch.bfloat16, {}),
+        (16, 8, torch.float16, {}),
         (16, 8, torch.float32, {"has_bias": True, "is_transposed": True}),
         *(slow(2304, 768, dtype, {}) for dtype in TOLERANCE),
         *(slow(520, 264, dtype, {"has_bias": True, "is_transposed": True}) for dtype in TOLERANCE),
@@ -81,10 +82,11 @@ def test_through_the_operators_that_a_tracer_sees(bitsieve, has_bias):
 
 @pytest.mark.gpu
 @pytest.mark.xdist_group("inductor")
-def test_under_torch_compile(bitsieve):
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+def test_under_torch_compile(bitsieve, dtype):
     torch.compiler.reset()
     forward = torch.compile(bitsieve.moe.experts_forward, fullgraph=True)
-    check(bitsieve, forward, layer(256, 128, torch.bfloat16), torch.bfloat16)
+    check(bitsieve, forward, layer(256, 128, dtype), dtype)
 
 
 @pytest.mark.gpu

@@ -55,6 +55,7 @@ def test_modes_are_seen_only_while_they_are_on(internals):
     modes = (
         *(internals.is_deterministic, internals.dispatch_modes, internals.in_forward_mode),
         *(internals.in_func_transform, internals.is_exporting, internals.in_pre_dispatch_mode),
+        internals.is_observed,
     )
     seen = []
 
@@ -69,7 +70,7 @@ def test_modes_are_seen_only_while_they_are_on(internals):
     vmap(look)(randn(2))
     make_fx(look, pre_dispatch=True)(randn(2))
     look()
-    assert seen == [[], [0], [1], [2], [3], [5], []]
+    assert seen == [[], [0], [1, 6], [2], [3, 6], [5, 6], []]
 
 
 def test_dynamo_calls_a_constant_and_does_not_trace_it(internals):
