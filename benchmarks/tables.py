@@ -61,6 +61,7 @@ _GAINS = [
         *("a Qwen3-30B-A3B layer, 8192 tokens", "moe inference Qwen3 bf16 T=8192"),
     ),
     ("the same, in training", "the same", "the same", "moe layer training T=8192"),
+    ("the same, in float16", "the same", "the same", "moe layer training f16 T=8192"),
 ]
 # The families that have random problems too, and their function's name among those.
 _SWEPT = {
