@@ -120,7 +120,8 @@ def test_a_norm_after_each_expert(impl, ids, dtype):
 
 
 @pytest.mark.parametrize(
-    ("kind", "dtype"), [(Experts, torch.float32), (Experts, torch.half), (SwiGLU, torch.bfloat16)]
+    ("kind", "dtype"),
+    [*((Experts, dtype) for dtype in TOLERANCE), (SwiGLU, torch.bfloat16), (SwiGLU, torch.half)],
 )
 @pytest.mark.parametrize("ids", [[], [[3]], [[1, 1]] * 9, [[-1, EXPERTS]] * 4], ids=str)
 def test_degenerate_routing(impl, ids, kind, dtype):
@@ -261,6 +262,7 @@ def test_a_tangent_along_each_input_is_its_gradient(impl, has_bias):
     [
         (partial(NormedExperts, has_bias=True), "float32", "aot_eager"),
         (SwiGLU, "bfloat16", "inductor"),
+        (SwiGLU, "half", "inductor"),
     ],
 )
 def test_compiles_whole_and_once(bitsieve, kind, dtype, backend):
