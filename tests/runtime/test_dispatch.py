@@ -1,4 +1,4 @@
-"""Every route to the kernels: eager, autograd, torch.func, torch.compile and the dispatcher."""
+"""Every track to the kernels: eager, autograd, torch.func, torch.compile and the dispatcher."""
 
 from functools import partial
 

@@ -136,7 +136,7 @@ allowing_single_level = enable_single_level_autograd_function
 
 
 def bare_apply(function: Any) -> Callable[..., Any]:
-    """A Function's C method, without the slow Python wrapper that only routes `torch.func`."""
+    """A Function's C method, without the slow Python wrapper that only tracks `torch.func`."""
     return super(_SingleLevelFunction, function).apply
 
 

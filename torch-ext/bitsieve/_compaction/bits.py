@@ -8,7 +8,7 @@ from torch import Tensor
 from .. import reference
 from .._checks import compaction as checks
 from .._ops import add_op_namespace_prefix
-from .._runtime import Carried, Operator, Route, Run, carrying, entry
+from .._runtime import Carried, Operator, Run, Track, carrying, entry
 from .._triton import compaction as kernels
 
 
@@ -25,13 +25,13 @@ def unpack_bits(words: Tensor, n: int) -> Tensor:
     return _unpack_bits((words,), (n,))
 
 
-def _prepare_pack_bits(route: Route, mask: Tensor) -> Run[[Tensor], Tensor]:
+def _prepare_pack_bits(track: Track, mask: Tensor) -> Run[[Tensor], Tensor]:
     checks.pack_bits(mask)
-    return _pack.bind(route, mask)
+    return _pack.bind(track, mask)
 
 
-def _prepare_unpack_bits(route: Route, words: Tensor, n: int) -> Run[[Tensor], Tensor]:
-    return _unpack.bind(route, words, checks.unpack_bits(words, n))
+def _prepare_unpack_bits(track: Track, words: Tensor, n: int) -> Run[[Tensor], Tensor]:
+    return _unpack.bind(track, words, checks.unpack_bits(words, n))
 
 
 def _rows(x: Tensor, *_: int) -> list[Carried]:

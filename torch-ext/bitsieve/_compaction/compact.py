@@ -15,8 +15,8 @@ from .._runtime import (
     Carried,
     Derivative,
     Operator,
-    Route,
     Run,
+    Track,
     by_rows,
     carrying,
     entry,
@@ -50,12 +50,12 @@ def compaction(
 
 
 def _prepare_compaction(
-    route: Route, yv: Tensor, yi: Tensor, bitmask: Tensor, sentinel: int, fill_value: Scalar | None
+    track: Track, yv: Tensor, yi: Tensor, bitmask: Tensor, sentinel: int, fill_value: Scalar | None
 ) -> Run[[Tensor, Tensor, Tensor], tuple[Tensor, Tensor]]:
     fills = checks.compaction(yv, yi, bitmask, sentinel, fill_value)
     if bitmask.ndim == 2:
-        return _compact.bind(route, yv, yi, bitmask, *fills)
-    run = _compact.bind(route, yv, yi, bitmask[:, None], *fills)
+        return _compact.bind(track, yv, yi, bitmask, *fills)
+    run = _compact.bind(track, yv, yi, bitmask[:, None], *fills)
     return lambda sizes, yv, yi, bitmask: run(sizes, yv, yi, bitmask[:, None])
 
 

@@ -12,7 +12,7 @@ from .._checks import values
 from .._checks.devices import moved
 from .._checks.indexing import Op
 from .._indexing.index import SortedIndex
-from .._runtime import Route, Run, Sizes, entry, later, may_be_differentiated
+from .._runtime import Run, Sizes, Track, entry, later, may_be_differentiated
 from .._runtime.streams import PerStream, is_captured
 from . import operators as ops
 
@@ -86,10 +86,10 @@ def _by_parts(product: Callable[[Tensor, Any], Tensor], a: Tensor, b: Tensor | N
 
 
 def prepare_edges(
-    route: Route, senders: Tensor, receivers: Tensor, size: tuple[int, int]
+    track: Track, senders: Tensor, receivers: Tensor, size: tuple[int, int]
 ) -> Run[[Tensor, Tensor], SortedEdges]:
     checks.ends(senders, receivers)
-    keep, size_of = ops.keep_edges.bind(route, senders, receivers, size), later(size)
+    keep, size_of = ops.keep_edges.bind(track, senders, receivers, size), later(size)
 
     def run(sizes: Sizes, senders: Tensor, receivers: Tensor) -> SortedEdges:
         ends, size = keep(sizes, senders, receivers), size_of(sizes)
@@ -98,18 +98,18 @@ def prepare_edges(
     return run
 
 
-def _prepare_aggregate(route: Route, x: Tensor, weights: Any, *others: Any) -> Run[..., Tensor]:
+def _prepare_aggregate(track: Track, x: Tensor, weights: Any, *others: Any) -> Run[..., Tensor]:
     *lists, senders, op = others
     checks.aggregate(x, weights, lists[1], senders, op)
     arguments: Any = x, weights, *lists, op
-    return ops.aggregate.bind(route, *arguments)
+    return ops.aggregate.bind(track, *arguments)
 
 
-def _prepare_dot(route: Route, a: Tensor, b: Tensor, *others: Any) -> Run[..., Tensor]:
+def _prepare_dot(track: Track, a: Tensor, b: Tensor, *others: Any) -> Run[..., Tensor]:
     *lists, senders, receivers = others
     checks.dot(a, b, lists[1], senders, receivers)
     arguments: Any = a, b, *lists, tuple(a.shape[1:-1]), False
-    return ops.dot.bind(route, *arguments)
+    return ops.dot.bind(track, *arguments)
 
 
 _aggregate = entry(

@@ -15,7 +15,7 @@ from .._checks.sizes import surely
 from .._checks.values import Scalar
 from .._internals import parts_of_custom_op
 from .._ops import add_op_namespace_prefix
-from .._runtime import Route, Run, bind_in_place, carrying, entry, shortcut
+from .._runtime import Run, Track, bind_in_place, carrying, entry, shortcut
 from .._triton import indexing as kernels
 from .._views import cropped, spread
 from . import operators as ops
@@ -74,12 +74,12 @@ def _add_in_place(input: Tensor, src: Tensor, dim: int, index: Tensor, alpha: Sc
 
 
 def _prepare_directly(
-    _: Route, input: Tensor, src: Tensor, index: Tensor, dim: int, alpha: Scalar
+    _: Track, input: Tensor, src: Tensor, index: Tensor, dim: int, alpha: Scalar
 ) -> Add:
     return _write_in_place(input, src, index, dim, alpha)
 
 
-def _bind_repeatably(_: Route, *arguments: Any) -> Add:
+def _bind_repeatably(_: Track, *arguments: Any) -> Add:
     return _write_in_place(*arguments, repeats=True)
 
 
@@ -88,22 +88,22 @@ def _index_add_entry(
 ) -> Callable[..., Tensor]:
     def by_address(input: Tensor, source: Tensor, index: Tensor, dim: int, alpha: Scalar) -> Add:
         """The kernels need only the address of the view, so no call has to make it."""
-        return bind(Route.DIRECT, input, source, spread(input, dim, index), dim, alpha)
+        return bind(Track.DIRECT, input, source, spread(input, dim, index), dim, alpha)
 
     @shortcut(by_address, loses_gradients=True)
     def bind_vector(
-        route: Route, input: Tensor, source: Tensor, index: Tensor, dim: int, alpha: Scalar
+        track: Track, input: Tensor, source: Tensor, index: Tensor, dim: int, alpha: Scalar
     ) -> Add:
-        add = bind(route, input, source, spread(input, dim, index), dim, alpha)
+        add = bind(track, input, source, spread(input, dim, index), dim, alpha)
         return lambda sizes, input, source, index: add(
             sizes, input, source, spread(input, dim, index)
         )
 
     def prepare(
-        route: Route, input: Tensor, source: Tensor, index: Tensor, dim: int, alpha: Scalar
+        track: Track, input: Tensor, source: Tensor, index: Tensor, dim: int, alpha: Scalar
     ) -> Add:
         dim, alpha = checks.index_add(input, dim, index, source, alpha)
-        return bind_vector(route, input, source, index, dim, alpha)
+        return bind_vector(track, input, source, index, dim, alpha)
 
     return entry(prepare, twin, sharded=carrying(sharded.index_add, in_place=in_place))
 
@@ -111,11 +111,11 @@ def _index_add_entry(
 def _scatter_add_entry(
     bind: Callable[..., Add], twin: Callable[..., Tensor], *, in_place: bool = False
 ) -> Callable[..., Tensor]:
-    def prepare(route: Route, input: Tensor, src: Tensor, index: Tensor, dim: int) -> Add:
+    def prepare(track: Track, input: Tensor, src: Tensor, index: Tensor, dim: int) -> Add:
         dim = checks.scatter_add(input, dim, index, src)
         if src.ndim == index.ndim and all(surely(a == b) for a, b in zip(src.shape, index.shape)):
-            return bind(route, input, src, index, dim, 1)
-        add = bind(route, input, cropped(src, index), index, dim, 1)
+            return bind(track, input, src, index, dim, 1)
+        add = bind(track, input, cropped(src, index), index, dim, 1)
         return lambda sizes, input, src, index: add(sizes, input, cropped(src, index), index)
 
     return entry(prepare, twin, sharded=carrying(sharded.scatter_add, in_place=in_place))

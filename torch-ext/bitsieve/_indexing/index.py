@@ -12,7 +12,7 @@ from .._checks import indexing as checks
 from .._checks.devices import moved
 from .._checks.indexing import IndexOp, Winner
 from .._checks.values import Scalar
-from .._runtime import Route, Run, entry
+from .._runtime import Run, Track, entry
 from .._runtime.selector import Selector
 from .._views import entry_shape, targets_of
 from ..reference._sums import index_in_range as reference_in_range
@@ -54,46 +54,46 @@ class SortedIndex:
         return moved(index, device), starts.shape[0] - 2
 
 
-def _prepare_sort(route: Route, index: Tensor, size: int) -> Run[[Tensor], SortedIndex]:
-    sort = ops.sort_index.bind(route, index, checks.groups(index, size), False)
+def _prepare_sort(track: Track, index: Tensor, size: int) -> Run[[Tensor], SortedIndex]:
+    sort = ops.sort_index.bind(track, index, checks.groups(index, size), False)
     return lambda sizes, index: SortedIndex(
         index.clone(memory_format=torch.contiguous_format), *sort(sizes, index)
     )
 
 
-def _prepare_in_range(route: Route, index: Tensor, size: int) -> Run[[Tensor], SortedIndex]:
-    sort = ops.sort_index.bind(route, index, checks.groups(index, size), True)
+def _prepare_in_range(track: Track, index: Tensor, size: int) -> Run[[Tensor], SortedIndex]:
+    sort = ops.sort_index.bind(track, index, checks.groups(index, size), True)
     return lambda sizes, index: SortedIndex(index, *sort(sizes, index))
 
 
-def _prepare_offsets(route: Route, offsets: Tensor, entries: int) -> Run[[Tensor], SortedIndex]:
-    read = ops.read_offsets.bind(route, offsets, checks.offsets(offsets, entries))
+def _prepare_offsets(track: Track, offsets: Tensor, entries: int) -> Run[[Tensor], SortedIndex]:
+    read = ops.read_offsets.bind(track, offsets, checks.offsets(offsets, entries))
     return lambda sizes, offsets: SortedIndex(None, *read(sizes, offsets))
 
 
 def _prepare_take(
-    route: Route, x: Tensor, index: Tensor | None, pairs: Tensor, starts: Tensor, fill: Scalar
+    track: Track, x: Tensor, index: Tensor | None, pairs: Tensor, starts: Tensor, fill: Scalar
 ) -> _ByLists:
     fill = checks.take(x, starts, starts.shape[0] - 2, fill)
-    return ops.take_rows.bind(route, x, index, pairs, starts, fill)
+    return ops.take_rows.bind(track, x, index, pairs, starts, fill)
 
 
 def _prepare_reduce(
-    route: Route, source: Tensor, index: Tensor | None, pairs: Tensor, starts: Tensor, op: IndexOp
+    track: Track, source: Tensor, index: Tensor | None, pairs: Tensor, starts: Tensor, op: IndexOp
 ) -> _ByLists:
     checks.reduce(source, starts, entry_shape(index, pairs), op)
-    return ops.reduce_rows.bind(route, source, index, pairs, starts, op)
+    return ops.reduce_rows.bind(track, source, index, pairs, starts, op)
 
 
 def _prepare_softmax(
-    route: Route, scores: Tensor, index: Tensor | None, pairs: Tensor, starts: Tensor
+    track: Track, scores: Tensor, index: Tensor | None, pairs: Tensor, starts: Tensor
 ) -> _ByLists:
     checks.softmax(scores, starts, entry_shape(index, pairs))
-    return ops.softmax_rows.bind(route, scores, index, pairs, starts)
+    return ops.softmax_rows.bind(track, scores, index, pairs, starts)
 
 
 def _prepare_extremes(
-    route: Route,
+    track: Track,
     source: Tensor,
     index: Tensor | None,
     pairs: Tensor,
@@ -102,7 +102,7 @@ def _prepare_extremes(
     missing: int,
 ) -> Run[[Tensor, Tensor | None, Tensor, Tensor], tuple[Tensor, Tensor]]:
     checks.first_extremes(source, starts, entry_shape(index, pairs), op)
-    return ops.extreme_rows.bind(route, source, index, pairs, starts, op, missing)
+    return ops.extreme_rows.bind(track, source, index, pairs, starts, op, missing)
 
 
 _sort = entry(_prepare_sort, reference.Index, sizes="size", sharded=sharded_index)

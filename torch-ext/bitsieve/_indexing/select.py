@@ -9,7 +9,7 @@ from .. import reference
 from .._checks import indexing as checks
 from .._checks import out as outs
 from .._checks.values import Scalar
-from .._runtime import Route, Run, Sizes, carrying, entry, shortcut
+from .._runtime import Run, Sizes, Track, carrying, entry, shortcut
 from .._triton import indexing as kernels
 from .._views import spread
 from . import operators as ops
@@ -56,7 +56,7 @@ def index_select(
 
 
 def _prepare_gather(
-    route: Route,
+    track: Track,
     input: Tensor,
     index: Tensor,
     dim: int,
@@ -64,13 +64,13 @@ def _prepare_gather(
     sparse_grad: bool,
 ) -> Pick:
     dim, fill_value = checks.gather(input, dim, index, fill_value)
-    return ops.gather.bind(route, input, index, dim, fill_value, bool(sparse_grad))
+    return ops.gather.bind(track, input, index, dim, fill_value, bool(sparse_grad))
 
 
 def _prepare_gather_for(
-    route: Route, input: Tensor, index: Tensor, out: Tensor, dim: int, fill_value: Scalar | None
+    track: Track, input: Tensor, index: Tensor, out: Tensor, dim: int, fill_value: Scalar | None
 ) -> PickFor:
-    return _bind_gather_for(route, input, index, out, *checks.gather(input, dim, index, fill_value))
+    return _bind_gather_for(track, input, index, out, *checks.gather(input, dim, index, fill_value))
 
 
 def _prepare_in_place(
@@ -98,17 +98,17 @@ def _prepare_in_place(
 
 @shortcut(_prepare_in_place, loses_gradients=True)
 def _bind_gather_for(
-    route: Route, input: Tensor, index: Tensor, out: Tensor, dim: int, fill: Scalar | None
+    track: Track, input: Tensor, index: Tensor, out: Tensor, dim: int, fill: Scalar | None
 ) -> PickFor:
     """The result is `out` itself, or a new tensor that is yet to be delivered."""
-    run = ops.gather.bind(route, input, index, dim, fill, False)
+    run = ops.gather.bind(track, input, index, dim, fill, False)
     return lambda sizes, input, index, out: run(sizes, input, index)
 
 
 def _prepare_index_select(
-    route: Route, input: Tensor, index: Tensor, dim: int, fill_value: Scalar | None
+    track: Track, input: Tensor, index: Tensor, dim: int, fill_value: Scalar | None
 ) -> Pick:
-    return _bind_vector(route, input, index, *checks.index_select(input, dim, index, fill_value))
+    return _bind_vector(track, input, index, *checks.index_select(input, dim, index, fill_value))
 
 
 def _prepare_by_address(input: Tensor, index: Tensor, dim: int, fill: Scalar | None) -> Pick:
@@ -117,8 +117,8 @@ def _prepare_by_address(input: Tensor, index: Tensor, dim: int, fill: Scalar | N
 
 
 @shortcut(_prepare_by_address, loses_gradients=True)
-def _bind_vector(route: Route, input: Tensor, index: Tensor, dim: int, fill: Scalar | None) -> Pick:
-    run = ops.gather.bind(route, input, spread(input, dim, index), dim, fill, False)
+def _bind_vector(track: Track, input: Tensor, index: Tensor, dim: int, fill: Scalar | None) -> Pick:
+    run = ops.gather.bind(track, input, spread(input, dim, index), dim, fill, False)
     return lambda sizes, input, index: run(sizes, input, spread(input, dim, index))
 
 

@@ -13,7 +13,7 @@ from .._checks.compaction import bitmask_tensor
 from .._checks.indexing import dim_of
 from .._indexing import operators
 from .._ops import add_op_namespace_prefix
-from .._runtime import Batch, Carried, Derivative, Operator, Primal, Route, Run, carrying, entry
+from .._runtime import Batch, Carried, Derivative, Operator, Primal, Run, Track, carrying, entry
 from .._triton import ranking as kernels
 
 
@@ -51,7 +51,7 @@ def topk(
 
 
 def _prepare_topk(
-    route: Route,
+    track: Track,
     input: Tensor,
     bitmask: Tensor | None,
     k: int,
@@ -61,8 +61,8 @@ def _prepare_topk(
 ) -> Run[[Tensor, Any], tuple[Tensor, Tensor]]:
     k, dim = checks.topk(input, bitmask, k, dim, largest, sorted)
     if bitmask is None or bitmask.ndim == 2:
-        return _top_k.bind(route, input, bitmask, k, dim, largest, sorted)
-    run = _top_k.bind(route, input, bitmask[:, None], k, dim, largest, sorted)
+        return _top_k.bind(track, input, bitmask, k, dim, largest, sorted)
+    run = _top_k.bind(track, input, bitmask[:, None], k, dim, largest, sorted)
     return lambda sizes, input, bitmask: run(sizes, input, bitmask[:, None])
 
 

@@ -15,10 +15,10 @@ from .derivatives import (
 from .devices import INTERPRETED, allocator
 from .in_place import bind_in_place
 from .operator import Operator
-from .routes import Route, shortcut
 from .runs import Allocate, Run, with_copies
 from .schema import StoredFlag
 from .sharding import Carried, carrying
+from .tracks import Track, shortcut
 
 __all__ = [
     "INTERPRETED",
@@ -28,10 +28,10 @@ __all__ = [
     "Derivative",
     "Operator",
     "Primal",
-    "Route",
     "Run",
     "Sizes",
     "StoredFlag",
+    "Track",
     "allocator",
     "as_columns",
     "bind_in_place",

@@ -17,9 +17,9 @@ from . import cache
 from .cache import Path, recall
 from .devices import on_device, runs_kernels
 from .kinds import are_plain, stand_ins
-from .routes import DISPATCHED, eager_route
 from .runs import Run, Values
 from .sharding import Sharding, carrying
+from .tracks import DISPATCHED, eager_track
 
 _REPLICATED = carrying()
 
@@ -37,7 +37,7 @@ def entry(
     Any of `tensors` may be None. `late` values go straight to `run`.
 
     Args:
-        prepare: `prepare(route, *tensors, *options) -> run`.
+        prepare: `prepare(track, *tensors, *options) -> run`.
         reference: takes CPU tensors. Its keywords are the `names`.
         sizes: the options that are sizes or shapes, and so may change with no new `prepare`.
         sharded: takes DTensors, as `sharded(call, tensors, options)`.
@@ -76,16 +76,16 @@ def entry(
         late: Values,
     ) -> Any:
         present = [x for x in tensors if x is not None]
-        if (route := eager_route(present)) is not DISPATCHED:
+        if (track := eager_track(present)) is not DISPATCHED:
             refuse_freed(present)
-        if route is DISPATCHED or not (reference is None or runs_kernels(tensors[0])):
+        if track is DISPATCHED or not (reference is None or runs_kernels(tensors[0])):
             return call_dispatched(tensors, options, late)
         device = present[0].get_device()
         if not are_plain(options) or (parent and parent.forks_passed >= cache.MAX_FORKS_PASSED):
             # Prepared on the tensors themselves, a run serves one call and needs no sizes.
-            return on_device(device, prepare(route, *tensors, *options), (), *tensors, *late)
+            return on_device(device, prepare(track, *tensors, *options), (), *tensors, *late)
         trace = Trace()
-        run = prepare(route, *stand_ins(trace, tensors, options, are_sizes[len(tensors) :]))
+        run = prepare(track, *stand_ins(trace, tensors, options, are_sizes[len(tensors) :]))
         cache.remember(path := Path(run, device, trace, parent, fork), key, parent, fork)
         return on_device(device, run, path.measure(tensors, options), *tensors, *late)
 

@@ -10,14 +10,14 @@ from torch.autograd.graph import increment_version
 
 from .._symbolic import Sizes
 from .operator import Operator
-from .routes import DISPATCHED, RECORDED, Route
 from .runs import Run
+from .tracks import DISPATCHED, RECORDED, Track
 
 
 def bind_in_place(
     operator: Operator[..., ..., Tensor],
     prepare: Callable[..., Run[..., Tensor]],
-    route: Route,
+    track: Track,
     *arguments: Any,
 ) -> Run[..., Tensor]:
     """As `operator.bind`, given the launcher that writes in place. `run` returns its first tensor.
@@ -26,8 +26,8 @@ def bind_in_place(
     operator's `keep` must not save the first tensor.
     """
     x, count = arguments[0], len(operator.schema.tensors)
-    if route is DISPATCHED:
-        compute = operator.bind(route, *arguments)
+    if track is DISPATCHED:
+        compute = operator.bind(track, *arguments)
         return lambda sizes, x, *others: x.copy_(compute(sizes, x, *others))
     if x.is_inference() and not torch.is_inference_mode_enabled():
         raise RuntimeError("an inference tensor cannot be updated outside inference_mode")
@@ -44,4 +44,4 @@ def bind_in_place(
         with torch.no_grad():
             return write(sizes, x, *others)
 
-    return run_recorded if route is RECORDED else run
+    return run_recorded if track is RECORDED else run

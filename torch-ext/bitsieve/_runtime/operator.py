@@ -1,4 +1,4 @@
-"""One declaration an operator, from which all of its routes follow."""
+"""One declaration an operator, from which all of its tracks follow."""
 
 from __future__ import annotations
 
@@ -12,9 +12,9 @@ from . import batching
 from .calls import entry
 from .derivatives import Derivative, autograd_kernel, recorder
 from .devices import on_device
-from .routes import DISPATCHED, RECORDED, Route
 from .runs import Result, Run, Tensors, Values, with_copies
 from .schema import Schema, StoredFlag
+from .tracks import DISPATCHED, RECORDED, Track
 
 Arguments = ParamSpec("Arguments")
 
@@ -66,14 +66,14 @@ class Operator(Generic[Arguments, Tensors, Result]):
         return self.call(arguments[: self._count], arguments[self._count :])
 
     def bind(
-        self, route: Route, *arguments: Arguments.args, **_: Arguments.kwargs
+        self, track: Track, *arguments: Arguments.args, **_: Arguments.kwargs
     ) -> Run[Tensors, Result]:
         """Return the `run` for tensors laid out like these, and for these options."""
         options = arguments[self._count :]
-        if route is DISPATCHED:
+        if track is DISPATCHED:
             return cast(Any, lambda _, *operands: self._dispatch(operands, options))
         run = self._prepare(*arguments)
-        return self.recorded(run, options) if route is RECORDED else run
+        return self.recorded(run, options) if track is RECORDED else run
 
     def recorded(self, run: Run[..., Result], options: Values) -> Run[..., Result]:
         """Return `run` inside a node of autograd's graph, if the operator has a derivative."""
@@ -90,7 +90,7 @@ class Operator(Generic[Arguments, Tensors, Result]):
             return self._launcher(*arguments)
         return with_copies(self._launcher, strided, arguments)
 
-    def _prepare_dispatched(self, route: Route, *arguments: Any) -> Run[..., Result]:
+    def _prepare_dispatched(self, track: Track, *arguments: Any) -> Run[..., Result]:
         """An exported program skips the functions' checks, and a launch trusts every address."""
         refuse_freed(tensors := arguments[: self._count])
         devices = {str(x.device) for x in tensors if x is not None}

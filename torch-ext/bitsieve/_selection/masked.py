@@ -13,7 +13,7 @@ from .._checks import selection as checks
 from .._checks import values
 from .._checks.values import Scalar
 from .._internals import view_as_new
-from .._runtime import Route, Run, Sizes, carrying, entry, shortcut
+from .._runtime import Run, Sizes, Track, carrying, entry, shortcut
 from .._triton import selection as kernels
 from . import operators as ops
 
@@ -80,35 +80,35 @@ def nonzero_static(input: Tensor, *, size: int, fill_value: int = -1) -> Tensor:
     return _nonzero_static((input,), (size, fill_value))
 
 
-def _prepare_select(route: Route, input: Tensor, mask: Tensor) -> Select:
+def _prepare_select(track: Track, input: Tensor, mask: Tensor) -> Select:
     if checks.must_broadcast(input, mask):
-        return _on_broadcast(_prepare_select, route, input, mask)
-    return _bind_select(route, input, mask)
+        return _on_broadcast(_prepare_select, track, input, mask)
+    return _bind_select(track, input, mask)
 
 
 def _prepare_select_static(
-    route: Route, input: Tensor, mask: Tensor, size: int | None, fill_value: Scalar
+    track: Track, input: Tensor, mask: Tensor, size: int | None, fill_value: Scalar
 ) -> SelectAndCount:
     if checks.must_broadcast(input, mask):
-        return _on_broadcast(_prepare_select_static, route, input, mask, size, fill_value)
+        return _on_broadcast(_prepare_select_static, track, input, mask, size, fill_value)
     size = input.numel() if size is None else values.size(size)
     fill_value = values.fill("fill_value", fill_value, input.dtype)
-    return _bind_select_static(route, input, mask, size, fill_value)
+    return _bind_select_static(track, input, mask, size, fill_value)
 
 
-def _prepare_scatter(route: Route, input: Tensor, mask: Tensor, source: Tensor) -> Scatter:
+def _prepare_scatter(track: Track, input: Tensor, mask: Tensor, source: Tensor) -> Scatter:
     if checks.must_broadcast(input, mask):
-        return _on_broadcast(_prepare_scatter, route, input, mask, source)
+        return _on_broadcast(_prepare_scatter, track, input, mask, source)
     checks.source(source, input)
-    return _bind_scatter(route, input, mask, source)
+    return _bind_scatter(track, input, mask, source)
 
 
-def _prepare_scatter_in_place(route: Route, input: Tensor, mask: Tensor, source: Tensor) -> Scatter:
+def _prepare_scatter_in_place(track: Track, input: Tensor, mask: Tensor, source: Tensor) -> Scatter:
     must_expand = checks.mask_in_place(input, mask)
     checks.source(source, input)
     dims, width = ops.flag_dims(mask := mask.expand(input.shape))
-    rank = ops.rank.bind(route, mask, dims, width)
-    put = ops.bind_put_in_place(route, input, source, _BITS, width, input.shape, True, (), None)
+    rank = ops.rank.bind(track, mask, dims, width)
+    put = ops.bind_put_in_place(track, input, source, _BITS, width, input.shape, True, (), None)
 
     def run(sizes: Sizes, input: Tensor, mask: Tensor, source: Tensor) -> Tensor:
         bits, _ = rank(sizes, mask.expand(input.shape) if must_expand else mask)
@@ -118,46 +118,46 @@ def _prepare_scatter_in_place(route: Route, input: Tensor, mask: Tensor, source:
 
 
 def _on_broadcast(
-    prepare: Callable[..., Run[..., Any]], route: Route, input: Tensor, mask: Tensor, *rest: Any
+    prepare: Callable[..., Run[..., Any]], track: Track, input: Tensor, mask: Tensor, *rest: Any
 ) -> Run[..., Any]:
-    run = prepare(route, *torch.broadcast_tensors(input, mask), *rest)
+    run = prepare(track, *torch.broadcast_tensors(input, mask), *rest)
     return lambda sizes, input, mask, *rest: run(
         sizes, *torch.broadcast_tensors(input, mask), *rest
     )
 
 
-def _prepare_nonzero(route: Route, input: Tensor, as_tuple: bool) -> Run[[Tensor], Any]:
+def _prepare_nonzero(track: Track, input: Tensor, as_tuple: bool) -> Run[[Tensor], Any]:
     values.tensor("input", input)
     if not as_tuple:
-        return _bind_nonzero(route, input)
-    run = _bind_nonzero(route, input if input.ndim else input[None])
+        return _bind_nonzero(track, input)
+    run = _bind_nonzero(track, input if input.ndim else input[None])
     return lambda sizes, input: run(sizes, input if input.ndim else input[None]).unbind(1)
 
 
-def _prepare_nonzero_static(route: Route, input: Tensor, size: int, fill_value: int) -> Locate:
+def _prepare_nonzero_static(track: Track, input: Tensor, size: int, fill_value: int) -> Locate:
     values.tensor("input", input)
-    return _bind_nonzero_static(route, input, values.size(size), checks.index_fill(fill_value))
+    return _bind_nonzero_static(track, input, values.size(size), checks.index_fill(fill_value))
 
 
-def _bind_select(route: Route, input: Tensor, mask: Tensor) -> Select:
+def _bind_select(track: Track, input: Tensor, mask: Tensor) -> Select:
     dims, width = ops.flag_dims(mask)
     planes = ops.plane_shape(mask, dims)
     first_plane = (0,) * len(planes)
     flags = mask[first_plane] if planes else mask
-    rank = ops.bind_rank_and_wait(route, flags, dims - len(planes), width)
-    take = ops.take.bind(route, input, _BITS, width, None, None, (), planes, None)
+    rank = ops.bind_rank_and_wait(track, flags, dims - len(planes), width)
+    take = ops.take.bind(track, input, _BITS, width, None, None, (), planes, None)
     run = _take_counted(rank, take)
     if first_plane:
         return lambda sizes, input, mask: _flattened(run(sizes, input, mask[first_plane]))
     return run
 
 
-def _prepare_take_by_mask(route: Route, x: Tensor, mask: Tensor, dim: int) -> Select:
+def _prepare_take_by_mask(track: Track, x: Tensor, mask: Tensor, dim: int) -> Select:
     """As `Selection(mask).take(x, dim=dim)` in one call, for the switch."""
     planes, row = checks.covered(x, mask.shape, mask, dim)
     dims, width = ops.flag_dims(mask)
-    rank = ops.bind_rank_and_wait(route, mask, dims, width)
-    return _take_counted(rank, ops.take.bind(route, x, _BITS, width, None, None, row, planes, None))
+    rank = ops.bind_rank_and_wait(track, mask, dims, width)
+    return _take_counted(rank, ops.take.bind(track, x, _BITS, width, None, None, row, planes, None))
 
 
 def _take_counted(
@@ -177,11 +177,11 @@ def _flattened(result: Tensor) -> Tensor:
 
 @shortcut(kernels.small.prepare_select_static, loses_gradients=True)
 def _bind_select_static(
-    route: Route, input: Tensor, mask: Tensor, size: int, fill: Scalar
+    track: Track, input: Tensor, mask: Tensor, size: int, fill: Scalar
 ) -> SelectAndCount:
     dims, width = ops.flag_dims(mask)
-    rank = ops.rank.bind(route, mask, dims, width)
-    take = ops.take.bind(route, input, _BITS, width, size, fill, (), (), None)
+    rank = ops.rank.bind(track, mask, dims, width)
+    take = ops.take.bind(track, input, _BITS, width, size, fill, (), (), None)
 
     def run(sizes: Sizes, input: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
         bits, count = rank(sizes, mask)
@@ -191,17 +191,17 @@ def _bind_select_static(
 
 
 @shortcut(kernels.small.prepare_scatter, loses_gradients=True)
-def _bind_scatter(route: Route, input: Tensor, mask: Tensor, source: Tensor) -> Scatter:
+def _bind_scatter(track: Track, input: Tensor, mask: Tensor, source: Tensor) -> Scatter:
     dims, width = ops.flag_dims(mask)
-    rank = ops.rank.bind(route, mask, dims, width)
-    put = ops.put.bind(route, input, source, _BITS, width, input.shape, True, (), None)
+    rank = ops.rank.bind(track, mask, dims, width)
+    put = ops.put.bind(track, input, source, _BITS, width, input.shape, True, (), None)
     return lambda sizes, input, mask, source: put(sizes, input, source, rank(sizes, mask)[0])
 
 
-def _bind_nonzero(route: Route, input: Tensor) -> Locate:
+def _bind_nonzero(track: Track, input: Tensor) -> Locate:
     dims, width = ops.flag_dims(input)
-    rank = ops.bind_rank_and_wait(route, input, dims, width)
-    indices = ops.indices.bind(route, input, width, input.shape, None, None)
+    rank = ops.bind_rank_and_wait(track, input, dims, width)
+    indices = ops.indices.bind(track, input, width, input.shape, None, None)
 
     def run(sizes: Sizes, input: Tensor) -> Tensor:
         bits, wait = rank(sizes, input)
@@ -211,10 +211,10 @@ def _bind_nonzero(route: Route, input: Tensor) -> Locate:
 
 
 @shortcut(kernels.small.prepare_nonzero_static, loses_gradients=False)
-def _bind_nonzero_static(route: Route, input: Tensor, size: int, fill: int) -> Locate:
+def _bind_nonzero_static(track: Track, input: Tensor, size: int, fill: int) -> Locate:
     dims, width = ops.flag_dims(input)
-    rank = ops.rank.bind(route, input, dims, width)
-    indices = ops.indices.bind(route, input, width, input.shape, size, fill)
+    rank = ops.rank.bind(track, input, dims, width)
+    indices = ops.indices.bind(track, input, width, input.shape, size, fill)
     return lambda sizes, input: indices(sizes, rank(sizes, input)[0])
 
 

@@ -25,9 +25,9 @@ from .._runtime import (
     Batch,
     Derivative,
     Operator,
-    Route,
     Run,
     Sizes,
+    Track,
     bind_in_place,
     linear_in,
     mailbox,
@@ -55,10 +55,10 @@ def plane_shape(mask: Tensor, dims: int) -> Shape:
 
 @shortcut(kernels.prepare_rank_and_wait, loses_gradients=False)
 def bind_rank_and_wait(
-    route: Route, mask: Tensor, dims: int, width: int
+    track: Track, mask: Tensor, dims: int, width: int
 ) -> Run[[Tensor], tuple[Tensor, Callable[[], int]]]:
     """As `rank.bind`, but the second result is `wait()`, which gives the count as an int."""
-    run = rank.bind(route, mask, dims, width)
+    run = rank.bind(track, mask, dims, width)
 
     def start(sizes: Sizes, mask: Tensor) -> tuple[Tensor, Callable[[], int]]:
         bits, count = run(sizes, mask)
@@ -69,10 +69,10 @@ def bind_rank_and_wait(
 
 @shortcut(kernels.prepare_rank_and_post, loses_gradients=False)
 def bind_rank_and_post(
-    route: Route, mask: Tensor, dims: int, width: int
+    track: Track, mask: Tensor, dims: int, width: int
 ) -> Run[[Tensor], tuple[Tensor, Tensor, mailbox.Ticket | None]]:
     """As `rank.bind`, with a third result: a ticket for `mailbox.fetch`, or None."""
-    run = rank.bind(route, mask, dims, width)
+    run = rank.bind(track, mask, dims, width)
     return lambda sizes, mask: (*run(sizes, mask), None)
 
 

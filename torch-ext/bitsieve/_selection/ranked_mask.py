@@ -17,7 +17,7 @@ from .._checks.selection import Side
 from .._checks.values import Scalar
 from .._compaction import unpack_bits
 from .._internals import dispatch_modes
-from .._runtime import Route, Run, entry, later, mailbox
+from .._runtime import Run, Track, entry, later, mailbox
 from . import operators as ops
 from .sharded import ShardedMask
 
@@ -79,51 +79,51 @@ class RankedMask:
         return (unpack_bits(words, flags)[:, None].expand(-1, self._width).view(self._shape),)
 
 
-def _prepare_rank(route: Route, mask: Tensor) -> Run[[Tensor], RankedMask]:
+def _prepare_rank(track: Track, mask: Tensor) -> Run[[Tensor], RankedMask]:
     values.mask(mask)
     dims, width = ops.flag_dims(mask)
-    rank, width_of = ops.bind_rank_and_post(route, mask, dims, width), later(width)
+    rank, width_of = ops.bind_rank_and_post(track, mask, dims, width), later(width)
     return lambda sizes, mask: RankedMask(mask.shape, width_of(sizes), *rank(sizes, mask))
 
 
 def _prepare_take(
-    route: Route, x: Tensor, bits: Tensor, shape: Size, width: int, size: Any, fill: Any, dim: int
+    track: Track, x: Tensor, bits: Tensor, shape: Size, width: int, size: Any, fill: Any, dim: int
 ) -> Run[[Tensor, Tensor, RankedMask], Tensor]:
     planes, row = checks.covered(x, shape, bits, dim)
     fill = values.fill("fill_value", fill, x.dtype)
     if size is None:
-        take = ops.take.bind(route, x, bits, width, None, None, row, planes, None)
+        take = ops.take.bind(track, x, bits, width, None, None, row, planes, None)
         return lambda sizes, x, bits, mask: take(sizes, x, bits, mask.fetch_count())
-    take = ops.take.bind(route, x, bits, width, values.size(size), fill, row, planes, None)
+    take = ops.take.bind(track, x, bits, width, values.size(size), fill, row, planes, None)
     return lambda sizes, x, bits, mask: take(sizes, x, bits)
 
 
 def _prepare_compact(
-    route: Route, x: Tensor, bits: Tensor, shape: Size, width: int, size: Any, fill: Any, side: Side
+    track: Track, x: Tensor, bits: Tensor, shape: Size, width: int, size: Any, fill: Any, side: Side
 ) -> Run[[Tensor, Tensor], Tensor]:
     row, size, fill = checks.compact(x, shape, bits, size, fill, side)
-    return ops.take.bind(route, x, bits, width, size, fill, row, tuple(shape[:-1]), side)
+    return ops.take.bind(track, x, bits, width, size, fill, row, tuple(shape[:-1]), side)
 
 
 def _put_entry(bind: Callable[..., Run[..., Tensor]]) -> Callable[..., Tensor]:
     def prepare(
-        route: Route, x: Tensor, source: Tensor, bits: Tensor, shape: Size, width: int, dim: int
+        track: Track, x: Tensor, source: Tensor, bits: Tensor, shape: Size, width: int, dim: int
     ) -> Run[[Tensor, Tensor, Tensor], Tensor]:
         planes, row = checks.covered(x, shape, bits, dim)
         checks.source_rows(source, x, planes, row)
-        return bind(route, x, source, bits, width * math.prod(row), x.shape, True, planes, None)
+        return bind(track, x, source, bits, width * math.prod(row), x.shape, True, planes, None)
 
     return entry(prepare, sizes=_SIZES)
 
 
 def _prepare_indices(
-    route: Route, bits: Tensor, shape: Size, width: int, size: Any, fill: int
+    track: Track, bits: Tensor, shape: Size, width: int, size: Any, fill: int
 ) -> Run[[Tensor, RankedMask], Tensor]:
     flat_shape, fill = (math.prod(shape),), checks.index_fill(fill)
     if size is None:
-        indices = ops.indices.bind(route, bits, width, flat_shape, None, None)
+        indices = ops.indices.bind(track, bits, width, flat_shape, None, None)
         return lambda sizes, bits, mask: indices(sizes, bits, mask.fetch_count())
-    indices = ops.indices.bind(route, bits, width, flat_shape, values.size(size), fill)
+    indices = ops.indices.bind(track, bits, width, flat_shape, values.size(size), fill)
     return lambda sizes, bits, mask: indices(sizes, bits)
 
 

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from .._internals import is_alias
-from .._runtime.routes import ORDINARY_TYPES
+from .._runtime.tracks import ORDINARY_TYPES
 
 # torch has every covered operator in these. In others, the switch must raise where torch does.
 _DTYPES = frozenset(

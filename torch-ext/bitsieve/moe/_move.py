@@ -14,8 +14,8 @@ from .._runtime import (
     Batch,
     Derivative,
     Operator,
-    Route,
     Run,
+    Track,
     carrying,
     entry,
     keep_factors,
@@ -41,18 +41,18 @@ def combine(y: Tensor, plan: Plan, weights: Tensor | None = None) -> Tensor:
 
 
 def _prepare_dispatch(
-    route: Route, x: Tensor, slot_to_row: Tensor, row_to_slot: Tensor
+    track: Track, x: Tensor, slot_to_row: Tensor, row_to_slot: Tensor
 ) -> Run[[Tensor, Tensor, Tensor], Tensor]:
     checks.dispatch(x, slot_to_row, row_to_slot)
-    run = _to_rows.bind(route, x, None, slot_to_row, row_to_slot)
+    run = _to_rows.bind(track, x, None, slot_to_row, row_to_slot)
     return lambda sizes, x, slot_to_row, row_to_slot: run(sizes, x, None, slot_to_row, row_to_slot)
 
 
 def _prepare_combine(
-    route: Route, y: Tensor, weights: Tensor | None, slot_to_row: Tensor, row_to_slot: Tensor
+    track: Track, y: Tensor, weights: Tensor | None, slot_to_row: Tensor, row_to_slot: Tensor
 ) -> Run[[Tensor, Tensor | None, Tensor, Tensor], Tensor]:
     checks.combine(y, weights, slot_to_row, row_to_slot)
-    return _to_tokens.bind(route, y, weights, slot_to_row, row_to_slot)
+    return _to_tokens.bind(track, y, weights, slot_to_row, row_to_slot)
 
 
 def _to_rows_backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:

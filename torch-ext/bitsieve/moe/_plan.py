@@ -11,7 +11,7 @@ from .. import reference
 from .._checks import moe as checks
 from .._formats import Plan
 from .._ops import add_op_namespace_prefix
-from .._runtime import Operator, Route, Run, entry
+from .._runtime import Operator, Run, Track, entry
 from .._triton import moe as kernels
 
 
@@ -59,7 +59,7 @@ def align_block_size(
 
 
 def _prepare_plan(
-    route: Route,
+    track: Track,
     ids: Tensor,
     expert_map: Tensor | None,
     num_experts: int,
@@ -67,12 +67,12 @@ def _prepare_plan(
     capacity: int | None,
 ) -> Run[[Tensor, Tensor | None], Plan]:
     options = checks.plan(ids, num_experts, align, capacity, expert_map)
-    run = _sort_slots.bind(route, ids, expert_map, *options)
+    run = _sort_slots.bind(track, ids, expert_map, *options)
     return lambda sizes, ids, expert_map: Plan._make(run(sizes, ids, expert_map))
 
 
 def _prepare_align_block_size(
-    route: Route,
+    track: Track,
     ids: Tensor,
     expert_map: Tensor | None,
     block_size: int,
@@ -80,7 +80,7 @@ def _prepare_align_block_size(
     pad_sorted_ids: bool,
 ) -> Run[[Tensor, Tensor | None], tuple[Tensor, Tensor, Tensor]]:
     options = checks.align_block_size(ids, block_size, num_experts, expert_map, pad_sorted_ids)
-    return _sort_into_blocks.bind(route, ids, expert_map, *options)
+    return _sort_into_blocks.bind(track, ids, expert_map, *options)
 
 
 def _fake_plan(ids: Tensor, _: Any, experts: int, align: int, capacity: int, rows: int) -> Any:

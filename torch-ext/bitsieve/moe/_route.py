@@ -15,9 +15,9 @@ from .._runtime import (
     Derivative,
     Operator,
     Primal,
-    Route,
     Run,
     StoredFlag,
+    Track,
     by_rows,
     carrying,
     entry,
@@ -57,7 +57,7 @@ def route(
 
 
 def _prepare_route(
-    route: Route,
+    track: Track,
     logits: Tensor,
     bias: Tensor | None,
     k: int,
@@ -71,7 +71,7 @@ def _prepare_route(
         logits, k, score, bias, num_groups, top_groups, scale
     )
     return _route.bind(
-        route, logits, bias, k, bool(renormalize), num_groups, top_groups, scale, score
+        track, logits, bias, k, bool(renormalize), num_groups, top_groups, scale, score
     )
 
 

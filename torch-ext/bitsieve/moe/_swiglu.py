@@ -13,9 +13,9 @@ from .._runtime import (
     Derivative,
     Operator,
     Primal,
-    Route,
     Run,
     Sizes,
+    Track,
     by_rows,
     entry,
     may_be_differentiated,
@@ -49,7 +49,7 @@ def _in_one_launch(*arguments: Any) -> Run[..., Tensor]:
 
 @shortcut(_in_one_launch, loses_gradients=False)
 def _prepare_gated_product(
-    route: Route,
+    track: Track,
     x: Tensor,
     matrices: Tensor,
     bias: Tensor | None,

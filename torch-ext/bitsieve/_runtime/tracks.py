@@ -14,15 +14,15 @@ from torch import Tensor
 from .._internals import is_observed, key_bits
 
 
-class Route(enum.Enum):
-    """A family never looks at its route: it only hands it on to `bind`."""
+class Track(enum.Enum):
+    """A family never looks at its track: it only hands it on to `bind`."""
 
     DIRECT = "straight to the launches"
     RECORDED = "the same, inside a node of autograd's graph"
     DISPATCHED = "through torch's dispatcher, where tracers and transforms see each operator"
 
 
-DIRECT, RECORDED, DISPATCHED = Route
+DIRECT, RECORDED, DISPATCHED = Track
 
 Bind = TypeVar("Bind", bound=Callable[..., Any])
 
@@ -32,8 +32,8 @@ _ORDINARY_NAMES = ("CPU", "CUDA", "ADInplaceOrView", "AutogradCPU", "AutocastCPU
 _ORDINARY_KEYS = reduce(or_, map(key_bits, _ORDINARY_NAMES))
 
 
-def eager_route(tensors: Sequence[Any]) -> Route:
-    """The shortest route outside Dynamo and forward mode."""
+def eager_track(tensors: Sequence[Any]) -> Track:
+    """The shortest track outside Dynamo and forward mode."""
     if is_observed():
         return DISPATCHED
     for x in tensors:
@@ -50,10 +50,10 @@ def shortcut(prepare: Callable[..., Any], *, loses_gradients: bool) -> Callable[
     """
 
     def decorate(bind: Bind) -> Any:
-        def choose(route: Route, *arguments: Any) -> Any:
-            if route is DIRECT or (route is RECORDED and not loses_gradients):
-                return prepare(*arguments) or bind(route, *arguments)
-            return bind(route, *arguments)
+        def choose(track: Track, *arguments: Any) -> Any:
+            if track is DIRECT or (track is RECORDED and not loses_gradients):
+                return prepare(*arguments) or bind(track, *arguments)
+            return bind(track, *arguments)
 
         return choose
 
