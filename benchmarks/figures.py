@@ -44,7 +44,7 @@ def main() -> None:
         parser.error(f"{error.filename} is missing: run make {targets}")
     for path, text in pages(run).items():
         path.write_text(text)
-    for draw in (plots.bandwidth, plots.layer):
+    for draw in plots.ALL:
         draw(run, ROOT / "docs" / f"{draw.__name__}.png")
 
 

@@ -23,6 +23,9 @@ def _time_calls() -> dict[str, float]:
         "masked_select": lambda: bitsieve.masked_select(x, mask),
         "gather": lambda: bitsieve.gather(x, 1, index),
         "compaction": lambda: bitsieve.compaction(x, index, mask),
+        "index_add": lambda: bitsieve.index_add(x, 0, index[:, 0], x),
+        "Edges.aggregate": lambda: bitsieve.Edges(index[:, 0], index[:, 1], len(x)).aggregate(x),
+        "topk": lambda: bitsieve.topk(x, 8),
         "moe.route": lambda: bitsieve.moe.route(x, 8),
         "moe.plan": lambda: bitsieve.moe.plan(index[:, :8], 128),
     }

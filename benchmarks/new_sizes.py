@@ -42,6 +42,7 @@ def batches(bitsieve: Any, rows: list[int]) -> list[SimpleNamespace]:
         "keep": rand(most) < 0.5,
         "words": randint(2**31, (most, 1), dtype=torch.int32),
         "values": randn(most, 8),
+        "senders": randint(TARGETS, (most,)),
         "choices": rand(most, EXPERTS).topk(2).indices,
         "weights": rand(most, 2),
     }
@@ -84,6 +85,10 @@ def experts_layer() -> Function:
     return layer
 
 
+def edges(package: Any, batch: Any) -> Any:
+    return package.Edges(batch.senders, batch.ids, TARGETS)
+
+
 def functions() -> tuple[dict[str, Function], dict[str, Function]]:
     """Those that torch has too, and the others."""
     like_torch: dict[str, Function] = {
@@ -99,6 +104,7 @@ def functions() -> tuple[dict[str, Function], dict[str, Function]]:
         "masked_scatter_": lambda b, it: b.masked_scatter_(it.x, it.flags, it.wide),
         "nonzero": lambda b, it: b.nonzero(it.flags),
         "nonzero_static": lambda b, it: b.nonzero_static(it.flags, size=it.n),
+        "topk": lambda b, it: b.topk(it.wide, 8),
     }
     others: dict[str, Function] = {
         "masked_select_static": lambda b, it: b.masked_select_static(it.x, it.flags),
@@ -113,6 +119,10 @@ def functions() -> tuple[dict[str, Function], dict[str, Function]]:
         "Index.take": lambda b, it: b.Index(it.ids, TARGETS).take(it.table),
         "Index.reduce": lambda b, it: b.Index(it.ids, TARGETS).reduce(it.x),
         "Index.reduce, new targets too": lambda b, it: b.Index(it.ids, it.n).reduce(it.x),
+        "Index.softmax": lambda b, it: b.Index(it.ids, TARGETS).softmax(it.values),
+        "Index.argmax": lambda b, it: b.Index(it.ids, TARGETS).argmax(it.x),
+        "Edges.aggregate": lambda b, it: edges(b, it).aggregate(it.table, it.weights[:, 0]),
+        "Edges.dot": lambda b, it: edges(b, it).dot(it.table, it.table),
         "compaction": lambda b, it: b.compaction(it.values, it.picks, it.words),
         "pack_bits": lambda b, it: b.pack_bits(it.padding),
         "unpack_bits": lambda b, it: b.unpack_bits(it.words[:, 0], 31 * it.n),
@@ -136,6 +146,9 @@ def functions() -> tuple[dict[str, Function], dict[str, Function]]:
         "Selection.compact": "sequences",
         "Index.take": "table",
         "Index.reduce": "x",
+        "Index.softmax": "values",
+        "Edges.aggregate": "table weights",
+        "topk": "wide",
         "compaction": "values",
         "moe.route": "x",
         "moe.dispatch": "x",

@@ -30,6 +30,11 @@ _LAYERS = {
     "granite": "Granite, real routing: forward",
     "training granite": "Granite, real routing: forward and backward",
 }
+_WAYS = {
+    "eager": "eager torch",
+    "compiled": "torch.compile, with Inductor",
+    "ours": "torch.compile, with bitsieve.backend",
+}
 
 
 def bandwidth(run: Run, path: Path) -> None:
@@ -57,6 +62,32 @@ def bandwidth(run: Run, path: Path) -> None:
     figure.savefig(path, dpi=130)
 
 
+def programs(run: Run, path: Path) -> None:
+    """Each program's speed, as a multiple of its speed in eager torch."""
+    steps = {name: record["wall"] for name, record in run["backend"]["programs"].items()}
+    names = sorted(steps, key=lambda name: steps[name]["ours"] / steps[name]["compiled"])
+    figure, width = Figure((11, 3.8), layout="constrained"), 0.28
+    panel = figure.subplots()
+    for place, (way, label) in enumerate(_WAYS.items()):
+        bars = panel.bar(
+            [group + (place - 1) * width for group in range(len(names))],
+            [steps[name]["eager"] / steps[name][way] for name in names],
+            width,
+            color=_COLORS["torch" if way == "eager" else way],
+            label=label,
+        )
+        if way != "eager":
+            panel.bar_label(bars, fmt="%.1f", padding=2, fontsize="small")
+    labels = [name.replace(", ", "\n") for name in names]
+    panel.set_xticks(range(len(names)), labels, fontsize=8.5)
+    panel.set(ylabel="speed over eager torch", xmargin=0.01, ymargin=0.08)
+    setup = f"{run['backend']['gpu']}, torch {run['backend']['versions']['torch'].split('+')[0]}"
+    panel.set_title(f"A training step of unchanged models ({setup})")
+    panel.legend(frameon=False)
+    panel.spines[["top", "right"]].set_visible(False)
+    figure.savefig(path, dpi=130)
+
+
 def layer(run: Run, path: Path) -> None:
     figure = Figure((11, 4.8), layout="constrained")
     labels = {"torch": "transformers", "compiled": "transformers compiled"}
@@ -74,3 +105,6 @@ def layer(run: Run, path: Path) -> None:
         panel.spines[["top", "right"]].set_visible(False)
     figure.supxlabel("ms for 8192 tokens; dashed: the grouped_mm calls alone", fontsize="medium")
     figure.savefig(path, dpi=130)
+
+
+ALL = bandwidth, programs, layer

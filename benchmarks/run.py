@@ -60,7 +60,7 @@ def measure(contest: Contest, copy_rate: float, without: list[str]) -> dict[str,
     present = {name: call for name, call in contest.calls.items() if call and name not in without}
     calls, record = checked(present, contest)
     calls |= contest.bounds
-    device = {name: timing.device_time(call) for name, call in calls.items()}
+    device = timing.device_times(calls)
     clocks = {
         "device": device,
         "wall": timing.wall_times(calls, device),

@@ -34,7 +34,7 @@ def sweep(bitsieve: Any, function: str, seeds: range, timed: bool) -> dict[str, 
             failed[f"[{seed}] {problem.name}"] = verdict = why
         elif timed:
             calls = filter(None, (problem.ours, problem.torch, problem.torch_also))
-            ours, *spellings = (timing.device_time(call, REPEATS) for call in calls)
+            ours, *spellings = timing.device_times(dict(enumerate(calls)), REPEATS).values()
             torchs = min(spellings)
             rows[problem.name] = {"ours": round(ours, 2), "torch": round(torchs, 2)}
             verdict = f"{torchs / ours:.2f}x"

@@ -3,15 +3,19 @@
 from __future__ import annotations
 
 import functools
+import math
 import statistics
 import time
-from typing import Any, Callable
+from collections.abc import Mapping
+from typing import Any, Callable, TypeVar
 
 import torch
 
 Call = Callable[[], Any]
+Name = TypeVar("Name")
 
-_LONG = 5000  # a longer call is repeated less often, in proportion
+_LONG = 5000  # A longer call is repeated less often, in proportion.
+_TURNS = 5
 
 
 @functools.cache
@@ -34,13 +38,26 @@ def _affordable(repeats: int, duration: float) -> int:
     return max(1, min(repeats, int(repeats * _LONG / duration)))
 
 
-def device_time(call: Call, repeats: int = 25) -> float:
-    """With a cold L2. The host runs ahead during the flush, so only a wait in mid-call counts."""
-    median_of = functools.partial(_between_events, call, _larger_than_l2().zero_)
-    estimate = median_of(1)
-    if estimate > _LONG:  # or it only compiled something
-        estimate = median_of(_affordable(repeats, estimate))
-    return estimate if estimate > _LONG else median_of(repeats)
+def device_times(calls: Mapping[Name, Call], repeats: int = 25) -> dict[Name, float]:
+    """With a cold L2. The host runs ahead during the flush, so only a wait in mid-call counts.
+
+    Contenders take turns, since long calls heat the GPU and slow whichever comes next.
+    """
+    flush, left = _larger_than_l2().zero_, {}
+    for name, call in calls.items():
+        call()  # It may compile something.
+        left[name] = _affordable(repeats, _between_events(call, flush, 1))
+    samples: dict[Name, list[float]] = {name: [] for name in calls}
+    for turns_left in range(_TURNS, 0, -1):
+        for name in calls if turns_left % 2 else reversed([*calls]):
+            if share := math.ceil(left[name] / turns_left):
+                samples[name].append(_between_events(calls[name], flush, share))
+                left[name] -= share
+    return {name: statistics.median(times) for name, times in samples.items()}
+
+
+def device_time(call: Call) -> float:
+    return device_times({"alone": call})["alone"]
 
 
 def graph_time(call: Call) -> float:
@@ -62,12 +79,12 @@ def wall_time(call: Call, repeats: int) -> float:
     return 1e6 * (time.perf_counter() - start) / repeats
 
 
-def wall_times(calls: dict[str, Call], device_times: dict[str, float]) -> dict[str, float]:
+def wall_times(calls: dict[str, Call], durations: dict[str, float]) -> dict[str, float]:
     """Contenders take turns to share drift."""
     samples: dict[str, list[float]] = {name: [] for name in calls}
     for turn in range(9):
         for name, call in calls.items():
-            duration = device_times[name]
+            duration = durations[name]
             if turn >= _affordable(9, duration):
                 continue
             repeats = _affordable(max(3, min(200, int(5000 / duration))), duration)

@@ -54,6 +54,10 @@ def grouped_route(logits: Tensor, bias: Tensor, k: int, groups: int, top: int) -
     )
 
 
+def align_block_size(ids: Tensor, size: int, experts: int) -> Call | None:
+    return (vllm := _load()) and functools.partial(vllm.moe_align_block_size, ids, size, experts)
+
+
 def experts(
     module: Any, x: Tensor, ids: Tensor, weights: Tensor, our_blocks: Callable[..., Any]
 ) -> Call | None:

@@ -43,6 +43,6 @@ def test_the_tables_are_those_of_the_published_run(tmp_path):
     run = figures.load(figures.PUBLISHED)
     for path, text in figures.pages(run).items():
         assert path.read_text() == text, "run make figures"
-    for draw in (plots.bandwidth, plots.layer):
+    for draw in plots.ALL:
         draw(run, tmp_path / "plot.png")
         assert (tmp_path / "plot.png").stat().st_size > 10_000

@@ -16,6 +16,7 @@ from ..graphs.shapes import EDGES, NODES
 from .contest import BF16, F32, Case, Contest, data, label
 
 _TOLERANCE = {F32: 1e-5, BF16: 4e-3}
+_USUAL = NODES, EDGES
 _LARGE = 2_449_029, 61_859_140  # ogbn-products' nodes and edges
 
 
@@ -23,7 +24,7 @@ def aggregate(
     bitsieve: Any,
     width: int,
     dtype: torch.dtype,
-    size: tuple[int, int] = (NODES, EDGES),
+    size: tuple[int, int] = _USUAL,
     in_order: bool = False,
 ) -> Contest:
     """cuSPARSE and `embedding_bag` have their weights sorted beforehand. Ours do if `in_order`."""
@@ -76,9 +77,10 @@ def skewed(bitsieve: Any, busy_end: int | None) -> Contest:
     )
 
 
-def dot(bitsieve: Any, row: tuple[int, ...]) -> Contest:
-    graph, (a, b) = shapes.power_law(NODES, EDGES), data(2, NODES, *row, dtype=F32)
-    edges, weights = bitsieve.Edges(*graph, NODES), data(EDGES, *row[:-1], dtype=F32)
+def dot(bitsieve: Any, row: tuple[int, ...], size: tuple[int, int] = _USUAL) -> Contest:
+    nodes, count = size
+    graph, (a, b) = shapes.power_law(nodes, count), data(2, nodes, *row, dtype=F32)
+    edges, weights = bitsieve.Edges(*graph, nodes), data(count, *row[:-1], dtype=F32)
 
     def in_torch(a: Tensor, b: Tensor, graph: Tensor) -> Tensor:
         return (a[graph[0]] * b[graph[1]]).sum(-1)
@@ -89,18 +91,19 @@ def dot(bitsieve: Any, row: tuple[int, ...]) -> Contest:
         "compiled": peers.compiled(in_torch, a, b, graph),
     }
     bounds: dict[str, Any] = {"ours aggregate": partial(edges.aggregate, a, weights)}
-    return Contest(2 * a.nbytes + weights.nbytes + 8 * EDGES, calls, tolerance=1e-5, bounds=bounds)
+    return Contest(2 * a.nbytes + weights.nbytes + 8 * count, calls, tolerance=1e-5, bounds=bounds)
 
 
-def sort(bitsieve: Any) -> Contest:
-    graph = shapes.power_law(NODES, EDGES)
+def sort(bitsieve: Any, size: tuple[int, int] = _USUAL) -> Contest:
+    nodes, count = size
+    graph = shapes.power_law(nodes, count)
 
     def ours() -> list[Tensor]:
-        edges = bitsieve.Edges(*graph, NODES)
+        edges = bitsieve.Edges(*graph, nodes)
         return [edges.senders, edges.receivers]
 
     def in_torch() -> list[Tensor]:
-        ids, narrow = torch.arange(NODES + 1, dtype=torch.int32, device="cuda"), graph.int()
+        ids, narrow = torch.arange(nodes + 1, dtype=torch.int32, device="cuda"), graph.int()
         lists = []
         for near, far in (narrow, narrow.flip(0)):
             keys, order = near.sort(stable=True)
@@ -110,33 +113,35 @@ def sort(bitsieve: Any) -> Contest:
     def degrees(ends: list[Any]) -> list[Tensor]:
         return [end.diff().long() if isinstance(end, Tensor) else end.counts for end in ends]
 
-    bounds: dict[str, Any] = {"ours forward only": partial(bitsieve.Edges, *graph, NODES)}
-    fewest = graph.nbytes + 2 * 8 * EDGES
+    bounds: dict[str, Any] = {"ours forward only": partial(bitsieve.Edges, *graph, nodes)}
+    fewest = graph.nbytes + 2 * 8 * count
     return Contest(fewest, {"ours": ours, "torch": in_torch}, compared=degrees, bounds=bounds)
 
 
-def softmax(bitsieve: Any, heads: int) -> Contest:
-    index, scores = shapes.power_law(NODES, EDGES)[1], data(EDGES, heads, dtype=F32)
+def softmax(bitsieve: Any, heads: int, size: tuple[int, int] = _USUAL) -> Contest:
+    nodes, count = size
+    index, scores = shapes.power_law(nodes, count)[1], data(count, heads, dtype=F32)
 
     def in_torch(scores: Tensor, index: Tensor) -> Tensor:
-        zeros, spread = scores.new_zeros(NODES, heads), index[:, None].expand_as(scores)
+        zeros, spread = scores.new_zeros(nodes, heads), index[:, None].expand_as(scores)
         peaks = zeros.scatter_reduce(0, spread, scores, "amax", include_self=False)
         exponentials = (scores - peaks[index]).exp()
         return exponentials / zeros.index_add(0, index, exponentials)[index]
 
     calls: dict[str, Any] = {
-        "ours": partial(bitsieve.Index(index, NODES).softmax, scores),
+        "ours": partial(bitsieve.Index(index, nodes).softmax, scores),
         "torch": partial(in_torch, scores, index),
         "compiled": peers.compiled(in_torch, scores, index),
-        "torch_scatter": peers.torch_scatter("scatter_softmax", scores, index, 0, NODES),
+        "torch_scatter": peers.torch_scatter("scatter_softmax", scores, index, 0, nodes),
     }
     return Contest(2 * scores.nbytes + index.nbytes, calls, tolerance=1e-5)
 
 
-def scatter_max(bitsieve: Any, width: int) -> Contest:
+def scatter_max(bitsieve: Any, width: int, size: tuple[int, int] = _USUAL) -> Contest:
     """torch gives no positions, and so does less."""
-    index, source = shapes.power_law(NODES, EDGES)[1], data(EDGES, width, dtype=F32)
-    arguments, zeros = (source, index, 0, None, NODES), source.new_zeros(NODES, width)
+    nodes, count = size
+    index, source = shapes.power_law(nodes, count)[1], data(count, width, dtype=F32)
+    arguments, zeros = (source, index, 0, None, nodes), source.new_zeros(nodes, width)
     spread = index[:, None].expand_as(source)
     in_torch = partial(zeros.scatter_reduce, 0, spread, source, "amax", include_self=False)
 

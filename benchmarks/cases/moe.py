@@ -85,9 +85,10 @@ def blocks(bitsieve: Any, tokens: int, experts: int, k: int, size: int = 64) -> 
         "ours": ours,
         "torch": twin,
         "FlagGems": peers.flag_gems("moe_align_block_size", ids, size, experts, module="fused"),
+        "vLLM": vllm_kernels.align_block_size(ids, size, experts),
     }
 
-    def slots_by_expert(result: Any) -> Tensor:  # FlagGems keeps no order within an expert
+    def slots_by_expert(result: Any) -> Tensor:  # The peers keep no order within an expert.
         slots, labels, total = result
         rows = int(total)
         return (labels.long().repeat_interleave(size)[:rows] << 32 | slots[:rows]).sort().values
@@ -133,12 +134,14 @@ def moving(
         inputs, grad = [x], y
         functions = {"ours": lambda x: bitsieve.moe.dispatch(x, plan), "torch": lambda x: x[token]}
 
-    calls: dict[str, Call | None] = {}
-    for name in functions:
-        calls[name] = partial(functions[name], *inputs)
-        if backward:
-            result = functions[name](*(leaf.requires_grad_() for leaf in inputs))
-            calls[name] = partial(torch.autograd.grad, result, inputs, grad, True)
+    inputs = [leaf.requires_grad_(backward) for leaf in inputs]
+    calls: dict[str, Any] = {name: partial(each, *inputs) for name, each in functions.items()}
+    calls["compiled"] = peers.compiled(functions["torch"], *inputs)
+    if backward:
+        calls = {
+            name: partial(torch.autograd.grad, forward(), inputs, grad, retain_graph=True)
+            for name, forward in calls.items()
+        }
     fewest_bytes = x.nbytes + y.nbytes * (2 if combines and backward else 1)
     return Contest(fewest_bytes, calls, tolerance=BF16_TOLERANCE)
 

@@ -81,10 +81,11 @@ def scatter(bitsieve: Any, rows: int, width: int, dtype: torch.dtype) -> Contest
 def put_in_place(bitsieve: Any, rows: int, width: int) -> Contest:
     x, mask = data(rows, width, dtype=BF16), _mask(rows, kept=0.25)
     source, wide = data(int(mask.sum()), width, dtype=BF16), mask[:, None]
-    ours, scattered, torchs, theirs = (x.clone() for _ in range(4))
+    ours, scattered, torchs, theirs, inductors = (x.clone() for _ in range(5))
     calls: dict[str, Call | None] = {
         "ours": lambda: bitsieve.Selection(mask).put_(ours, source),
         "torch": lambda: torchs.index_put_((mask,), source),
+        "compiled": peers.compiled(Tensor.index_put_, inductors, (mask,), source),
         "ours masked_scatter_": lambda: bitsieve.masked_scatter_(scattered, wide, source),
         "torch masked_scatter_": lambda: theirs.masked_scatter_(wide, source),
     }
@@ -96,6 +97,7 @@ def take_along(bitsieve: Any, planes: int, n: int, dtype: torch.dtype) -> Contes
     calls: dict[str, Call | None] = {
         "ours": lambda: bitsieve.Selection(mask).take(x, dim=1),
         "torch": lambda: x[:, mask],
+        "compiled": peers.compiled(lambda x, mask: x[:, mask], x, mask),
     }
     return Contest(x.nbytes + n + _selected_bytes(x, mask), calls)
 
@@ -105,13 +107,14 @@ def compact(bitsieve: Any, shape: tuple[int, ...]) -> Contest:
     (rows, length), x = shape[:2], data(*shape, dtype=BF16)
     mask, size = data(rows, length, dtype=F32).argsort() < 0.6 * length, length // 2
 
-    def by_sorting() -> Tensor:
+    def by_sorting(x: Tensor, mask: Tensor) -> Tensor:
         order = (~mask).argsort(dim=1, stable=True)[:, :size]
         return x.gather(1, order[..., None].expand(-1, -1, shape[2]) if x.ndim > 2 else order)
 
     calls: dict[str, Call | None] = {
         "ours": lambda: bitsieve.Selection(mask).compact(x, size=size),
-        "torch": by_sorting,
+        "torch": partial(by_sorting, x, mask),
+        "compiled": peers.compiled(by_sorting, x, mask),
     }
     return Contest(mask.nbytes + 2 * x[:, :size].nbytes, calls, tuple(calls))
 

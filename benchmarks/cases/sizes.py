@@ -7,7 +7,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, Callable
 
-from . import experts, gather, indexing, moe, selection
+from . import experts, gather, graphs, indexing, moe, ranking, selection
 from .contest import BF16, F32, Case, Contest, label
 
 
@@ -33,6 +33,12 @@ def _scaled() -> dict[str, tuple[int, Callable[[int], Case]]]:
 
     def between(ours: str, torchs: str, case_at: Callable[[int], Case]) -> Callable[[int], Case]:
         return lambda n: partial(_against_torch, case=case_at(n), ours=ours, torchs=torchs)
+
+    def edges(case: Callable[..., Contest], **options: Any) -> Callable[[int], Case]:
+        return lambda n: partial(case, size=(n // 14, n), **options)
+
+    def top_k(rows: int, length: int) -> Case:
+        return partial(ranking.topk, problem=ranking.Problem(rows, length, F32, 50))
 
     def in_place(n: int) -> Case:
         return partial(selection.put_in_place, rows=n, width=1024)
@@ -69,6 +75,17 @@ def _scaled() -> dict[str, tuple[int, Callable[[int], Case]]]:
         "Index.take": (400_009, between("take", "torch", rows(indexing.select))),
         "Index.reduce": (400_009, rows(indexing.reduce)),
         "x[ids] and its backward, switched": (4_000_037, rows(indexing.switched)),
+        "Index.softmax": (2_000_003, edges(graphs.softmax, heads=8)),
+        "scatter_max": (2_000_003, edges(graphs.scatter_max, width=16)),
+        "segment_csr": (
+            1_000_003,
+            lambda n: partial(graphs.segment_csr, count=n, width=64, size=n // 14),
+        ),
+        "Edges": (2_000_003, edges(graphs.sort)),
+        "Edges.aggregate": (2_000_003, edges(graphs.aggregate, width=128, dtype=F32)),
+        "Edges.dot": (2_000_003, edges(graphs.dot, row=(4, 16))),
+        "topk, more lines": (503, lambda n: top_k(n, 100_003)),
+        "topk, longer lines": (100_003, lambda n: top_k(503, n)),
         "route and plan": (65_537, tokens(moe.routing)),
         "align_block_size": (65_537, lambda n: partial(moe.blocks, tokens=n, experts=256, k=8)),
         "dispatch": (8191, moving(combines=False)),

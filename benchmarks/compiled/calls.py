@@ -86,7 +86,7 @@ CASES: dict[str, Callable[[Any], Calls]] = {
 
 
 def measure(calls: Calls) -> dict[str, Any]:
-    device = {name: timing.device_time(call, repeats=9) for name, call in calls.items()}
+    device = timing.device_times(calls, repeats=9)
     return {
         "device": {name: round(time) for name, time in device.items()},
         "wall": {name: round(time) for name, time in timing.wall_times(calls, device).items()},

@@ -80,7 +80,7 @@ def main() -> None:
     bitsieve, rows = get_kernel("bitsieve/bitsieve", version=1), []
     for seed in range(options.seed, options.seed + options.count):
         row, calls = problem(bitsieve, seed)
-        row |= {name: round(timing.device_time(call, REPEATS), 1) for name, call in calls.items()}
+        row |= {name: round(time, 1) for name, time in timing.device_times(calls, REPEATS).items()}
         print(f"[{seed}] {speedup(row):.2f}x", row, flush=True)
         rows.append(row)
     report.write(options.output or report.path(".graphs"), {"graphs": rows})

@@ -59,7 +59,8 @@ def measure(bitsieve: Any, seed: int) -> dict[str, Any]:
     calls = {"ours": partial(bitsieve.topk, *arguments), "torch": partial(torch.topk, *arguments)}
     if not all(map(torch.equal, calls["ours"](), bitsieve.reference.topk(*arguments))):
         raise SystemExit(f"bitsieve's result is wrong for {described}")
-    return described | {name: round(timing.device_time(c, REPEATS), 1) for name, c in calls.items()}
+    times = timing.device_times(calls, REPEATS)
+    return described | {name: round(time, 1) for name, time in times.items()}
 
 
 def main() -> None:
