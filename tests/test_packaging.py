@@ -69,7 +69,8 @@ def test_references_import_no_kernels(folder, allowed):
 
 def test_each_function_has_a_twin_with_its_signature(bitsieve):
     for package, twins in ((bitsieve, bitsieve.reference), (bitsieve.moe, bitsieve.reference.moe)):
-        without_twins = {"accelerate", "backend", "layers", "reference", "torch_scatter", "use_in"}
+        without_twins = {"Switch", "accelerate", "backend", "use_in"}
+        without_twins |= {"layers", "reference", "torch_scatter"}
         assert {*package.__all__} - without_twins == {*twins.__all__}
         for name in {*twins.__all__} - {"moe"}:
             ours, twin = getattr(package, name), getattr(twins, name)

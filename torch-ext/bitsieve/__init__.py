@@ -1,4 +1,9 @@
-"""Triton kernels that select and move tensor data."""
+"""Triton kernels that select and move tensor data by mask, index or rank.
+
+Call the functions in place of torch's, or let `accelerate()` or `torch.compile(backend=backend)`
+put them into a program that you do not change. GPU tensors run the kernels, and CPU tensors run
+their plain-torch twins in `reference`. `python -m bitsieve` checks the kernels on your GPU.
+"""
 
 from . import layers, moe, reference, torch_scatter
 from ._compaction import compaction, pack_bits, unpack_bits
@@ -15,13 +20,16 @@ from ._selection import (
     nonzero,
     nonzero_static,
 )
-from ._switch import accelerate
+from ._switch import Switch, accelerate
 from .reference import compaction as compaction_torch
+
+__version__ = "1.1.0"
 
 __all__ = [
     "Edges",
     "Index",
     "Selection",
+    "Switch",
     "accelerate",
     "backend",
     "compaction",

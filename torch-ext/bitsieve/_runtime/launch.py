@@ -27,7 +27,7 @@ from .devices import INTERPRETED
 from .runs import Allocate, Run, Values
 
 # ROCm also specialises on the size of a tensor's storage, which no key here holds.
-_KEEPS_VARIANTS = TRITON in TESTED_TRITONS and not INTERPRETED and torch.version.hip is None
+HAS_FAST_LAUNCH = TRITON in TESTED_TRITONS and not INTERPRETED and torch.version.hip is None
 
 # Left to the compiler, whether a product is rounded before it is added differs between releases,
 # and between the variants for two layouts. So only `tl.fma` fuses.
@@ -187,7 +187,7 @@ class Launch:
         if tensors[0].is_meta:
             self._build_ahead(tensors, arguments)
             return None
-        if not _KEEPS_VARIANTS:
+        if not HAS_FAST_LAUNCH:
             self._through_triton(programs, tensors, arguments)
             return None
         device, variants = tensors[0].get_device(), self.kernel.variants
@@ -208,7 +208,7 @@ class Launch:
         return key
 
     def _build_ahead(self, tensors: Values, arguments: Values) -> None:
-        if not _KEEPS_VARIANTS:
+        if not HAS_FAST_LAUNCH:
             return
         kernel, key = self.kernel, self._key(device := current_gpu(), tensors, arguments)
         if key in kernel.variants or key in kernel.builders:

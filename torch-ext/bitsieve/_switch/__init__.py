@@ -1,5 +1,5 @@
 """The switch: torch's own indexing operators, run by this package's functions."""
 
-from .switch import accelerate
+from .switch import Switch, accelerate
 
-__all__ = ["accelerate"]
+__all__ = ["Switch", "accelerate"]
