@@ -13,15 +13,31 @@ from .._triton import compaction as kernels
 
 
 def pack_bits(mask: Tensor) -> Tensor:
-    """Pack bool `[..., n]` into int32 `[..., ceil(n / 32)]`.
+    """Pack the flags along the last dim of `mask` into 32-bit words.
 
-    Flag `i` is bit `i % 32` of word `i // 32`. The spare bits of the last word are zero.
+    Flag `i` becomes bit `i % 32` of word `i // 32`. The spare bits of the last word are zero.
+
+    Args:
+        mask: a bool tensor `[..., n]`.
+
+    Returns:
+        An int32 tensor `[..., ceil(n / 32)]`.
     """
     return _pack_bits((mask,), ())
 
 
 def unpack_bits(words: Tensor, n: int) -> Tensor:
-    """Return the first `n` flags in each row of `words`, as bool `[..., n]`."""
+    """Unpack the 32-bit words along the last dim of `words` into flags. It undoes `pack_bits`.
+
+    Flag `i` is bit `i % 32` of word `i // 32`.
+
+    Args:
+        words: an int32, uint32 or int64 tensor `[..., W]`. Only the low 32 bits of an int64 count.
+        n: how many flags to return from each row, from 0 to `32 * W`.
+
+    Returns:
+        A bool tensor `[..., n]`.
+    """
     return _unpack_bits((words,), (n,))
 
 

@@ -30,21 +30,26 @@ def compaction(
 ) -> tuple[Tensor, Tensor]:
     """In each row, move the entries whose index is set in `bitmask` to the front, in order.
 
-    To compact rows by a mask of their own shape, use `Selection(mask.bool()).compact(x)`. Here an
-    integer mask, such as an int64 attention mask, is read as packed words, and bool values are
-    padded with True, the sentinel, unless `fill_value=False`.
+    It filters the result of a top-k, is a drop-in for `triton_kernels.compaction.compaction`, and
+    never waits for the GPU.
+
+    An integer mask is always read as packed words, even an int64 attention mask. To compact rows
+    by a mask of their own shape, use `Selection(mask.bool()).compact(x)`.
 
     Args:
-        yv: values, `[B, K]`.
-        yi: their indices, `[B, K]`, int16, int32 or int64. One that is negative or past the
-            mask is dropped.
-        bitmask: words `[B, W]` or `[B]` (32 flags each), bool flags `[B, n]`, either 2-D form
-            with one row that all share, or an object with words in `.storage.data`.
-        sentinel: fills the rest of the indices.
-        fill_value: fills the rest of the values; `sentinel` if None.
+        yv: the values, `[B, K]`, of any dtype.
+        yi: their indices, `[B, K]`, in int16, int32 or int64. An entry whose index is negative or
+            past the end of the mask is dropped.
+        bitmask: which indices each row keeps. It is bool flags `[B, n]`, or int32, uint32 or int64
+            words `[B, W]` or `[B]`, in which flag `i` is bit `i % 32` of word `i // 32`. A 2-D mask
+            may have one row that all share, and rows past B are ignored. It may also be an object
+            with words in `.storage.data`, such as triton_kernels' `Bitmatrix`.
+        sentinel: the integer that pads each row of the indices.
+        fill_value: the number that pads each row of the values. None is `sentinel`, so bool values
+            are padded with True unless `fill_value=False`.
 
     Returns:
-        `(values, indices)`, both `[B, K]`.
+        `(values, indices)`, both `[B, K]`, in the dtypes of `yv` and `yi`.
     """
     return _compaction((yv, yi, checks.bitmask_tensor(bitmask)), (sentinel, fill_value))
 

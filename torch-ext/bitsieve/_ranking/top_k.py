@@ -29,21 +29,25 @@ def topk(
     """Return the `k` largest or smallest elements along `dim`, as `torch.topk` does.
 
     NaN is the greatest number, and the two zeros are equal. Among equal values the lower index is
-    chosen, and comes first.
+    chosen, and comes first. It never waits for the GPU.
 
     Args:
-        input: uint8, a signed integer, or a float of 16 to 64 bits.
-        k: from 0 to the length of `dim`.
+        input: a tensor of uint8, a signed integer, or a float of 16 to 64 bits.
+        k: how many to choose, from 0 to the length of `dim`. If `sorted`, it must be under 2^31.
         dim: the dim to choose along.
-        largest: False chooses the smallest.
-        sorted: whether the best come first. If not, the order is the same every time.
-        bitmask: which elements of a 2-D `input` may be chosen, along its last dim. It is words
-            `[B, W]` or `[B]` (32 flags each), bool flags `[B, n]`, either 2-D form with one row
-            that all share, or an object with words in `.storage.data`. Elements past its end are
-            not allowed. A row with too few is padded with the index -1 and the worst value.
+        largest: True chooses the largest, and False the smallest.
+        sorted: whether the best come first. If not, the order is unspecified but always the same.
+        bitmask: which elements of an `input` `[B, N]` may be chosen, along its last dim. None
+            allows all. It is bool flags `[B, n]`, or int32, uint32 or int64 words `[B, W]` or
+            `[B]`, in which flag `i` is bit `i % 32` of word `i // 32`. A 2-D mask may have one row
+            that all share. It may also be an object with words in `.storage.data`. Elements past
+            its end are not allowed.
 
     Returns:
-        `(values, indices)`, with those names. They are shaped as `input`, with `k` along `dim`.
+        The named tuple `(values, indices)`, in `input`'s dtype and in int64. Both are shaped as
+        `input`, with `k` along `dim`. A row with fewer than `k` allowed elements is padded at the
+        back with the index -1 and the worst value: -inf if `largest` and else inf, or an integer
+        dtype's limit.
     """
     return torch.return_types.topk(
         _topk((input, bitmask_tensor(bitmask)), (k, dim, largest, sorted))

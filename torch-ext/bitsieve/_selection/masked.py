@@ -27,9 +27,19 @@ _BITS: Any = None
 
 
 def masked_select(input: Tensor, mask: Tensor, *, out: Tensor | None = None) -> Tensor:
-    """As `torch.masked_select`: the elements where `mask` is true, in row-major order.
+    """Return the elements of `input` where `mask` is true, as `torch.masked_select` does.
 
-    `input` and `mask` broadcast both ways. Waits for the GPU once, to learn the result's size.
+    It waits for the GPU once, to learn the result's size. `masked_select_static` does not wait.
+
+    Args:
+        input: a tensor of any shape and dtype.
+        mask: a bool tensor on the same device. It and `input` are broadcast to one shape. A mask
+            that then has 2^38 flags or more can be a RuntimeError.
+        out: a tensor of `input`'s dtype to copy the result into, which is resized to fit. It must
+            not overlap `input` or `mask`, and cannot be used with gradients.
+
+    Returns:
+        A 1-D tensor of `input`'s dtype with the selected elements in row-major order, or `out`.
     """
     if out is None:
         return _select((input, mask), ())
@@ -42,41 +52,91 @@ def masked_select(input: Tensor, mask: Tensor, *, out: Tensor | None = None) -> 
 def masked_select_static(
     input: Tensor, mask: Tensor, *, size: int | None = None, fill_value: Scalar = 0
 ) -> tuple[Tensor, Tensor]:
-    """`masked_select` with a fixed output size, which never waits for the GPU.
+    """Select the elements of `input` where `mask` is true, into a result of a fixed size.
+
+    It never waits for the GPU, so it can be captured in a CUDA graph.
+
+    Args:
+        input: a tensor of any shape and dtype.
+        mask: a bool tensor on the same device. It and `input` are broadcast to one shape.
+        size: the length of the result. None is the number of elements after broadcasting.
+        fill_value: the number that pads the result. `input`'s dtype must be able to hold it.
 
     Returns:
-        `values`: `size` elements (None: the broadcast size), the selected ones and then
-        `fill_value`. `count`: the number of true flags as a 0-dim int64 tensor; if it exceeds
-        `size`, the values were truncated.
+        `(values, count)`. `values` is `[size]` in `input`'s dtype: the selected elements in
+        row-major order, and then `fill_value`. `count` is the number of true flags, as a 0-dim
+        int64 tensor on the same device. If it exceeds `size`, the later elements were cut off,
+        and get zero gradient.
     """
     return _select_static((input, mask), (size, fill_value))
 
 
 def masked_scatter(input: Tensor, mask: Tensor, source: Tensor) -> Tensor:
-    """As `torch.masked_scatter`: a copy of `input` with `source`'s elements where `mask` is true.
+    """Return a copy of `input` with the elements of `source` where `mask` is true.
 
-    Too short a `source` is a RuntimeError on the CPU, and a device-side assertion on a GPU.
+    It is as `torch.masked_scatter`, and never waits for the GPU.
+
+    Args:
+        input: a tensor of any shape and dtype.
+        mask: a bool tensor on the same device. It and `input` are broadcast to one shape.
+        source: a tensor of `input`'s dtype and of any shape, whose elements are used in row-major
+            order. It needs one for each true flag. Too few are a RuntimeError on the CPU, and a
+            device-side assertion on a GPU.
+
+    Returns:
+        A new tensor of the broadcast shape, in `input`'s dtype.
     """
     return _scatter((input, mask, source), ())
 
 
 def masked_scatter_(input: Tensor, mask: Tensor, source: Tensor) -> Tensor:
-    """`masked_scatter`, written to `input`, which it returns. Only the mask broadcasts."""
+    """Write the elements of `source` into `input` where `mask` is true, and return `input`.
+
+    It is as `Tensor.masked_scatter_`, and never waits for the GPU.
+
+    Args:
+        input: the tensor to change. It must not be expanded, or overlap `mask` or `source`.
+        mask: a bool tensor on the same device, which is broadcast to `input`'s shape.
+        source: a tensor of `input`'s dtype and of any shape, whose elements are used in row-major
+            order. It needs one for each true flag. Too few are a RuntimeError on the CPU, and a
+            device-side assertion on a GPU.
+    """
     if outs.check_in_place(input, mask, source):
         source = outs.set_apart(source)  # the mask is read before anything is written
     return _scatter_in_place((input, mask, source), ())
 
 
 def nonzero(input: Tensor, *, as_tuple: bool = False) -> Tensor | tuple[Tensor, ...]:
-    """As `torch.nonzero`: int64 coordinates `[count, ndim]`, or a tuple of their columns.
+    """Return the coordinates of the non-zero elements of `input`, as `torch.nonzero` does.
 
-    NaN and subnormals are non-zero, and -0.0 is zero. Waits for the GPU once.
+    It waits for the GPU once, to learn the result's size. `nonzero_static` does not wait.
+
+    Args:
+        input: a tensor of any shape and dtype. NaN and subnormals are non-zero, and -0.0 is zero.
+        as_tuple: whether to return one tensor for each dim of `input`, as indexing takes them. A
+            0-dim `input` then counts as 1-D.
+
+    Returns:
+        An int64 tensor `[count, input.ndim]`, with a row for each non-zero element in row-major
+        order. As in torch, its strides are column-major. With `as_tuple`, a tuple of its columns.
     """
     return _nonzero((input,), (as_tuple,))
 
 
 def nonzero_static(input: Tensor, *, size: int, fill_value: int = -1) -> Tensor:
-    """As `torch.nonzero_static`: `nonzero` cut or padded to `[size, ndim]`, with no wait."""
+    """Return the coordinates of the non-zero elements of `input`, in a result of a fixed size.
+
+    It is as `torch.nonzero_static`, and never waits for the GPU.
+
+    Args:
+        input: a tensor of any shape and dtype. NaN and subnormals are non-zero, and -0.0 is zero.
+        size: the number of rows in the result. Non-zero elements beyond that many are left out.
+        fill_value: the integer that fills the rows after the last non-zero element.
+
+    Returns:
+        A contiguous int64 tensor `[size, input.ndim]`, with a row for each non-zero element in
+        row-major order.
+    """
     return _nonzero_static((input,), (size, fill_value))
 
 

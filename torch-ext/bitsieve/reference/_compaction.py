@@ -1,3 +1,5 @@
+"""Bitmask compaction and the packing of its masks, in plain torch."""
+
 from __future__ import annotations
 
 from typing import Any
@@ -15,7 +17,11 @@ from ._dtypes import move_exactly, scalar_like
 def compaction(
     yv: Tensor, yi: Tensor, bitmask: Any, sentinel: int = -1, *, fill_value: Scalar | None = None
 ) -> tuple[Tensor, Tensor]:
-    """The pure-torch twin of `bitsieve.compaction`."""
+    """In each row of `yv` and `yi`, move the entries whose `yi` is set in `bitmask` to the front.
+
+    The indices are padded with `sentinel`, and so are the values unless `fill_value` is given. It
+    is the plain-torch twin of `bitsieve.compaction`.
+    """
     bitmask = checks.bitmask_tensor(bitmask)
     sentinel, fill_value = checks.compaction(yv, yi, bitmask, sentinel, fill_value)
     flags = flags_of(bitmask, yi.shape[0])
@@ -41,7 +47,10 @@ def flags_of(bitmask: Tensor, rows: int) -> Tensor:
 
 
 def pack_bits(mask: Tensor) -> Tensor:
-    """The pure-torch twin of `bitsieve.pack_bits`."""
+    """Pack the flags along the last dim of `mask` into int32 words, lowest bit first.
+
+    It is the plain-torch twin of `bitsieve.pack_bits`.
+    """
     checks.pack_bits(mask)
     words = (mask.shape[-1] + 31) // 32
     flags = pad(torch.where(mask, 1, 0), (0, 32 * words - mask.shape[-1]))
@@ -50,7 +59,10 @@ def pack_bits(mask: Tensor) -> Tensor:
 
 
 def unpack_bits(words: Tensor, n: int) -> Tensor:
-    """The pure-torch twin of `bitsieve.unpack_bits`."""
+    """Return the first `n` flags in each row of `words`, lowest bit first, as bool.
+
+    It is the plain-torch twin of `bitsieve.unpack_bits`.
+    """
     n = checks.unpack_bits(words, n)
     flag = torch.arange(n, device=words.device)
     return ((words.long()[..., flag // 32] >> flag % 32) & 1).bool().contiguous()

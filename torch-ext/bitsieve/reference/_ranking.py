@@ -1,3 +1,5 @@
+"""Selection by rank, in plain torch."""
+
 from __future__ import annotations
 
 import math
@@ -22,7 +24,11 @@ def topk(
     *,
     bitmask: Any = None,
 ) -> torch.return_types.topk:
-    """The pure-torch twin of `bitsieve.topk`: the front of a stable sort."""
+    """Return the `k` best elements of `input` along `dim`, and their indices, by a stable sort.
+
+    `largest` says whether the best are the largest, `sorted` whether they come best first, and
+    `bitmask` which elements may be chosen. It is the plain-torch twin of `bitsieve.topk`.
+    """
     bitmask = bitmask_tensor(bitmask)
     k, dim = checks.topk(input, bitmask, k, dim, largest, sorted)
     numbers = input.detach()

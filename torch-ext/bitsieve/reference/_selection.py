@@ -1,3 +1,5 @@
+"""Selection by mask, in plain torch."""
+
 from __future__ import annotations
 
 import math
@@ -19,7 +21,10 @@ from ._indexing import index_select
 
 
 def masked_select(input: Tensor, mask: Tensor, *, out: Tensor | None = None) -> Tensor:
-    """The pure-torch twin of `bitsieve.masked_select`."""
+    """Return the elements of `input` where `mask` is true, in `out` if that is given.
+
+    It is the plain-torch twin of `bitsieve.masked_select`.
+    """
     if out is not None:
         outs.check(out, input, mask)
         result = masked_select(input, mask)
@@ -33,7 +38,11 @@ def masked_select(input: Tensor, mask: Tensor, *, out: Tensor | None = None) -> 
 def masked_select_static(
     input: Tensor, mask: Tensor, *, size: int | None = None, fill_value: Scalar = 0
 ) -> tuple[Tensor, Tensor]:
-    """The pure-torch twin of `bitsieve.masked_select_static`."""
+    """Return the elements of `input` where `mask` is true, and the number of true flags.
+
+    The elements are cut to `size`, or padded to it with `fill_value`. It is the plain-torch twin of
+    `bitsieve.masked_select_static`.
+    """
     input, mask = checks.broadcast(input, mask)
     selection = Selection(mask)
     size = input.numel() if size is None else size
@@ -41,28 +50,40 @@ def masked_select_static(
 
 
 def masked_scatter(input: Tensor, mask: Tensor, source: Tensor) -> Tensor:
-    """The pure-torch twin of `bitsieve.masked_scatter`."""
+    """Return a copy of `input` with the elements of `source`, in order, where `mask` is true.
+
+    It is the plain-torch twin of `bitsieve.masked_scatter`.
+    """
     input, mask = checks.broadcast(input, mask)
     checks.source(source, input)
     return Selection(mask).put(input, source.flatten())
 
 
 def masked_scatter_(input: Tensor, mask: Tensor, source: Tensor) -> Tensor:
-    """The pure-torch twin of `bitsieve.masked_scatter_`."""
+    """Write the elements of `source`, in order, into `input` where `mask` is true.
+
+    It returns `input`, and is the plain-torch twin of `bitsieve.masked_scatter_`.
+    """
     outs.check_in_place(input, mask, source)
     checks.mask_in_place(input, mask)
     return outs.overwrite(input, masked_scatter(input, mask, source))
 
 
 def nonzero(input: Tensor, *, as_tuple: bool = False) -> Tensor | tuple[Tensor, ...]:
-    """The pure-torch twin of `bitsieve.nonzero`."""
+    """Return the coordinates of the non-zero elements of `input`, by dim if `as_tuple`.
+
+    It is the plain-torch twin of `bitsieve.nonzero`.
+    """
     values.tensor("input", input)
     input = computable(input)
     return input.nonzero(as_tuple=True) if as_tuple else input.nonzero()
 
 
 def nonzero_static(input: Tensor, *, size: int, fill_value: int = -1) -> Tensor:
-    """The pure-torch twin of `bitsieve.nonzero_static`."""
+    """Return the coordinates of the non-zero elements of `input`, in exactly `size` rows.
+
+    Spare rows hold `fill_value`. It is the plain-torch twin of `bitsieve.nonzero_static`.
+    """
     values.tensor("input", input)
     size, fill_value = values.size(size), checks.index_fill(fill_value)
     found = torch.nonzero_static(computable(input), size=size)  # its own fill cannot be symbolic
@@ -70,7 +91,10 @@ def nonzero_static(input: Tensor, *, size: int, fill_value: int = -1) -> Tensor:
 
 
 class Selection(Movable):
-    """The pure-torch twin of `bitsieve.Selection`."""
+    """A copy of the bool tensor `mask`, to apply to any number of tensors.
+
+    It is the plain-torch twin of `bitsieve.Selection`.
+    """
 
     def __init__(self, mask: Tensor) -> None:
         values.mask(mask)
@@ -80,21 +104,35 @@ class Selection(Movable):
 
     @property
     def count(self) -> Tensor:
+        """The number of true flags. It is the plain-torch twin of `bitsieve.Selection.count`."""
         return self._count.clone()
 
     @property
     def counts(self) -> Tensor:
+        """The number of true flags in each row, along the mask's last dim.
+
+        It is the plain-torch twin of `bitsieve.Selection.counts`.
+        """
         checks.has_rows("counts", self._shape)
         return self._flags.view(self._shape).sum(-1)
 
     @property
     def offsets(self) -> Tensor:
+        """The number of true flags before each row of the mask, and then the total.
+
+        It is the plain-torch twin of `bitsieve.Selection.offsets`.
+        """
         checks.offsets(self._shape)
         return pad(self.counts.flatten().cumsum(0), (1, 0)).int()
 
     def take(
         self, x: Tensor, *, size: int | None = None, fill_value: Scalar = 0, dim: int = 0
     ) -> Tensor:
+        """Return `x[mask]`, where the mask covers the dims of `x` from `dim` on.
+
+        With a `size`, the result is cut to that, or padded with `fill_value`. It is the plain-torch
+        twin of `bitsieve.Selection.take`.
+        """
         plane_shape, row_shape = checks.covered(x, self._shape, self._beside(x), dim)
         fill = values.fill("fill_value", fill_value, x.dtype)
         index = self.indices(size=size, fill_value=math.prod(self._shape))
@@ -103,6 +141,11 @@ class Selection(Movable):
     def compact(
         self, x: Tensor, *, size: int | None = None, fill_value: Scalar = 0, side: Side = "left"
     ) -> Tensor:
+        """In each row of the mask, move the selected entries of `x` to one `side`.
+
+        Rows are cut to `size`, or padded with `fill_value`. It is the plain-torch twin of
+        `bitsieve.Selection.compact`.
+        """
         beside = self._beside(x)
         row_shape, size, fill = checks.compact(x, self._shape, beside, size, fill_value, side)
         counts, n = self.counts.reshape(-1, 1), math.prod(self._shape)
@@ -113,6 +156,11 @@ class Selection(Movable):
         return self._pick(x, (), row_shape, index, fill).view((*self._shape[:-1], size, *row_shape))
 
     def put(self, x: Tensor, source: Tensor, *, dim: int = 0) -> Tensor:
+        """Return a copy of `x` with the entries of `source` where the mask is true.
+
+        The mask covers the dims of `x` from `dim` on. It is the plain-torch twin of
+        `bitsieve.Selection.put`.
+        """
         plane_shape, row_shape = checks.covered(x, self._shape, self._beside(x), dim)
         checks.source_rows(source, x, plane_shape, row_shape)
         dim, is_empty = len(plane_shape), surely(x.numel() == 0)
@@ -134,10 +182,20 @@ class Selection(Movable):
         return move_exactly(merge, x, source)
 
     def put_(self, x: Tensor, source: Tensor, *, dim: int = 0) -> Tensor:
+        """Write the entries of `source` into `x` where the mask is true, and return `x`.
+
+        The mask covers the dims of `x` from `dim` on. It is the plain-torch twin of
+        `bitsieve.Selection.put_`.
+        """
         outs.check_in_place(x, source, name="x")
         return outs.overwrite(x, self.put(x, source, dim=dim))
 
     def indices(self, *, size: int | None = None, fill_value: int = -1) -> Tensor:
+        """Return the positions of the true flags in the flattened mask.
+
+        With a `size`, the result is cut to that, or padded with `fill_value`. It is the plain-torch
+        twin of `bitsieve.Selection.indices`.
+        """
         fill_value = checks.index_fill(fill_value)
         if size is None:
             return self._flags.nonzero()[:, 0]
