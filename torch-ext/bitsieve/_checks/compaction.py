@@ -15,7 +15,7 @@ _WORD_DTYPES = (torch.int32, torch.uint32, torch.int64)
 
 
 def bitmask_tensor(bitmask: Any) -> Any:
-    """triton_kernels' `Bitmatrix` keeps its words in `.storage.data`."""
+    """Unwrap a triton_kernels `Bitmatrix`, which keeps its words in `.storage.data`."""
     if isinstance(bitmask, Tensor):
         return bitmask
     return getattr(getattr(bitmask, "storage", None), "data", bitmask)
@@ -24,7 +24,7 @@ def bitmask_tensor(bitmask: Any) -> Any:
 def compaction(
     yv: Tensor, yi: Tensor, bitmask: Tensor, sentinel: int, fill_value: Scalar | None
 ) -> tuple[int, Scalar]:
-    """Return the sentinel and the values' fill."""
+    """Check the arguments. Return the sentinel, and the number that pads the values."""
     values.tensor("yv", yv)
     values.tensor("yi", yi, yv)
     shape = yv.shape
@@ -45,7 +45,7 @@ def compaction(
 
 
 def bitmask_for(name: str, data: Tensor, bitmask: Tensor) -> None:
-    """It has flags for each row of `data`, which is 2-D."""
+    """Check that `bitmask` has a known form, and flags for each row of the 2-D `data`."""
     values.tensor("bitmask", bitmask, data)
     dtype, ndim = bitmask.dtype, bitmask.ndim
     if dtype not in _WORD_DTYPES and dtype != torch.bool:

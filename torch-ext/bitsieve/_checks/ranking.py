@@ -12,7 +12,7 @@ from .compaction import bitmask_for
 from .indexing import dim_of
 from .sizes import holds
 
-ORDERED = (
+_ORDERED_DTYPES = (
     *(torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64),
     *(torch.float16, torch.bfloat16, torch.float32, torch.float64),
 )
@@ -23,15 +23,15 @@ _MOST_SORTED = 2**31 - 1  # torch.sort's limit on a GPU
 def topk(
     input: Tensor, bitmask: Tensor | None, k: int, dim: int, largest: bool, sorted: bool
 ) -> tuple[int, int]:
-    """Return `k`, and `dim` counted from the front."""
+    """Check the arguments. Return `k`, and `dim` counted from the front."""
     values.tensor("input", input)
-    if input.dtype not in ORDERED:
+    if input.dtype not in _ORDERED_DTYPES:
         raise RuntimeError(
             f"input must be uint8, a signed integer, or a float of 16 to 64 bits, got {input.dtype}"
         )
-    for name, flag in (("largest", largest), ("sorted", sorted)):
-        if not isinstance(flag, bool):
-            raise TypeError(f"{name} must be a bool, got {type(flag).__name__}")
+    for name, option in (("largest", largest), ("sorted", sorted)):
+        if not isinstance(option, bool):
+            raise TypeError(f"{name} must be a bool, got {type(option).__name__}")
     k, dim = values.integer("k", k), dim_of(input, dim)
     length = input.shape[dim] if input.ndim else 1
     if not (holds(k >= 0) and holds(k <= length)):

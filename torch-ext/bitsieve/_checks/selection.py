@@ -17,7 +17,7 @@ Side = Literal["left", "right"]
 
 
 def must_broadcast(input: Tensor, mask: Tensor) -> bool:
-    """Check that the two can be broadcast to one shape, and return whether that takes any."""
+    """Check that the two can be broadcast to one shape, and return whether their shapes differ."""
     values.tensor("input", input)
     values.mask(mask, input)
     shape, mask_shape = input.shape, mask.shape
@@ -52,7 +52,7 @@ def index_fill(fill_value: int) -> int:
 
 
 def mask_in_place(input: Tensor, mask: Tensor) -> bool:
-    """Check that the mask broadcasts to `input`, and return whether that takes any."""
+    """Check that the mask broadcasts to `input`, and return whether their shapes differ."""
     differ = must_broadcast(input, mask)
     sizes = zip(input.shape[::-1], mask.shape[::-1])
     if mask.ndim > input.ndim or any(surely(a == 1) and not holds(b == 1) for a, b in sizes):
@@ -68,7 +68,10 @@ def crosses_to_gpu(mask: Tensor, x: object) -> bool:
 
 
 def covered(x: Tensor, mask_shape: torch.Size, beside: Tensor, dim: int = 0) -> tuple[Shape, Shape]:
-    """Return the dims of `x` before those that the mask covers, and after: a row's shape."""
+    """Check that `x` has the mask's shape from `dim` on, and is on the device of `beside`.
+
+    Return the sizes of `x` before the mask's dims (the planes), and those after them (a row).
+    """
     values.tensor("x", x, beside)
     dim, ndim = values.integer("dim", dim), x.ndim
     if not -ndim <= dim <= ndim:
@@ -82,6 +85,7 @@ def covered(x: Tensor, mask_shape: torch.Size, beside: Tensor, dim: int = 0) -> 
 
 
 def source_rows(rows: Tensor, x: Tensor, plane_shape: Shape, row_shape: Shape) -> None:
+    """Check that `rows` is shaped as `x[mask]`, with any number of rows."""
     source(rows, x)
     dim = len(plane_shape)
     if rows.ndim <= dim or not match(rows.shape[dim + 1 :], row_shape):
@@ -112,7 +116,7 @@ def offsets(mask_shape: torch.Size) -> None:
 def compact(
     x: Tensor, mask_shape: torch.Size, beside: Tensor, size: int | None, fill: Scalar, side: str
 ) -> tuple[Shape, int, Scalar]:
-    """Return the shape of an entry, the size and the fill value."""
+    """Check the arguments of `compact`. Return an entry's shape, the size and the fill value."""
     has_rows("compact", mask_shape)
     _, entry_shape = covered(x, mask_shape, beside)
     if side not in ("left", "right"):

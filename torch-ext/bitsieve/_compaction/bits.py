@@ -51,6 +51,7 @@ def _prepare_unpack_bits(track: Track, words: Tensor, n: int) -> Run[[Tensor], T
 
 
 def _rows(x: Tensor, *_: int) -> list[Carried]:
+    """A DTensor stays sharded along every dim but the last."""
     return [(dim, dim) for dim in range(x.ndim - 1)]
 
 

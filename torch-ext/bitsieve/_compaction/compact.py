@@ -65,6 +65,7 @@ def _prepare_compaction(
 
 
 def _rows(yv: Tensor, yi: Tensor, bitmask: Tensor, *fills: Any) -> list[Carried]:
+    """DTensors stay sharded by rows. A bitmask with one row is shared by all shards."""
     is_shared = bitmask.ndim == 2 and bitmask.shape[0] == 1
     return [(0, 0, None if is_shared else 0, 0)]
 
@@ -83,7 +84,7 @@ def _spread_backward(ctx: Any, grad: Tensor) -> tuple[Tensor]:
 
 
 def _batch(batch: Batch, data: Tensor, yi: Tensor, bitmask: Tensor, *fills: Scalar) -> Any:
-    """By rows, once the mask has exactly one for each."""
+    """Fold the batch into the rows, after cutting or expanding the mask to one row for each."""
     rows = yi.shape[-2]
     bitmask = bitmask[..., :rows, :].expand(*bitmask.shape[:-2], rows, -1)
     return by_rows(*batch.schema.tensors)(batch, data, yi, bitmask, *fills)
@@ -100,7 +101,7 @@ _compact = Operator(
     batch=_batch,
 )
 
-# Its transpose, which sends compacted values back to where they came from.
+# The transpose of `_compact`, which sends compacted values back to where they came from.
 _spread = Operator(
     add_op_namespace_prefix("spread"),
     "(Tensor values, Tensor yi, Tensor bitmask) -> Tensor",

@@ -65,12 +65,13 @@ def _prepare_topk(
 ) -> Run[[Tensor, Any], tuple[Tensor, Tensor]]:
     k, dim = checks.topk(input, bitmask, k, dim, largest, sorted)
     if bitmask is None or bitmask.ndim == 2:
-        return _top_k.bind(track, input, bitmask, k, dim, largest, sorted)
-    run = _top_k.bind(track, input, bitmask[:, None], k, dim, largest, sorted)
+        return _operator.bind(track, input, bitmask, k, dim, largest, sorted)
+    run = _operator.bind(track, input, bitmask[:, None], k, dim, largest, sorted)
     return lambda sizes, input, bitmask: run(sizes, input, bitmask[:, None])
 
 
 def _other_dims(input: Tensor, bitmask: Tensor | None, k: int, dim: int, *_: bool) -> list[Carried]:
+    """DTensors stay sharded along all dims but `dim`, and a bitmask along its rows."""
     has_rows = bitmask is not None and (bitmask.ndim == 1 or bitmask.shape[0] != 1)
     dim = dim_of(input, dim)
     return [(d, 0 if has_rows else None, d) for d in range(input.ndim) if d != dim]
@@ -87,7 +88,7 @@ def _keep_indices(ctx: Any, results: tuple[Tensor, Tensor], input: Tensor, _: An
 
 
 def _backward(ctx: Any, grad: Tensor, k: int, dim: int, *_: bool) -> tuple[Tensor]:
-    """The sum drops the padding's index of -1."""
+    """Send each value's gradient to its index. `scatter_add` drops the padding's index of -1."""
     return (operators.scatter_add(grad, ctx.saved_tensors[0], dim, ctx.shape),)
 
 
@@ -99,19 +100,19 @@ def _tangent(primal: Primal, tangents: Any) -> Tensor:
 def _batch(
     batch: Batch, input: Tensor, bitmask: Tensor | None, k: int, dim: int, *order: bool
 ) -> Any:
-    """The batch is one more dim, or under a bitmask more rows."""
+    """The batch becomes one more dim, or more rows where a bitmask needs a 2-D input."""
     input = batch.spread("input", input)
     if bitmask is None:
-        return _top_k(input, None, k, dim + 1, *order) if input.ndim > 1 else None
+        return _operator(input, None, k, dim + 1, *order) if input.ndim > 1 else None
     rows = input.shape[:2]
     bitmask = batch.spread("bitmask", bitmask)[:, : rows[1]].expand(*rows, -1)
-    results = _top_k(input.flatten(0, 1), bitmask.flatten(0, 1), k, dim, *order)
+    results = _operator(input.flatten(0, 1), bitmask.flatten(0, 1), k, dim, *order)
     return tuple(result.unflatten(0, rows) for result in results)
 
 
 _topk = entry(_prepare_topk, reference.topk, sizes="k", sharded=carrying(_other_dims))
 
-_top_k = Operator(
+_operator = Operator(
     add_op_namespace_prefix("topk"),
     "(Tensor input, Tensor? bitmask, SymInt k, int dim, bool largest, bool sorted)"
     " -> (Tensor, Tensor)",

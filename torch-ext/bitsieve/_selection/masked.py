@@ -22,7 +22,8 @@ SelectAndCount = Run[[Tensor, Tensor], tuple[Tensor, Tensor]]
 Scatter = Run[[Tensor, Tensor, Tensor], Tensor]
 Locate = Run[[Tensor], Tensor]
 
-# The ranked bits do not exist yet when the second operator is bound, and its launcher needs none.
+# Stands in for the ranked bits when `take` or `put` is bound. They do not exist until the call
+# runs, and those launchers do not look at them before that.
 _BITS: Any = None
 
 
@@ -102,7 +103,7 @@ def masked_scatter_(input: Tensor, mask: Tensor, source: Tensor) -> Tensor:
             device-side assertion on a GPU.
     """
     if outs.check_in_place(input, mask, source):
-        source = outs.set_apart(source)  # the mask is read before anything is written
+        source = outs.set_apart(source)  # The mask needs no copy: it is read before any write.
     return _scatter_in_place((input, mask, source), ())
 
 
@@ -180,6 +181,7 @@ def _prepare_scatter_in_place(track: Track, input: Tensor, mask: Tensor, source:
 def _on_broadcast(
     prepare: Callable[..., Run[..., Any]], track: Track, input: Tensor, mask: Tensor, *rest: Any
 ) -> Run[..., Any]:
+    """Prepare the call on `input` and `mask` broadcast to one shape, and broadcast in each call."""
     run = prepare(track, *torch.broadcast_tensors(input, mask), *rest)
     return lambda sizes, input, mask, *rest: run(
         sizes, *torch.broadcast_tensors(input, mask), *rest
@@ -200,6 +202,7 @@ def _prepare_nonzero_static(track: Track, input: Tensor, size: int, fill_value: 
 
 
 def _bind_select(track: Track, input: Tensor, mask: Tensor) -> Select:
+    """Where the mask repeats along leading dims, only its first plane is ranked."""
     dims, width = ops.flag_dims(mask)
     planes = ops.plane_shape(mask, dims)
     first_plane = (0,) * len(planes)
@@ -223,6 +226,8 @@ def _prepare_take_by_mask(track: Track, x: Tensor, mask: Tensor, dim: int) -> Se
 def _take_counted(
     rank: Run[[Tensor], tuple[Tensor, Callable[[], int]]], take: Run[..., Tensor]
 ) -> Select:
+    """Rank the mask, wait for its count, and take exactly that many."""
+
     def run(sizes: Sizes, input: Tensor, mask: Tensor) -> Tensor:
         bits, wait = rank(sizes, mask)
         return take(sizes, input, bits, wait())
@@ -231,7 +236,7 @@ def _take_counted(
 
 
 def _flattened(result: Tensor) -> Tensor:
-    """Not as a view, which autograd would hold to stricter rules than a new tensor."""
+    """Flatten without making a view, which autograd holds to stricter rules than a new tensor."""
     return view_as_new(result, [result.numel()])
 
 

@@ -1,11 +1,14 @@
 """The operators behind selection by mask: rank a mask's bits, then take, put or list by them.
 
-Each flag stands for `width` consecutive elements, in row-major order. `take` and `put` are each
-other's transpose, so every order of gradient needs the ranked bits and nothing else. The schemas
-call those bits a `plan`, which exported programs store.
+A flag is one element of a mask. It stands for `width` consecutive elements of the data, in
+row-major order. Ranked bits are the flags, packed together with counts that give each true flag's
+place in the result. The schemas call them a `plan`, a name that exported programs store.
 
-Leading dims of `plane_shape` are planes, which are each packed by themselves. They share the mask;
-or with a `side`, each has its own part of the mask, and is packed against that side.
+`take` and `put` are each other's transpose, so a gradient of any order needs only the ranked bits.
+
+A plane is all the data at one position of the leading dims `plane_shape`, such as one sample of a
+batch. Each plane is selected from by itself. Without a `side`, all planes share the mask. With one,
+each plane has its own part of the mask, and its selected elements are moved to that side.
 """
 
 from __future__ import annotations
@@ -46,7 +49,10 @@ def flag_dims(mask: Tensor) -> tuple[int, int]:
 
 
 def plane_shape(mask: Tensor, dims: int) -> Shape:
-    """Of its first `dims` dims, the leading ones that the mask is repeated along."""
+    """The sizes of the leading dims that the mask repeats along, among its first `dims` dims.
+
+    It is empty unless that makes several planes, and leaves a dim for the mask to vary along.
+    """
     shape, strides, planes = mask.shape, mask.stride(), 0
     while planes < dims and (surely(strides[planes] == 0) or surely(shape[planes] == 1)):
         planes += 1
@@ -77,7 +83,8 @@ def bind_rank_and_post(
 
 
 def _fake_rank(mask: Tensor, dims: int, width: int) -> tuple[Tensor, Tensor]:
-    groups = abs(math.prod(mask.shape[:dims]) - 1) // GROUP + 1  # an empty mask has one
+    # `abs` gives an empty mask its one group, with no branch on a size that may depend on data.
+    groups = abs(math.prod(mask.shape[:dims]) - 1) // GROUP + 1
     length = ranked_length(groups)
     return mask.new_empty(length, dtype=torch.int64), mask.new_empty((), dtype=torch.int64)
 
@@ -125,11 +132,13 @@ def _put_backward(
     return base_grad, source_grad
 
 
-# Under one mask, a batch is one more dim of planes. Where planes have their own flags, it is one
-# more dim of each row.
 def _take_batch(
     batch: Batch, x: Tensor, bits: Tensor, width: int, size: int, fill: Any, *shapes: Any
 ) -> Any:
+    """Under one mask, the batch is one more dim of planes.
+
+    Where planes have their own flags, it is one more dim of each row. A batch of masks is looped.
+    """
     if "plan" in batch.names:
         return None
     row, planes, side = shapes
@@ -142,6 +151,7 @@ def _take_batch(
 def _put_batch(
     batch: Batch, base: Any, source: Tensor, bits: Tensor, width: int, shape: Shape, *rest: Any
 ) -> Any:
+    """The batch is folded in as for `_take_batch`."""
     if "plan" in batch.names:
         return None
     strict, planes, side = rest
@@ -150,7 +160,8 @@ def _put_batch(
     if side is None:
         shape, planes = (batch.size, *shape), (batch.size, *planes)
         return put(base, source, bits, width, shape, strict, planes, None)
-    base, source = None if base is None else base.movedim(0, -1), source.movedim(0, -1)
+    base = None if base is None else base.movedim(0, -1)
+    source = source.movedim(0, -1)
     return put(base, source, bits, width * batch.size, (*shape, batch.size), *rest).movedim(-1, 0)
 
 
@@ -161,7 +172,7 @@ rank = Operator(
     fake=_fake_rank,
 )
 
-# With a `row_shape`, `width` and `size` count rows of that shape.
+# If `row_shape` is given, then `width` and `size` count rows of that shape instead of elements.
 take = Operator(
     add_op_namespace_prefix("take"),
     "(Tensor x, Tensor plan, SymInt width, SymInt size, Scalar? fill, SymInt[] row_shape=[],"

@@ -23,7 +23,10 @@ from .sharded import ShardedMask
 
 
 class RankedMask:
-    """A mask's ranked bits and its count, with the methods of `reference.Selection`."""
+    """A mask's ranked bits and its count, with the methods of `reference.Selection`.
+
+    A `ticket`, if there is one, holds the cell of pinned memory that the GPU writes the count to.
+    """
 
     def __init__(self, shape: Size, width: int, bits: Tensor, count: Tensor, ticket: Any) -> None:
         self._shape, self._width, self._bits = shape, width, bits
@@ -32,7 +35,7 @@ class RankedMask:
 
     @property
     def count(self) -> Tensor:
-        return self._count.clone()  # a caller's `count += ...` must not resize later results
+        return self._count.clone()  # A caller's `count += ...` must not resize later results.
 
     @property
     def counts(self) -> Tensor:
@@ -62,7 +65,9 @@ class RankedMask:
         return _indices((self._bits,), (self._shape, self._width, size, fill_value), self)[:, 0]
 
     def fetch_count(self) -> int:
-        # Selective checkpointing pairs its two passes call by call, so each must read the count.
+        """The count as an int. The first call waits for the GPU, and later ones reuse it."""
+        # Selective checkpointing matches the operators of its two passes one by one. So under a
+        # dispatch mode, every call must read the count.
         if not torch.compiler.is_compiling() and dispatch_modes():
             return mailbox.fetch(self._count)
         if self._fetched is None:
@@ -73,7 +78,7 @@ class RankedMask:
         return self._bits, self._count
 
     def _source_on(self, device: torch.device) -> tuple[Tensor]:
-        """The bits begin with the mask's words, as `pack_bits` would give them."""
+        """Rebuild the bool mask. The bits begin with its words, as `pack_bits` would give them."""
         flags = math.prod(self._shape) // self._width
         words = moved(self._bits, device).view(torch.int32)
         return (unpack_bits(words, flags)[:, None].expand(-1, self._width).view(self._shape),)

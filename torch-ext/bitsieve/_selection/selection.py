@@ -13,7 +13,7 @@ from .._checks.values import Scalar
 from .._runtime.selector import Selector
 from .ranked_mask import RankedMask, rank
 
-_CPU = torch.device("cpu")  # comparing with it is faster than reading a device's `type`
+_CPU = torch.device("cpu")  # Comparing with it is faster than reading a device's `type`.
 
 
 class Selection(Selector):

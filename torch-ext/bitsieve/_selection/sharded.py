@@ -15,7 +15,11 @@ from .._runtime.streams import PerStream
 
 
 class ShardedMask:
-    """`counts` and `compact` rank a rank's own rows. All else needs the whole mask, ranked once."""
+    """A DTensor mask, with the methods of `reference.Selection`.
+
+    `counts` and `compact` work on each process's own rows of the mask. The other methods need the
+    whole mask, which is gathered and ranked once for each stream.
+    """
 
     def __init__(self, rank: Callable[..., Any], tensors: tuple[Any], _: tuple[()]) -> None:
         values.mask(mask := tensors[0])
@@ -60,7 +64,7 @@ class ShardedMask:
         )
 
     def _uncovered(self, x: Tensor, dim: int) -> list[Carried]:
-        """Each dim of `x` outside the mask, and its number once the mask's dims are one."""
+        """For each dim of `x` that the mask does not cover, its number in `x` and in `x[mask]`."""
         planes, row = map(len, checks.covered(x, self._mask.shape, self._mask, dim))
         after = [(x.ndim - row + d, planes + 1 + d) for d in range(row)]
         return [*((d, d) for d in range(planes)), *after]

@@ -1,6 +1,7 @@
 """The kernels and their launchers. Arguments arrive checked, and results are freshly allocated.
 
-A launcher is `prepare(*tensors, *options) -> run(sizes, *tensors)`, as `_runtime.runs` describes.
+A launcher is `prepare(*tensors, *options) -> run(sizes, *tensors)`. `prepare` picks the kernels for
+one kind of call, and `run` allocates and launches for each such call. `_runtime.runs` has more.
 """
 
 from __future__ import annotations

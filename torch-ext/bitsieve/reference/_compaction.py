@@ -29,7 +29,7 @@ def compaction(
     # Indices outside the mask all read one extra flag, which is false.
     index = index.where((index >= 0) & (index < n), n)
     keep = pad(flags, (0, 1)).gather(1, index)
-    # On a GPU, the sort would tell one true byte from another.
+    # Any non-zero byte is true, but a GPU's sort orders by the byte. `where` makes them all 1.
     kept, order = torch.where(keep, True, False).sort(dim=1, descending=True, stable=True)
 
     def compact(x: Tensor, fill: Tensor) -> Tensor:

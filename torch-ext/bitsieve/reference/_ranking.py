@@ -39,10 +39,10 @@ def topk(
     if bitmask is not None:
         rows, length = input.shape
         allowed = pad(flags_of(bitmask, rows), (0, length)).gather(1, order)
-        allowed, forward = torch.where(allowed, True, False).sort(descending=True, stable=True)
-        order = order.gather(1, forward).where(allowed, -1)
+        allowed, to_front = torch.where(allowed, True, False).sort(descending=True, stable=True)
+        order = order.gather(1, to_front).where(allowed, -1)
     indices = order.narrow(dim, 0, k) if input.ndim else order
-    if not sorted:  # The indices rise, and the padding stays at the back.
+    if not sorted:  # As the kernels do, order by index and keep the padding at the back.
         indices = indices.gather(dim, indices.where(indices >= 0, 2**62).argsort(dim))
     indices = indices.clone(memory_format=torch.contiguous_format)
 

@@ -86,7 +86,8 @@ def nonzero_static(input: Tensor, *, size: int, fill_value: int = -1) -> Tensor:
     """
     values.tensor("input", input)
     size, fill_value = values.size(size), checks.index_fill(fill_value)
-    found = torch.nonzero_static(computable(input), size=size)  # its own fill cannot be symbolic
+    found = torch.nonzero_static(computable(input), size=size)
+    # torch's own `fill_value` cannot be symbolic, so its padding of -1 is replaced here.
     return found.where(found >= 0, scalar_like(found, fill_value)).contiguous()
 
 
@@ -149,8 +150,9 @@ class Selection(Movable):
         beside = self._beside(x)
         row_shape, size, fill = checks.compact(x, self._shape, beside, size, fill_value, side)
         counts, n = self.counts.reshape(-1, 1), math.prod(self._shape)
-        stops, slot = counts.cumsum(0), torch.arange(size, device=counts.device)
-        rank = slot + stops - (counts if side == "left" else size)
+        stops, place = counts.cumsum(0), torch.arange(size, device=counts.device)
+        # Each place gets the rank of its entry among all true flags, or `n` if it is padding.
+        rank = place + stops - (counts if side == "left" else size)
         rank = rank.where((rank >= stops - counts) & (rank < stops), n)
         index = self.indices(size=n + 1, fill_value=n).gather(0, rank.flatten())
         return self._pick(x, (), row_shape, index, fill).view((*self._shape[:-1], size, *row_shape))
@@ -164,7 +166,7 @@ class Selection(Movable):
         plane_shape, row_shape = checks.covered(x, self._shape, self._beside(x), dim)
         checks.source_rows(source, x, plane_shape, row_shape)
         dim, is_empty = len(plane_shape), surely(x.numel() == 0)
-        # vmap cannot assert, so there the indexing raises.
+        # An assertion cannot run under vmap. There, `index_select` raises for a short source.
         if not (is_empty or in_func_transform()):
             message = "source must have an entry for each true flag in mask, but is shorter"
             assert_on_device(self._count <= source.shape[dim], message)
@@ -174,7 +176,7 @@ class Selection(Movable):
         is_new = (index > 0).view((*self._shape, *[1] * len(row_shape)))
 
         def merge(x: Tensor, source: Tensor) -> Tensor:
-            # Along dim 0, since Inductor cannot reshape where a stride depends on data.
+            # Rows are picked along dim 0: Inductor cannot reshape where a stride depends on data.
             rows = pad(source.movedim(dim, 0), (0, 0) * (source.ndim - 1) + (1, 0))
             spread = rows.index_select(0, index).movedim(0, dim).reshape(x.shape)
             return spread.where(is_new, x).contiguous()
@@ -208,7 +210,7 @@ class Selection(Movable):
         return (moved(self._flags, device).view(self._shape),)
 
     def _beside(self, x: Tensor) -> Tensor:
-        """A tensor on the device that `x` must be on."""
+        """A tensor on the device that `x` must be on: the mask's, but a CPU mask serves any GPU."""
         return x if checks.crosses_to_gpu(self._count, x) else self._count
 
     def _pick(

@@ -51,7 +51,7 @@ def _pack_bits(
     bits: tl.tensor,
     TILE: tl.constexpr,
 ) -> None:
-    """One lane to each bit of the result, whose rows are padded to whole words."""
+    """Each lane reads the flag for one bit of the result, whose rows are padded to whole words."""
     first = narrow(first_position(TILE), bits)
     bit = first + tl.arange(0, TILE)
     row_bits = narrow(row_words, bits) * 32
@@ -71,7 +71,7 @@ def _unpack_bits(
     flags: tl.tensor,
     TILE: tl.constexpr,
 ) -> None:
-    """One lane to each flag, which loads the word that holds it."""
+    """Each lane writes one flag, from the word that holds it."""
     flag = narrow(first_position(TILE), flags) + tl.arange(0, TILE)
     row, column = flag // n, flag % n
     word = tl.load(words_ptr + offsets(row * row_words + column // 32, layout), flag < flags)

@@ -1,7 +1,7 @@
 """Row-wise compaction by a bitmask, and its transpose.
 
-A tile is several short rows, or a stretch of one long row, with one lane to each entry. A row's
-stores then stay within the sectors that its loads covered, however they are permuted.
+A tile is several short rows, or a stretch of one long row, with one lane for each entry. So however
+a row's entries are moved, its stores touch no more sectors of memory than its loads did.
 """
 
 from __future__ import annotations
@@ -23,7 +23,7 @@ from .tuning import Compaction
 
 
 class _Selector(TypedDict):
-    """How both kernels walk the indices and find their flags."""
+    """The arguments with which both kernels read the indices and find their flags."""
 
     yi_strides: tuple[int, ...]
     mask_strides: tuple[int, ...]
@@ -79,7 +79,7 @@ def _join(real: tuple[Tensor, Tensor], imag: tuple[Tensor, Tensor]) -> tuple[Ten
 
 
 def _walk(yi: Tensor, bitmask: Tensor) -> tuple[int, _Selector]:
-    """Return the programs too."""
+    """Return the number of programs, and the arguments that both kernels share."""
     (rows, k), (mask_rows, mask_columns), tile = yi.shape, bitmask.shape, Compaction.TILE
     columns = lanes_up_to(tile, k)
     return tiles(rows, tile // columns), _Selector(
@@ -113,7 +113,10 @@ def _compact(
     COLUMNS: tl.constexpr,
     TILE: tl.constexpr,
 ) -> None:
-    """Send each kept entry to its rank in its row, and a fill to the end for each dropped one."""
+    """Send each kept entry to its rank: the number of kept entries before it in its row.
+
+    For each dropped entry, one place at the end of the row is padded.
+    """
     row = _rows(COLUMNS, TILE)
     yv_ptr += row * yv_strides[0]
     yi_ptr += row * yi_strides[0]
@@ -122,14 +125,14 @@ def _compact(
 
     kept = narrow(tl.zeros((), tl.int32), k)
     stretch = kept
-    while stretch < stretches:  # compiled away where there is one
+    while stretch < stretches:  # With a single stretch, the loop is compiled away.
         column = _columns(stretch, COLUMNS, TILE)
         inside = (row < rows) & (column < k)
         index = tl.load(yi_ptr + column.to(tl.int64) * yi_strides[1], inside, -1)
         value = tl.load(yv_ptr + column.to(tl.int64) * yv_strides[1], inside)
         keep = _is_set(mask_ptr, mask_strides[1], mask_columns, index)
         rank, kept = _ranks(keep, kept, COLUMNS)
-        # Dropped entries fill the row from its end, so no one needs the row's count.
+        # Dropped entries fill the row from its end, so the row's count is not needed.
         place = row * k + tl.where(keep, rank, k - 1 - (column - rank))
         tl.store(values_ptr + place, tl.where(keep, value, fill), inside)
         tl.store(indices_ptr + place, tl.where(keep, index, sentinel), inside)
@@ -173,7 +176,7 @@ def _spread(
 
 @triton.jit
 def _rows(COLUMNS: tl.constexpr, TILE: tl.constexpr) -> tl.tensor:
-    """Tiles are kept flat and unvectorised: Triton picks slow layouts for the 2-D form."""
+    """Each lane's row. Tiles stay 1-D and unvectorised, as Triton picks slow layouts for 2-D."""
     return first_position(TILE // COLUMNS) + tl.arange(0, TILE) // COLUMNS
 
 
@@ -184,7 +187,7 @@ def _columns(stretch: tl.tensor, COLUMNS: tl.constexpr, TILE: tl.constexpr) -> t
 
 @triton.jit
 def _ranks(keep: tl.tensor, kept: tl.tensor, COLUMNS: tl.constexpr) -> tl.tuple:
-    """Each entry's rank in its row, and what a long row has `kept` after this stretch."""
+    """Each entry's rank in its row, and the new `kept`: a long row's kept entries so far."""
     ROWS: tl.constexpr = keep.numel // COLUMNS
     ones = keep.to(tl.int32)
     rank = kept + tl.reshape(tl.cumsum(tl.reshape(ones, (ROWS, COLUMNS)), 1), keep.shape) - ones
@@ -197,7 +200,7 @@ def _ranks(keep: tl.tensor, kept: tl.tensor, COLUMNS: tl.constexpr) -> tl.tuple:
 def _is_set(
     mask_ptr: tl.tensor, stride: tl.tensor, columns: tl.tensor, index: tl.tensor
 ) -> tl.tensor:
-    if mask_ptr.dtype.element_ty == tl.int8:  # bool flags
+    if mask_ptr.dtype.element_ty == tl.int8:  # A bool mask arrives as int8.
         inside = (index >= 0) & (index < columns)
         is_set = tl.load(mask_ptr + index.to(tl.int64) * stride, inside, 0) != 0
     else:

@@ -1,4 +1,7 @@
-"""Reading flags from a tensor of any dtype, and counting them."""
+"""Reading flags from a tensor of any dtype, and counting them.
+
+A flag is one element of a mask, and is true if it is not zero. A word holds 32, lowest bit first.
+"""
 
 from __future__ import annotations
 
@@ -16,10 +19,11 @@ _INTERPRETED = tl.constexpr(INTERPRETED)
 
 
 class FlagFormat(NamedTuple):
-    """How to tell a non-zero element, by its bits: comparing floats may flush subnormals.
+    """How to tell from its bits that an element is not zero. Comparing floats may flush subnormals.
 
     Attributes:
-        magnitude: the bits that count, which leaves out the sign of -0.0. None if there is no zero.
+        magnitude: a mask of the bits that count. It leaves out a float's sign, so that -0.0 is
+            zero. None if the dtype has no zero.
         parts: 2 for complex128, which a kernel sees as two float64.
     """
 
@@ -57,7 +61,7 @@ def load_flags(
     MAGNITUDE: tl.constexpr = -1,
     PARTS: tl.constexpr = 1,
 ) -> tl.tensor:
-    """Whether each element is non-zero. Those not `inside` are not."""
+    """Whether the element at each position is non-zero. A position not `inside` gives false."""
     if MAGNITUDE is None:
         flags = inside
     else:
@@ -74,19 +78,23 @@ def load_flags(
 
 @triton.jit
 def as_mask(flags: tl.tensor) -> tl.tensor:
-    """The interpreter spreads a scalar comparison as integers, which 3.9 refuses as a mask."""
+    """Make the result of a comparison fit to mask a load or a store.
+
+    The interpreter broadcasts a scalar comparison as integers, which Triton 3.9 refuses as a mask.
+    """
     return flags != 0 if _INTERPRETED else flags
 
 
 @triton.jit
 def to_words(flags: tl.tensor) -> tl.tensor:
+    """Pack each 32 neighbouring flags into an int32."""
     bits = flags.to(tl.int32) << tl.arange(0, flags.numel) % 32
     return tl.sum(tl.reshape(bits, (flags.numel // 32, 32)), 1)
 
 
 @triton.jit
 def popcount(word: tl.tensor) -> tl.tensor:
-    """LLVM turns this into one instruction, and unlike libdevice it runs on every target."""
+    """Count the set bits. LLVM makes this one instruction, and unlike libdevice on every target."""
     word = word.to(tl.uint32)
     word -= (word >> 1) & 0x55555555
     word = (word & 0x33333333) + ((word >> 2) & 0x33333333)
@@ -96,7 +104,10 @@ def popcount(word: tl.tensor) -> tl.tensor:
 
 @triton.jit
 def nth_set_bit(word: tl.tensor, rank: tl.tensor) -> tl.tensor:
-    """The set bit that has `rank` lower ones. It is 0 for a negative rank, and 31 past the last."""
+    """The position of the set bit that has `rank` set bits below it.
+
+    It is 0 for a negative rank, and 31 if the word has too few.
+    """
     bit = tl.zeros_like(rank)
     for level in tl.static_range(1, 6):
         further = bit + (32 >> level)
@@ -106,6 +117,6 @@ def nth_set_bit(word: tl.tensor, rank: tl.tensor) -> tl.tensor:
 
 @triton.jit
 def bit_and_rank(word: tl.tensor, bit: tl.tensor) -> tl.tuple:
-    """Whether `bit` is set in `word`, and how many lower bits are."""
+    """Whether `bit` is set in `word`, and how many of the bits below it are set."""
     only = 1 << bit
     return word & only != 0, popcount(word & (only - 1))

@@ -1,8 +1,10 @@
 """Addressing any strided tensor in place, by its elements' row-major positions.
 
-A layout is `(stride, size, stride, ..., stride)`, innermost dim first, with neighbours folded
-where they are contiguous. Triton makes a constant of each 1, so a contiguous tensor's `(1,)`
-compiles to plain vector loads, and so does a slice whose sizes and strides are multiples of 16.
+A layout is `(stride, size, stride, ..., stride)`, innermost dim first. The outermost dim needs no
+size. Neighbouring dims that one stride can step through are folded, that is, merged into one.
+
+Triton compiles each argument of 1 as a constant. So a contiguous tensor's `(1,)` gives plain vector
+loads, and so does a slice whose sizes and strides are multiples of 16.
 """
 
 from __future__ import annotations
@@ -28,11 +30,12 @@ def layout_of(x: Tensor) -> Layout:
 
 
 def is_aligned(x: Tensor) -> bool:
-    """Triton vectorises no access to a tensor that is not."""
+    """Whether `x` starts at a multiple of 16 bytes. Triton vectorises no access to it otherwise."""
     return x.data_ptr() % 16 == 0
 
 
 def fold(shape: Dims, strides: Sequence[int]) -> Layout:
+    """The layout of these dims. It drops those of size 1, and merges neighbours where it can."""
     layout: list[int] = []
     dim, span = len(shape), None
     while dim:
@@ -49,7 +52,10 @@ def fold(shape: Dims, strides: Sequence[int]) -> Layout:
 
 
 def fold_pair(shape: Dims, first: Dims, second: Sequence[int]) -> tuple[Layout, Layout]:
-    """Two layouts for `paired_offsets`. If both need divisions, they get the same sizes."""
+    """The layouts of one shape under two sets of strides, for `paired_offsets`.
+
+    If both have several dims, they are folded to the same sizes, so that they share the divisions.
+    """
     apart = fold(shape, first), fold(shape, second)
     if len(apart[0]) == 1 or len(apart[1]) == 1:
         return apart
@@ -67,14 +73,18 @@ def fold_pair(shape: Dims, first: Dims, second: Sequence[int]) -> tuple[Layout, 
 
 
 def common_factor(most: int, width: int, columns: Layout, *row_strides: int) -> int:
-    """How many of a row's `width` columns at a time are contiguous, and aligned to as many."""
+    """The largest power of two, up to `most`, that cuts rows into contiguous and aligned blocks.
+
+    A row has `width` columns with the layout `columns`. Each block starts at an offset that is a
+    multiple of its length, so a kernel can move it as a vector.
+    """
     if columns[0] != 1:
         return 1
     return dividing_all(most, width, *row_strides, *columns[1:3], *columns[4::2])
 
 
 def dividing_all(most: int, *numbers: int) -> int:
-    """The largest power of two that does, up to `most`, which is one too."""
+    """The largest power of two that divides all `numbers`, up to the power of two `most`."""
     bits = reduce(or_, numbers) | most
     return pinned(bits & -bits)
 
@@ -92,7 +102,10 @@ def offsets(position: tl.tensor, layout: tl.tuple) -> tl.tensor:
 
 @triton.jit
 def paired_offsets(position: tl.tensor, first: tl.tuple, second: tl.tuple) -> tl.tuple:
-    """With both dividing by the first's sizes, the compiler divides only once."""
+    """`offsets` in both layouts of a `fold_pair`.
+
+    Both divide by the first's sizes where they can, so the compiler divides only once.
+    """
     sizes_from = first if len(first) == len(second) else second
     return offsets(position, first), _offsets(position, second, sizes_from)
 
@@ -109,7 +122,7 @@ def _offsets(position: tl.tensor, layout: tl.tuple, sizes_from: tl.tuple) -> tl.
 
 @triton.jit
 def divide(a: tl.tensor, b: tl.tensor) -> tl.tensor:
-    """Neither is negative, and an unsigned division takes fewer instructions."""
+    """`a // b` where neither is negative. An unsigned division takes fewer instructions."""
     signed: tl.constexpr = (a + b).dtype
     unsigned: tl.constexpr = integers_of(signed.primitive_bitwidth, False)
     return (a.to(unsigned) // tl.cast(b, unsigned)).to(signed)
@@ -117,29 +130,33 @@ def divide(a: tl.tensor, b: tl.tensor) -> tl.tensor:
 
 @triton.jit
 def unsigned_64(value: tl.tensor) -> tl.tensor:
-    """An int64 of what is not negative. Two of these from int32 multiply in one instruction."""
+    """Widen a non-negative value to int64. Two that were int32 multiply in one instruction."""
     value += tl.zeros((), tl.int32)  # A stride of 1 comes as a constant.
     return (value.to(tl.uint32) if value.dtype == tl.int32 else value).to(tl.int64)
 
 
 @triton.jit
 def first_position(TILE: tl.constexpr) -> tl.tensor:
+    """Where this program's tile starts, in 64 bits."""
     return tl.program_id(0).to(tl.int64) * TILE
 
 
 @triton.jit
 def narrow(position: tl.tensor, n: tl.tensor) -> tl.tensor:
-    """Positions among `n` elements, in 32 bits if `n` came in 32 bits: division is far cheaper."""
+    """Cast positions among `n` elements to 32 bits if `n` has 32, where division is far cheaper."""
     return position.to((tl.program_id(0) + n).dtype)
 
 
 @triton.jit
 def known_multiple(value: tl.tensor, FACTOR: tl.constexpr) -> tl.tensor:
-    """Tell the compiler of a factor. By itself it only looks for 16."""
+    """Round down to a multiple of `FACTOR`, which tells the compiler that the result is one.
+
+    Most callers pass a multiple already. By itself, the compiler only looks for multiples of 16.
+    """
     return value // FACTOR * FACTOR
 
 
 @triton.jit
 def column_offsets(column: tl.tensor, layout: tl.tuple, FACTOR: tl.constexpr) -> tl.tensor:
-    """`offsets`, in a form that shows the compiler their `common_factor`."""
+    """`offsets`, written so that the compiler sees each `FACTOR` columns as one aligned vector."""
     return known_multiple(offsets(known_multiple(column, FACTOR), layout), FACTOR) + column % FACTOR

@@ -24,7 +24,10 @@ from .tuning import Transposed
 
 
 class Matrix(NamedTuple):
-    """A tensor as rows of columns. Each `factor` columns are contiguous, and aligned to as many."""
+    """A tensor as rows and columns.
+
+    The columns come in contiguous blocks of `factor`, each at an offset that is a multiple of that.
+    """
 
     row_layout: Layout
     column_layout: Layout
@@ -34,7 +37,7 @@ class Matrix(NamedTuple):
     def of(
         shape: Dims, strides: Dims, rows: list[int], columns: list[int], most: int = 8
     ) -> Matrix:
-        """`rows` and `columns` are dims, the outermost first."""
+        """`rows` and `columns` list dims, the outermost first. `most` limits the `factor`."""
         row_layout, column_layout = (
             fold(tuple(shape[dim] for dim in dims), [strides[dim] for dim in dims])
             for dims in (rows, columns)
@@ -45,14 +48,16 @@ class Matrix(NamedTuple):
 
     @staticmethod
     def cut(shape: Dims, strides: Dims, dims: int, most: int = 8) -> Matrix:
-        """The first `dims` dims are the rows."""
+        """Take the first `dims` dims as the rows, and the others as the columns."""
         return Matrix.of(shape, strides, [*range(dims)], [*range(dims, len(shape))], most)
 
 
 def transposed_cut(shape: Dims, strides: Dims, itemsize: int, fewest: int = 2) -> int:
-    """How many dims to take as rows so that memory runs down them, or 0 if it runs along the end.
+    """For a transposed tensor, how many leading dims to take as rows. For any other, 0.
 
-    The last of them is the one with the most neighbours in a fetch, of which it needs `fewest`.
+    A tensor counts as transposed if some dim has a smaller stride than a later one, and one fetch
+    from memory holds at least `fewest` of its elements. The dim with the most in a fetch becomes
+    the last of the rows, so a column's elements lie close together.
     """
     if fold(shape, strides) == CONTIGUOUS:
         return 0
@@ -70,7 +75,10 @@ def transposed_cut(shape: Dims, strides: Dims, itemsize: int, fewest: int = 2) -
 
 
 def columns_by_stride(x: Tensor, dims: list[int], row_stride: int) -> tuple[list[int], int]:
-    """Put these dims in the order of memory, and count the columns that lie between two rows."""
+    """Order these dims as memory does, and count the columns that lie between two rows in memory.
+
+    The largest stride comes first. If `x` is expanded along any dim, the order is left as it is.
+    """
     shape, strides = x.shape, x.stride()
     inner = [dim for dim in dims if strides[dim] < row_stride or not row_stride]
     ordered = sorted(dims, key=lambda dim: -strides[dim]) if all(strides) else dims
@@ -81,9 +89,10 @@ def columns_by_stride(x: Tensor, dims: list[int], row_stride: int) -> tuple[list
 def at_columns(
     x_ptr: tl.tensor, column: tl.tensor, width: tl.tensor, layout: tl.tuple, FACTOR: tl.constexpr
 ) -> tl.tuple:
-    """These columns of the first row, and which exist, in a form that the compiler vectorises.
+    """Pointers to these columns of the first row, and which of the columns exist.
 
-    Columns are a tile's first dim, since lanes go down that one where nothing is contiguous.
+    Both have a form that the compiler vectorises. Columns are the tile's first dim, because Triton
+    spreads lanes along that dim when it finds none contiguous.
     """
     in_row = column < known_multiple(width, FACTOR)
     return x_ptr + column_offsets(column, layout, FACTOR)[:, None], in_row[:, None]
@@ -91,12 +100,17 @@ def at_columns(
 
 @triton.jit
 def at_rows(row: tl.tensor, layout: tl.tuple, FACTOR: tl.constexpr) -> tl.tensor:
+    """The offsets of these rows along a tile's second dim, to add to `at_columns`' pointers."""
     return row_offsets(row[None, :], layout, FACTOR)
 
 
 @triton.jit
 def row_offsets(row: tl.tensor, layout: tl.tuple, FACTOR: tl.constexpr) -> tl.tensor:
-    """On a single stride, the hint costs one instruction for all rows, and not a few for each."""
+    """The offsets of these rows, which the compiler is told are multiples of `FACTOR`.
+
+    With a single stride, the hint goes on the stride. It then costs one instruction for all rows,
+    instead of a few for each.
+    """
     if len(layout) == 1:
         return unsigned_64(row) * known_multiple(unsigned_64(layout[0]), FACTOR)
     else:

@@ -20,7 +20,7 @@ _TRUNCATES_BF16 = tl.constexpr(INTERPRETED)
 
 
 def sum_dtype(dtype: torch.dtype) -> torch.dtype:
-    """Narrower integers wrap alike in int32, so their sums stay exact."""
+    """The dtype to add in. A narrow integer's sum is exact in int32, as both wrap around alike."""
     if dtype in (torch.float64, torch.int64):
         return dtype
     return torch.float32 if dtype.is_floating_point or dtype.is_complex else torch.int32
@@ -39,7 +39,7 @@ def as_parts(x: Tensor) -> tuple[Tensor, int]:
 def by_parts(
     prepare: Callable[..., Run[..., Any]], *arguments: Any, join: Callable[..., Any] = torch.complex
 ) -> Run[..., Any]:
-    """Run on the real parts of all that is complex, then on the imaginary ones.
+    """Run on the real parts of all complex arguments, then on the imaginary parts, and `join` them.
 
     Triton has no 128-bit type, and no complex arithmetic.
     """
@@ -58,7 +58,7 @@ def _is_complex(x: Any) -> bool:
 
 
 def complex_fill(fill: Scalar | None) -> complex | None:
-    """So that `by_parts` splits it."""
+    """Make a fill value complex, so that `by_parts` gives each part its own half of it."""
     return None if fill is None else complex(fill)
 
 
@@ -67,7 +67,7 @@ def in_float32(
 ) -> Run[..., Any]:
     """Compute on a float32 copy of each tensor in `data`'s dtype: not every GPU converts float8.
 
-    If it `narrows`, the result, or the first of several, goes back to that dtype.
+    With `narrows`, the result, or the first of several, is cast back to that dtype.
     """
     dtype = data.dtype
 
@@ -101,7 +101,7 @@ def fill_bits(value: Scalar | None, dtype: torch.dtype) -> int | None:
 
 
 def fill_parts(value: Scalar | None, dtype: torch.dtype) -> Fills:
-    """`fill_bits` for each of `as_parts`. The second is None if there is only one."""
+    """`fill_bits` of the real and imaginary parts for complex128. Else the second is None."""
     if value is None or dtype is not torch.complex128:
         return fill_bits(value, dtype), None
     number = complex(value)
@@ -117,8 +117,8 @@ def from_bits(bits: tl.tensor, like: tl.tensor) -> tl.tensor:
 
 @triton.jit
 def widened(value: tl.tensor) -> tl.tensor:
-    """In `sum_dtype`."""
-    if value.dtype == tl.bfloat16:  # a cast takes three instructions for a pair, and this two
+    """Convert to the dtype that `sum_dtype` names."""
+    if value.dtype == tl.bfloat16:  # For a pair, this takes two instructions and a cast three.
         value = (value.to(tl.uint16, bitcast=True).to(tl.uint32) << 16).to(tl.float32, bitcast=True)
     elif value.dtype.primitive_bitwidth < 64:
         value = value.to(tl.float32 if value.dtype.is_floating() else tl.int32)
@@ -127,7 +127,7 @@ def widened(value: tl.tensor) -> tl.tensor:
 
 @triton.jit
 def plus_scaled(base: tl.tensor, value: tl.tensor, factor: tl.tensor) -> tl.tensor:
-    """`base + value * factor`, rounded once. The factor comes as `fill_bits`, or is None for 1."""
+    """`base + value * factor`, rounded once. `factor` comes from `fill_bits`, or is None for 1."""
     if factor is None:
         total = base + value
     elif value.dtype.is_floating():
@@ -139,13 +139,13 @@ def plus_scaled(base: tl.tensor, value: tl.tensor, factor: tl.tensor) -> tl.tens
 
 @triton.jit
 def divided(a: tl.tensor, b: tl.tensor) -> tl.tensor:
-    """Correctly rounded, which Triton's `/` is only in float64."""
+    """`a / b`, correctly rounded. Triton's own `/` is that only in float64."""
     return a / b if a.dtype == tl.float64 else tl.div_rn(a, b)
 
 
 @triton.jit
 def rounded(value: tl.tensor, like_ptr: tl.tensor) -> tl.tensor:
-    """To the nearest of the pointer's elements, in the interpreter too."""
+    """Round to the nearest value of the pointer's dtype. The interpreter would truncate to bf16."""
     if _TRUNCATES_BF16 and like_ptr.dtype.element_ty == tl.bfloat16:
         bits = value.to(tl.uint32, bitcast=True)
         bits = tl.where(value == value, bits + 0x7FFF + (bits >> 16 & 1), bits)
@@ -166,6 +166,6 @@ def pad(
     value = from_bits(fill, out_ptr)
     position = first + tl.arange(0, TILE)
     if (first >= count) & (first + TILE <= size):
-        tl.store(out_ptr + position, value)  # unmasked, so that it is vectorised
+        tl.store(out_ptr + position, value)  # With no mask, the store is vectorised.
     elif (first + TILE > count) & (first < size):
         tl.store(out_ptr + position, value, (position >= count) & (position < size))

@@ -13,7 +13,7 @@ from .sort import log2
 
 
 def tiles(n: int, tile: int) -> int:
-    """As triton.cdiv, whose wrapper takes microseconds on the host."""
+    """How many tiles cover `n`. `triton.cdiv` would take microseconds on the host."""
     return (n + (tile - 1)) // tile
 
 
@@ -22,11 +22,14 @@ def power_of_two(n: int) -> int:
     return 1 << (n - 1).bit_length()
 
 
-lanes_for = triton.constexpr_function(power_of_two)  # the same, in a kernel
+lanes_for = triton.constexpr_function(power_of_two)  # The same, for use in a kernel.
 
 
 def lanes_up_to(most: int, n: int) -> int:
-    """A tile's extent for `n` elements. It picks a variant, so it is a plain integer."""
+    """A tile's extent for `n` elements: the next power of two, but no more than `most`.
+
+    Each value compiles its own variant of a kernel, so it is a plain integer and never a symbol.
+    """
     return most if n > most // 2 else pinned(power_of_two(n))
 
 
@@ -38,7 +41,7 @@ def row_tiling(n: int, width: int, tile: int) -> tuple[int, int]:
 
 def matrix_tiles(rows: int, columns: int, tile_rows: int, tile_columns: int) -> int:
     programs = tiles(rows, tile_rows) * tiles(columns, tile_columns)
-    if programs >= 2**31:  # only a broadcast or expanded tensor gets this far
+    if programs >= 2**31:  # Only a broadcast or expanded tensor can be this large.
         n = rows * columns
         raise RuntimeError(f"{n} elements are too many: one launch covers at most 2^31 tiles")
     return programs
@@ -64,7 +67,7 @@ def row_tile(width: tl.tensor, COLUMNS: tl.constexpr, TILE: tl.constexpr) -> tl.
 
 @triton.jit
 def row_sums(x: tl.tensor) -> tl.tensor:
-    """Each row's sum, as a column. Added in pairs, its bits do not follow the operands' strides."""
+    """Each row's sum, as a column. It adds in pairs, so that no strides can change its bits."""
     for _ in tl.static_range(log2(x.shape[1])):
         x = tl.sum(x.reshape(x.shape[0], x.shape[1] // 2, 2), 2)
     return x

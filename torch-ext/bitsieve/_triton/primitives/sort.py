@@ -1,6 +1,7 @@
 """Sorting and searching one program's tile of integers.
 
-tl.sort is the same network, but the interpreter runs its reductions an element at a time.
+`tl.sort` uses the same sorting network, but the interpreter runs its reductions one element at a
+time.
 """
 
 from __future__ import annotations
@@ -8,7 +9,7 @@ from __future__ import annotations
 import triton
 import triton.language as tl
 
-KEY_BITS = 30  # so that the sum of two keys fits
+KEY_BITS = 30  # The sum of two keys must fit in int32.
 
 
 @triton.constexpr_function
@@ -21,23 +22,25 @@ def sort(
     keys: tl.tensor,
     APART: tl.constexpr = 1,
     ROLLED: tl.constexpr = False,
-    RUN: tl.constexpr = None,
+    STRETCH: tl.constexpr = None,
 ) -> tl.tensor:
-    """A bitonic sort of all keys, or of each `RUN` of them. Those in int32 must fit in KEY_BITS.
+    """A bitonic sort of all keys, or of each `STRETCH` of them. int32 keys must fit in KEY_BITS.
 
-    Most steps exchange near neighbours, so the lanes of one thread, which lie so far `APART`, stand
-    for neighbours until the end. `ROLLED` loops are slower, but far less code to fetch.
+    The lanes that one thread holds lie `APART` from each other. The sort treats them as neighbours
+    until the end, because most steps exchange near neighbours, and then stay within a thread.
+    `ROLLED` keeps the loop over stages, which is slower but far less code for the GPU to fetch.
     """
     BITS: tl.constexpr = log2(keys.numel)
-    STAGES: tl.constexpr = BITS if RUN is None else log2(RUN)
+    STAGES: tl.constexpr = BITS if STRETCH is None else log2(STRETCH)
     EACH: tl.constexpr = keys.numel // APART
     lane = tl.arange(0, keys.numel)
     place = lane % APART * EACH + lane // APART
     if STAGES < BITS:
         if APART > 1 and EACH > 1:
             keys = tl.gather(keys, place, 0)
-        place %= RUN
-    # Inverted keys sort downwards. A stage inverts those that change direction since the last.
+        place %= STRETCH
+    # Every exchange sorts upwards, so keys that must go downwards are inverted. Bit `stage` of
+    # `turns` marks those whose direction differs from the stage before.
     turns = place ^ (place & -2) << 1
     for stage in tl.range(1, STAGES + 1, loop_unroll_factor=1 if ROLLED else STAGES):
         keys ^= turns << 31 - stage >> 31
@@ -53,9 +56,9 @@ def sort(
 def _exchange(keys: tl.tensor, DISTANCE: tl.constexpr, APART: tl.constexpr) -> tl.tensor:
     """Put each pair of lanes at this distance in order."""
     lane = tl.arange(0, keys.numel)
-    if DISTANCE >= 32 and DISTANCE < APART:  # between warps, a sum has bank conflicts
+    if DISTANCE >= 32 and DISTANCE < APART:  # Between warps, a sum has bank conflicts.
         partner = tl.gather(keys, lane ^ DISTANCE, 0)
-    else:
+    else:  # A key's partner is the pair's sum less the key.
         pairs = keys.reshape(keys.numel // (2 * DISTANCE), 2, DISTANCE)
         partner = (tl.sum(pairs, 1, keep_dims=True) - pairs).reshape(keys.numel)
     if keys.dtype == tl.int64:  # A minimum and a maximum would each take a comparison.
@@ -68,7 +71,7 @@ def _exchange(keys: tl.tensor, DISTANCE: tl.constexpr, APART: tl.constexpr) -> t
 def count_below(
     sorted_keys: tl.tensor, bounds: tl.tensor, ROLLED: tl.constexpr = False
 ) -> tl.tensor:
-    """For each bound, the number of keys that are less."""
+    """For each bound, the number of keys that are less, found by bisection."""
     count = tl.zeros_like(bounds)
     BITS: tl.constexpr = log2(sorted_keys.numel)
     for halvings in tl.range(1, BITS + 1, loop_unroll_factor=1 if ROLLED else BITS):

@@ -1,4 +1,7 @@
-"""The middle step of a counting sort: a table has a row of counts for each block of entries."""
+"""The middle step of a counting sort: the running sums down a table of counts.
+
+A table has a row for each block of entries, and a column for each value that is counted.
+"""
 
 from __future__ import annotations
 
@@ -10,7 +13,10 @@ from .tuning import TableScan
 
 
 def bind_scan(tables: int, blocks: int, width: int) -> Launch:
-    """`launch(tables, totals)` leaves running sums down the blocks. `totals` may be None."""
+    """`launch(tables, totals)` turns each column into its running sums, in place.
+
+    Each column's total also goes to `totals`, unless that is None.
+    """
     fitting = (tile for tile in TableScan.TILES if blocks <= tile.rows)
     rows, columns, warps = next(fitting, TableScan.TILES[-1])
     programs = tables * tiles(width, columns)

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 
 class Transposed:
-    """Cases `view transposed`."""
+    """When `transposed_cut` sees a tensor as transposed. Cases `view transposed`."""
 
     FETCH_BYTES, MIN_COLUMNS = 64, 32
 
@@ -18,7 +18,7 @@ class ScanTile(NamedTuple):
 class TableScan:
     """The bound `sort` in cases `reduce`, and cases `moe routing`."""
 
-    # The first that covers the table, or else the last.
+    # A scan uses the first tile that covers all of the table's rows, or else the last tile.
     TILES = (
         ScanTile(rows=16, columns=128),
         ScanTile(rows=128, columns=8),

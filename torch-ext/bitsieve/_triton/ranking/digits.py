@@ -1,12 +1,17 @@
-"""The best k of lines that no program can hold: a launch for each digit of the keys.
+"""The best k of lines that are too long for one program, with a launch for each digit of the keys.
 
-The keys are sliced once, so that a launch reads only the slices of two digits, and only for words
-that still have a tied key. It decides the digit that the launch before it counted, and counts the
-next. No program waits on another, and counts are integers, whose order of addition cannot matter.
+A digit is four bits. The keys are stored once as bit slices (see `slices.py`), so a launch reads
+only the slices of two digits, and only for blocks that still have a tied key. It decides the digit
+that the launch before it counted, and counts the next. No program waits on another. The counts are
+integers, so the order of their atomic additions cannot matter.
 
-    slices    [line, slice, word]   the highest bit first, then `chosen` and `tied`
-    tallies   [line, digit, bin]    the tied keys with each value of a digit, then the keys wanted
-    totals    [line, block, 2]      the chosen and the tied keys, at last up to a block's end
+The launches share three buffers:
+
+    slices    [line, slice, word]   each bit's slice from the highest, then `chosen` and `tied`
+    tallies   [line, digit, bin]    how many tied keys have each value of the digit, and in one
+                                    more bin, how many keys the result still wants
+    totals    [line, block, 2]      how many keys a block has chosen and tied; after the scan, how
+                                    many all blocks up to its end have
 """
 
 from __future__ import annotations
@@ -35,7 +40,7 @@ _TALLY = tl.constexpr(_BINS.value + 1)
 
 
 def prepare_digits(beside: Tensor, lines: Lines, result: Result) -> Run[..., None]:
-    """`run(x, groups, mask, values, indices)`. The indices rise."""
+    """Return `run(x, groups, mask, values, indices)`, whose results are in order of index."""
     bits, blocks = 8 * lines.dtype.itemsize, tiles(lines.candidates, 32 * Digits.WORDS)
     words, digits = blocks * Digits.WORDS, bits // _DIGIT_BITS.value
     new_slices = allocator(beside, (lines.number, bits + 2, words), torch.uint32)
@@ -106,7 +111,10 @@ def _slice_keys(
     columns: tl.tensor,
     TILE: tl.constexpr,
 ) -> None:
-    """At first all allowed keys are tied. A line's first program also clears its tallies."""
+    """Store a tile's keys as slices, with none chosen and all allowed ones tied.
+
+    A line's first program also clears its tallies.
+    """
     BITS: tl.constexpr = x_ptr.dtype.element_ty.primitive_bitwidth
     first, column = this_stretch(lines, columns, TILE)
     values, allowed = load_pieces(
@@ -151,7 +159,10 @@ def _count_digit(
     BITS: tl.constexpr,
     WORDS: tl.constexpr,
 ) -> None:
-    """For one block of a line. After the last digit, it counts what is chosen and tied instead."""
+    """In one block of a line, decide the digit before `digit`, and count the values of `digit`.
+
+    After the last digit, it counts the block's chosen and tied keys instead.
+    """
     DIGITS: tl.constexpr = BITS // _DIGIT_BITS
     line, block = (tl.program_id(0) // blocks).to(tl.int64), tl.program_id(0) % blocks
     words = blocks.to(tl.int64) * WORDS
@@ -188,7 +199,10 @@ def _count_digit(
 
 @triton.jit
 def _read_tally(tally_ptr: tl.tensor) -> tl.tuple:
-    """From a digit's tally: its value in the keys that stay tied, and how many are still wanted."""
+    """Return the digit's value in the keys that stay tied, and how many keys are still wanted.
+
+    The keys with a higher value all fit in the result, so they are chosen.
+    """
     value = tl.arange(0, _BINS)
     counts, wanted = tl.load(tally_ptr + value), tl.load(tally_ptr + _BINS)
     all_fit = (tl.cumsum(counts, 0, reverse=True) <= wanted) & (value > 0)
@@ -197,6 +211,7 @@ def _read_tally(tally_ptr: tl.tensor) -> tl.tuple:
 
 @triton.jit
 def _histogram(slices_ptr: tl.tensor, words: tl.tensor, tied: tl.tensor) -> tl.tensor:
+    """How many tied keys have each value of the digit whose slices start at `slices_ptr`."""
     bins = tied.reshape(tied.numel, 1)
     for bit in tl.static_range(_DIGIT_BITS):
         ones = bins & tl.load(slices_ptr + bit * words).reshape(tied.numel, 1)
@@ -227,7 +242,7 @@ def _write_chosen(
     GROUP: tl.constexpr,
     TEAM: tl.constexpr,
 ) -> None:
-    """Write what one block has chosen, and a share of its line's padding."""
+    """Write the elements that one block has chosen, and a share of its line's padding."""
     BITS: tl.constexpr = x_ptr.dtype.element_ty.primitive_bitwidth
     line, block = (tl.program_id(0) // blocks).to(tl.int64), tl.program_id(0) % blocks
     words = blocks.to(tl.int64) * WORDS
@@ -269,7 +284,7 @@ def _write_chosen(
 
 @triton.jit
 def _taken_before(totals_ptr: tl.tensor, block: tl.tensor, wanted: tl.tensor) -> tl.tuple:
-    """The keys that the blocks before this one give to the result, and the ties among them."""
+    """How many keys the earlier blocks give to the result, and how many of those are ties."""
     totals_ptr += 2 * (block.to(tl.int64) - 1)
     ties = tl.minimum(tl.load(totals_ptr + 1, block > 0, 0), wanted)
     return tl.load(totals_ptr, block > 0, 0) + ties, ties

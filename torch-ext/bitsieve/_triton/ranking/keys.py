@@ -1,7 +1,7 @@
-"""Any real number as an unsigned key, of which the greatest is the best.
+"""Any real number as an unsigned integer key, so that the best number has the greatest key.
 
-NaN is the greatest number, and the two zeros are equal. The key of a narrow type fills the high
-bits of 32.
+NaN is the greatest number, and the two zeros are equal. The key of a type of under 32 bits lies in
+the high bits of a uint32.
 """
 
 from __future__ import annotations
@@ -21,8 +21,8 @@ def key_of(value: tl.tensor, LARGEST: tl.constexpr) -> tl.tensor:
     key <<= WIDTH - BITS
     if value.dtype.is_floating():
         INFINITY: tl.constexpr = SIGN - (1 << value.dtype.fp_mantissa_width + WIDTH - BITS)
-        # Its magnitude, negated if its sign is set. Counted from -inf, the NaNs whose sign is set
-        # then wrap around to above inf.
+        # Take the magnitude, negated if the sign is set, and add INFINITY so that -inf is 0. NaNs
+        # whose sign is set wrap around to above inf. The minimum then gives all NaNs one key.
         key = (tl.abs(key.to(integers_of(WIDTH, True))).to(key.dtype) ^ key & SIGN) + INFINITY
         key = tl.minimum(key, tl.full((), 2 * INFINITY + (1 << WIDTH - BITS), key.dtype))
     elif value.dtype.is_int_signed():
@@ -46,5 +46,5 @@ def value_of(key: tl.tensor, DTYPE: tl.constexpr) -> tl.tuple:
 
 @triton.jit
 def narrowed(key: tl.tensor, BITS: tl.constexpr) -> tl.tensor:
-    """A key in as many bits as its number has."""
+    """Shift a key down to the `BITS` bits of the number that it came from."""
     return (key >> key.dtype.primitive_bitwidth - BITS).to(integers_of(BITS, False))

@@ -1,12 +1,16 @@
 """Reading the lines to choose from, so that each thread holds 32 keys of one line.
 
-A word is 32 neighbours in a line, and a tile has a thread for each word of a few lines. A thread
-loads its keys in pieces, of one vector each. If it took a whole word, each load of a warp would
-touch 32 cache lines. So a team of threads takes as many words, and each thread has the same share
-of all of them. Only two bits of each key are ever put back in order, by `slices.unshared`.
+    line    the elements along the ranked dim, with all other indices fixed
+    word    32 neighbours in a line. A tile has one thread for each word of a few lines.
+    piece   the elements that a thread gets from one vector load
+    team    threads that read their words together
 
-A line may also stand for some of its groups, side by side: those that `maxima` has shown to hold
-the best elements.
+If a thread loaded one whole word, each load of a warp would touch 32 cache lines. So a team of n
+threads takes n words, and each thread holds the same share of every one of them. The keys stay in
+that order. Only two bits for each key, chosen and tied, are put back in order by `slices.unshared`.
+
+A line can also be read in part: only the groups of neighbours that hold its best elements, as
+`maxima.py` finds them. Those groups are then treated as one shorter line.
 """
 
 from __future__ import annotations
@@ -36,10 +40,12 @@ class Tile(NamedTuple):
     """What a kernel that reads lines is compiled for.
 
     Attributes:
+        lines, words: the lines in a tile, and the words of each.
         vector: the elements in a piece.
-        team: the threads that share their words.
-        across: whether neighbouring threads take neighbouring lines, as memory does.
+        team: the threads in a team.
+        across: whether neighbouring threads take neighbouring lines, as those are close in memory.
         group: the elements in a group, if only chosen groups are read. Else 0.
+        largest: whether the largest elements are the best.
     """
 
     lines: int
@@ -52,7 +58,7 @@ class Tile(NamedTuple):
 
 
 class Mask(NamedTuple):
-    """Where the words lie that say which elements may be chosen."""
+    """The strides of a packed bitmask, and the words in each of its rows."""
 
     strides: tuple[int, int]
     words: int
@@ -70,11 +76,12 @@ class _Reading(TypedDict):
 
 
 class Lines(NamedTuple):
-    """`number` lines of `length` elements, whose starts have this `layout`.
+    """`number` lines of `length` elements, `stride` apart. `layout` says where each line starts.
 
     Attributes:
         vector: how many elements at a time are contiguous and aligned.
-        groups, group: only so many groups of each line are read, of so many elements. Else 0.
+        groups: how many groups of each line are read, or 0 if all of it is.
+        group: the elements in one of those groups, or 0.
     """
 
     dtype: torch.dtype
@@ -94,19 +101,20 @@ class Lines(NamedTuple):
         length, stride = shape.pop(dim), strides.pop(dim)
         number, widest = math.prod(shape), 16 // x.itemsize
         layout = fold(tuple(shape), strides) if number > 1 else (0,)
-        # Each width between would be one more variant to compile for a line that grows.
+        # A vector is 16 bytes or one element. Each width in between would be one more variant to
+        # compile for a line that grows from call to call.
         are_whole = all(n % widest == 0 for n in (length, *layout[::2]))
         vector = widest if stride == 1 and is_aligned(x) and are_whole else 1
         return Lines(x.dtype, number, length, layout, stride, vector, largest, mask)
 
     @property
     def candidates(self) -> int:
-        """The elements that are read of each line."""
+        """How many elements of each line are read."""
         return self.groups * self.group if self.group else self.length
 
     @property
     def lie_across(self) -> bool:
-        """Whether the next line is nearer than a line's next element."""
+        """Whether the next line is nearer in memory than a line's next element."""
         return not self.group and self.number > 1 and 0 < self.layout[0] < self.stride
 
     @property
@@ -129,7 +137,10 @@ class Lines(NamedTuple):
         )
 
     def streaming(self, columns: int) -> tuple[int, int, _Reading]:
-        """The programs, warps and arguments that cover so many columns, with `this_stretch`."""
+        """The programs, warps and arguments of a kernel that reads `columns` of each line in tiles.
+
+        Each program finds its tile with `this_stretch`.
+        """
         lines = lanes_up_to(Streaming.LINES_ACROSS, self.number) if self.lie_across else 1
         words = Streaming.WORDS // lines
         if lines == 1:
@@ -140,7 +151,7 @@ class Lines(NamedTuple):
 
 @triton.jit
 def this_stretch(lines: tl.tensor, columns: tl.tensor, TILE: tl.constexpr) -> tl.tuple:
-    """This program's first line and column. Programs follow each other as memory does."""
+    """This program's first line and column. Neighbouring programs read neighbouring memory."""
     if TILE.across:
         side_by_side = (lines - 1) // TILE.lines + 1
         line, stretch = tl.program_id(0) % side_by_side, tl.program_id(0) // side_by_side
@@ -152,7 +163,7 @@ def this_stretch(lines: tl.tensor, columns: tl.tensor, TILE: tl.constexpr) -> tl
 
 @triton.jit
 def first_line(lines: tl.tensor, TILE: tl.constexpr) -> tl.tensor:
-    """For a program that takes whole lines."""
+    """This program's first line, in a kernel whose programs take whole lines."""
     return narrow(first_position(TILE.lines), lines)
 
 
@@ -172,9 +183,10 @@ def load_pieces(
     column: tl.tensor,
     TILE: tl.constexpr,
 ) -> tl.tuple:
-    """The tile from this line and column: a row for each piece, and a bit for each element.
+    """Load the tile that starts at this line and column.
 
-    The bit is set if the element may be chosen.
+    Return its values, with a row for each piece, and an integer for each piece. That has a bit for
+    each element, which is set if the element may be chosen.
     """
     VECTOR: tl.constexpr = TILE.vector
     line, column = _pieces(line, column, TILE)
@@ -229,7 +241,7 @@ def _pieces(line: tl.tensor, column: tl.tensor, TILE: tl.constexpr) -> tl.tuple:
 
 @triton.jit
 def by_thread(pieces: tl.tensor, TILE: tl.constexpr) -> tl.tensor:
-    """Pieces as `[line, thread, all that it holds]`. Nothing moves between threads."""
+    """Reshape pieces to `[line, thread, the thread's elements]`. No data moves between threads."""
     EACH: tl.constexpr = 32 // TILE.vector
     WIDTH: tl.constexpr = pieces.numel // pieces.shape[0]
     if TILE.across:
@@ -241,14 +253,14 @@ def by_thread(pieces: tl.tensor, TILE: tl.constexpr) -> tl.tensor:
 
 @triton.jit
 def allowed_words(allowed: tl.tensor, TILE: tl.constexpr) -> tl.tensor:
-    """The bits of `load_pieces`, as a word for each thread."""
+    """Join the allowed bits from `load_pieces` into one word for each thread."""
     key = tl.arange(0, allowed.numel) // (TILE.lines * TILE.words) * TILE.vector
     return tl.sum(by_thread(allowed << key.to(tl.uint32), TILE), 2)
 
 
 @triton.jit
 def by_line(pieces: tl.tensor, PARTS: tl.constexpr, TILE: tl.constexpr) -> tl.tensor:
-    """Pieces in the order of their lines, with each line cut into parts."""
+    """Put pieces back in the order of their lines, as `[line, PARTS, the rest]`."""
     held = by_thread(pieces, TILE)
     TEAMS: tl.constexpr = TILE.lines * TILE.words // TILE.team
     shares = held.reshape(TEAMS, TILE.team, TILE.team, held.shape[2] // TILE.team)

@@ -1,10 +1,10 @@
-"""The best key of each group of neighbours: the one pass over a long line.
+"""Finding the best key of each group of neighbours, in the only full pass over a long line.
 
-The best k elements lie in the k groups with the best keys. Among equal groups the first are taken,
-which hold the first of equal elements, so ties change nothing.
+The best k elements lie in the k groups with the best keys. Among groups with equal keys the first
+are taken. Those hold the first of the equal elements, so ties still go to the lower index.
 
-A group with no allowed element gets the key 0. Under a mask, no other group may have that key.
-Floats have room to spare for this, and integers do not.
+A group with no allowed element gets the key 0, so under a mask no other group may have that key.
+Floats have unused keys that make room for this. Integers have none, so they cannot use a mask here.
 """
 
 from __future__ import annotations
@@ -30,13 +30,16 @@ def has_maxima(lines: Lines) -> bool:
 
 
 def lines_of_maxima(lines: Lines, group: int) -> Lines:
-    """They are padded to whole words with empty groups, which lose every tie by coming last."""
+    """The lines that the groups' best keys form.
+
+    They are padded to whole words with empty groups, which come last and so lose every tie.
+    """
     length, itemsize = 32 * tiles(lines.length, 32 * group), lines.dtype.itemsize
     return Lines(_KEYS[itemsize], lines.number, length, (length,), 1, 16 // itemsize, True, None)
 
 
 def bind_maxima(lines: Lines, maxima: Lines, group: int) -> Launch:
-    """`launch(x, mask, maxima)`."""
+    """Return `launch(x, mask, maxima)`, which stores each group's best key in `maxima`."""
     columns = maxima.length * group
     programs, warps, reading = lines.streaming(columns)
     ranked_last = -math.inf if lines.largest else math.nan
@@ -63,6 +66,7 @@ def _find_maxima(
     TILE: tl.constexpr,
     GROUP: tl.constexpr,
 ) -> None:
+    """`last` is the number that ranks last, which replaces the elements that are not allowed."""
     BITS: tl.constexpr = x_ptr.dtype.element_ty.primitive_bitwidth
     GROUPS: tl.constexpr = 32 * TILE.words // GROUP
     first, column = this_stretch(lines, columns, TILE)
@@ -70,7 +74,8 @@ def _find_maxima(
         x_ptr, None, mask_ptr, line_layout, stride, lines, length, groups,
         mask_strides, mask_words, first, column, TILE,
     )  # fmt: skip
-    # A key for each 16-bit float would take about as long as reading it, so a piece gets one.
+    # Making a key for each 16-bit float would take about as long as reading it. So a piece's
+    # greatest value is found as a float, and only that one gets a key.
     IS_SHORT_FLOAT: tl.constexpr = BITS == 16 and values.dtype.is_floating()
     AS_FLOATS: tl.constexpr = IS_SHORT_FLOAT and TILE.largest and TILE.vector > 1
     if AS_FLOATS:
@@ -81,8 +86,9 @@ def _find_maxima(
     if AS_FLOATS:
         values = rounded(_greatest(values), x_ptr)
     best = tl.max(key_of(values, TILE.largest), 1)
-    if mask_ptr is not None and TILE.largest:  # Only then is a float's lowest key 0.
-        # With a select here, LLVM packs all of the mask's tests into a word and unpacks them.
+    if mask_ptr is not None and TILE.largest:
+        # Only here can an allowed float, -inf, have the key 0, so all allowed keys move up by one.
+        # With `tl.where`, LLVM would pack all of the mask's tests into a word and unpack them.
         best += tl.minimum(allowed, 1) << max(32 - BITS, 0)
     else:
         best = tl.where(allowed != 0, best, 0)
@@ -96,7 +102,7 @@ def _find_maxima(
 
 @triton.jit
 def _greatest(pieces: tl.tensor) -> tl.tensor:
-    """As a column. NaN wins, which `tl.max` would skip."""
+    """Each piece's greatest value, as a column. NaN wins, whereas `tl.max` would skip it."""
     for _ in tl.static_range(log2(pieces.shape[1])):
         even, odd = tl.split(pieces.reshape(pieces.shape[0], pieces.shape[1] // 2, 2))
         pieces = tl.maximum(even, odd, tl.PropagateNan.ALL)

@@ -1,4 +1,8 @@
-"""Putting each line's chosen values in order. Their indices rise, so the sort must be stable."""
+"""Sorting each line's chosen values, best first.
+
+They arrive in order of index, and equal values must keep that order, so the sort is stable. It
+sorts costs: unsigned keys of which the least is the best.
+"""
 
 from __future__ import annotations
 
@@ -20,7 +24,10 @@ from .tuning import Order
 
 
 def prepare_order(beside: Tensor, lines: Lines, result: Result) -> Run[..., None]:
-    """`run(chosen_values, chosen_indices, values, indices)`, from `Result.in_rows`."""
+    """Return `run(chosen_values, chosen_indices, values, indices)`.
+
+    The first two are contiguous `[lines, k]`, as `Result.in_rows` lays them out.
+    """
     if result.k > Order.MOST:
         return _prepare_with_torch(beside, lines, result)
     places = lanes_up_to(Order.MOST, result.k)
@@ -41,7 +48,7 @@ def prepare_order(beside: Tensor, lines: Lines, result: Result) -> Run[..., None
 
 
 def _prepare_with_torch(beside: Tensor, lines: Lines, result: Result) -> Run[..., None]:
-    """It sorts integers, since on a GPU torch orders NaNs by their signs and payloads."""
+    """Use `torch.sort`, on integer costs: on a GPU it would order NaNs by sign and payload."""
     n = lines.number * result.k
     new_costs = allocator(beside, (lines.number, result.k), INTEGER_OF_SIZE[lines.dtype.itemsize])
     programs = tiles(n, Order.MOVE_TILE)
@@ -65,7 +72,7 @@ def _prepare_with_torch(beside: Tensor, lines: Lines, result: Result) -> Run[...
 
 @triton.jit
 def _cost(value: tl.tensor, index: tl.tensor, LARGEST: tl.constexpr) -> tl.tensor:
-    """The least is the best. Padding ties with the worst, and already comes after it."""
+    """Each value's cost. Padding ties with the worst value, and already comes after it."""
     key = key_of(value, not LARGEST)
     worst = tl.full((), (1 << key.dtype.primitive_bitwidth) - 1, key.dtype)
     return narrowed(tl.where(index < 0, worst, key), value.dtype.primitive_bitwidth)
@@ -79,13 +86,16 @@ def best_first(
     LARGEST: tl.constexpr,
     THREADS: tl.constexpr = 1,
 ) -> tl.tuple:
-    """Sort each run of `PLACES` lanes. A cost of 64 bits takes two sorts, the low half first."""
+    """Sort each stretch of `PLACES` lanes. A cost of 64 bits takes two sorts, the low half first.
+
+    Each lane's number is appended to its cost, which makes the sort stable.
+    """
     BITS: tl.constexpr = value.dtype.primitive_bitwidth
     WITH_LANE: tl.constexpr = tl.int32 if BITS <= 16 else tl.int64
     lane = tl.arange(0, value.numel)
     for low_bits in tl.static_range(0, BITS, 32):
         cost = (_cost(value, index, LARGEST) >> low_bits).to(tl.uint32).to(WITH_LANE)
-        in_order = sort(cost << log2(PLACES) | lane % PLACES, THREADS, RUN=PLACES)
+        in_order = sort(cost << log2(PLACES) | lane % PLACES, THREADS, STRETCH=PLACES)
         source = lane // PLACES * PLACES + (in_order & PLACES - 1).to(tl.int32)
         value, index = tl.gather(value, source, 0), tl.gather(index, source, 0)
     return value, index
@@ -126,7 +136,7 @@ def _write_costs(
     TILE: tl.constexpr,
     LARGEST: tl.constexpr,
 ) -> None:
-    """As signed integers, which torch sorts."""
+    """Store the costs as signed integers in the same order, for `torch.sort`."""
     BITS: tl.constexpr = values_ptr.dtype.element_ty.primitive_bitwidth
     at = first_position(TILE) + tl.arange(0, TILE)
     cost = _cost(tl.load(values_ptr + at, at < n), tl.load(indices_ptr + at, at < n), LARGEST)
@@ -148,7 +158,10 @@ def _reorder(
     TILE: tl.constexpr,
     LARGEST: tl.constexpr,
 ) -> None:
-    """Most values follow from their sorted costs, which halves the scattered reads."""
+    """Write the values and indices in sorted order.
+
+    Most values can be rebuilt from their sorted costs, which halves the scattered reads.
+    """
     DTYPE: tl.constexpr = values_ptr.dtype.element_ty
     at = narrow(first_position(TILE), n) + tl.arange(0, TILE)
     line, place, inside = at // k, at % k, at < n

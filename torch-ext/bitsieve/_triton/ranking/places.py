@@ -1,4 +1,7 @@
-"""From the words of chosen keys to the result. Each place of the result looks its element up."""
+"""Writing the result from the words that mark the chosen keys.
+
+A place is one of a line's k positions in the result. Each place searches the words for its element.
+"""
 
 from __future__ import annotations
 
@@ -33,7 +36,7 @@ def worst_bits(lines: Lines) -> int | None:
 
 @triton.jit
 def with_first_ties(chosen: tl.tensor, tied: tl.tensor, wanted: tl.tensor) -> tl.tuple:
-    """Choose the first `wanted` tied keys too. Also return the keys chosen before each word."""
+    """Choose the first `wanted` tied keys too. Also return how many are chosen before each word."""
     # A line of a tile has at most 2^15 keys, so that one scan has room for both counts.
     counts = (popcount(chosen) + (popcount(tied) << 16)).to(tl.uint32)
     before = tl.cumsum(counts, 1) - counts
@@ -48,7 +51,7 @@ def with_first_ties(chosen: tl.tensor, tied: tl.tensor, wanted: tl.tensor) -> tl
 def find_columns(
     chosen: tl.tensor, starts: tl.tensor, line: tl.tensor, place: tl.tensor
 ) -> tl.tuple:
-    """The column of the key that goes to each place of a tile's line, and whether there is one."""
+    """For each place in one of the tile's lines, the column of its key, and whether it has one."""
     WORDS: tl.constexpr = chosen.shape[1]
     chosen, starts = chosen.reshape(chosen.numel), starts.reshape(starts.numel)
     word = line * WORDS
@@ -92,7 +95,7 @@ def store_result(
     index: tl.tensor,
     inside: tl.tensor,
 ) -> None:
-    # For vector stores, Triton would first move the result between threads.
+    # This rules out vector stores, for which Triton would first move the result between threads.
     at = tl.max_contiguous(offsets(line, layout) + place.to(tl.int64) * stride, 1)
     tl.store(indices_ptr + at, index, inside)
     if values_ptr is not None:

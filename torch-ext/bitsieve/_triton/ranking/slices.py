@@ -1,12 +1,15 @@
-"""A thread's 32 keys as bit slices: words that hold the same bit of each key.
+"""A thread's 32 keys as bit slices: a slice is a word that holds the same bit of each key.
 
 On slices, one instruction tests a bit of all 32 keys, and one more counts them. So the best k of a
-line are found a bit at a time, from the highest, with two words for each thread:
+line are found a bit at a time, from the highest. Each thread marks its keys in two words:
 
     chosen    the keys that are known to be among the best k
-    tied      those that so far are equal to the best key that is not
+    tied      the keys that are still undecided, which agree in all the bits seen so far
 
-Slicing is a transpose, which halves a block of words five times.
+`wanted` is the number of keys that a line has yet to choose.
+
+Slicing transposes a 32 x 32 matrix of bits. A block starts as a thread's 32 keys. Each of five
+steps splits it into two blocks of half as many words, for the high and the low half of the bits.
 """
 
 from __future__ import annotations
@@ -20,9 +23,9 @@ from ..primitives.sort import log2
 
 @triton.jit
 def _regroup(first: tl.tensor, second: tl.tensor, WIDTH: tl.constexpr) -> tl.tuple:
-    """Two words' odd fields in one word, and their even fields in another."""
-    # This program id is 0. It hides the mask from the compiler, which would take two instructions
-    # to merge by constants, and takes one to merge by a register.
+    """Cut two words into fields of `WIDTH` bits. Return the odd fields, and the even ones."""
+    # `program_id(1)` is always 0, but keeps the compiler from seeing the mask as a constant.
+    # Merging two words by a constant mask takes two instructions, and by a register only one.
     low = tl.program_id(1).to(tl.uint32) + 0xFFFFFFFF // (2**WIDTH + 1)
     high = low ^ 0xFFFFFFFF
     return first >> WIDTH & low | second & high, first & low | second << WIDTH & high
@@ -30,7 +33,7 @@ def _regroup(first: tl.tensor, second: tl.tensor, WIDTH: tl.constexpr) -> tl.tup
 
 @triton.jit
 def halves(block: tl.tensor) -> tl.tuple:
-    """`[line, thread, word]` as two blocks: of the keys' high bits, and of their low bits.
+    """Split a block `[line, thread, word]` in two: the keys' high bits, and their low bits.
 
     A block of one word is a slice.
     """
@@ -42,7 +45,7 @@ def halves(block: tl.tensor) -> tl.tuple:
 
 @triton.jit
 def top_bits(keys: tl.tensor, BITS: tl.constexpr) -> tl.tensor:
-    """The block that holds so many of the highest bits, and at most 32."""
+    """The block that holds the highest `BITS` bits of the keys, but at most 32 of them."""
     block = (keys >> keys.dtype.primitive_bitwidth - 32).to(tl.uint32)
     for _ in tl.static_range(5 - log2(min(BITS, 32))):
         block = halves(block)[0]
@@ -53,7 +56,11 @@ def top_bits(keys: tl.tensor, BITS: tl.constexpr) -> tl.tensor:
 def decide(
     chosen: tl.tensor, tied: tl.tensor, bit_slice: tl.tensor, takes_ones: tl.tensor
 ) -> tl.tuple:
-    """Choose all tied keys that have this bit, and go on among the others. Or drop the others."""
+    """Return `chosen` and `tied` after one more bit.
+
+    If `takes_ones`, the tied keys that have this bit are chosen, and the others stay tied.
+    Otherwise those that have it stay tied, and the others are dropped.
+    """
     ones = tied & bit_slice
     return tl.where(takes_ones, chosen | ones, chosen), tl.where(takes_ones, tied ^ ones, ones)
 
@@ -62,10 +69,12 @@ def decide(
 def sift(
     block: tl.tensor, chosen: tl.tensor, tied: tl.tensor, wanted: tl.tensor, PAIRS: tl.constexpr
 ) -> tl.tuple:
-    """Decide each bit of a block of whole lines, until no line wants more keys.
+    """Decide the bits of a block from the highest, until no line wants more keys.
 
-    `wanted` is a column. For one line it must be a scalar: from a tile of one element, Triton 3.6
-    infers a layout that gives every thread all keys.
+    The block must hold whole lines. With `PAIRS`, one sum decides two bits.
+
+    `wanted` is a column, with a count for each line. For one line it must be a scalar: from a tile
+    of one element, Triton 3.6 infers a layout that gives every thread all keys.
     """
     if block.shape[2] == 1:
         bit_slice = block.reshape(tied.shape)
@@ -79,7 +88,7 @@ def sift(
     else:
         high, low = halves(block)
         chosen, tied, wanted = sift(high, chosen, tied, wanted, PAIRS)
-        # Asking several lines takes a reduction, which fewer bits would not repay.
+        # For several lines, `wants_more` takes a reduction, which pays only if it skips 4 bits.
         WORTH_ASKING: tl.constexpr = 2 if tied.shape[0] == 1 else 4
         if low.shape[2] < WORTH_ASKING or wants_more(wanted):
             chosen, tied, wanted = sift(low, chosen, tied, wanted, PAIRS)
@@ -93,11 +102,14 @@ def wants_more(wanted: tl.tensor) -> tl.tensor:
 
 @triton.jit
 def _sift_pair(block: tl.tensor, chosen: tl.tensor, tied: tl.tensor, wanted: tl.tensor) -> tl.tuple:
-    """Sums across warps are slow, so one serves two bits. The second is counted both ways."""
+    """Decide two bits with one sum, since sums across warps are slow.
+
+    The second bit is counted for both outcomes of the first.
+    """
     high, low = halves(block)
     high, low = high.reshape(tied.shape), low.reshape(tied.shape)
     after_one, after_zero = popcount(tied & high & low), popcount(tied & (high ^ low) & low)
-    # Both fit in one word. With a shift, the compiler would no longer recognise the popcount.
+    # Both counts fit in one word. If this used a shift, the compiler would miss the popcount.
     counts = tl.join(popcount(tied & high), after_one + 0x10001 * after_zero)
     firsts, both = tl.split(tl.sum(counts.reshape(tied.numel, 2), 0))
     seconds = tl.where(firsts <= wanted, both >> 16, both - (both >> 16)) & 0xFFFF
@@ -109,13 +121,14 @@ def _sift_pair(block: tl.tensor, chosen: tl.tensor, tied: tl.tensor, wanted: tl.
 def _decide_by_count(
     chosen: tl.tensor, tied: tl.tensor, wanted: tl.tensor, bit_slice: tl.tensor, ones: tl.tensor
 ) -> tl.tuple:
+    """`ones` tied keys have this bit. They are chosen if they all fit in the result."""
     chosen, tied = decide(chosen, tied, bit_slice, ones <= wanted)
     return chosen, tied, tl.where(ones <= wanted, wanted - ones, wanted)
 
 
 @triton.jit
 def unshared(words: tl.tensor, TEAM: tl.constexpr) -> tl.tensor:
-    """Give each thread of a team one whole word, in place of its share of all."""
+    """Give each thread of a team one whole word, in place of its share of all the team's words."""
     thread = tl.arange(0, words.shape[1])[None, :]
     for step in tl.static_range(log2(TEAM)):
         pairs = words.reshape(words.shape[0], words.shape[1] >> step + 1, 2, 1 << step)

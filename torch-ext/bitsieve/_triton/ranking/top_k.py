@@ -1,10 +1,13 @@
-"""The best k elements of each line, and the choice of a path to them.
+"""The best k elements of each line, and the choice of the kernels that find them.
 
-    a long line, a small k     the best k groups by their `maxima`, then the best k of those
-    what fits one program      `whole_lines`
-    all else                   `digits`
+A line is the elements along the ranked dim, with all other indices fixed.
 
-The first makes two smaller problems of the same kind.
+    a long line and a small k       find the best k groups of neighbours by their `maxima`, and
+                                    then the best k elements in those groups
+    a line that fits one program    `whole_lines`
+    any other line                  `digits`
+
+The first way makes two smaller top-k problems, each of which is solved in one of these ways.
 """
 
 from __future__ import annotations
@@ -29,7 +32,7 @@ from .places import Result
 from .tuning import Groups, WholeLines
 from .whole_lines import bind_whole_lines, can_order, fits
 
-# `choose(sizes, x, groups, mask, values, indices)`. Only `x` and `indices` are always there.
+# `choose(sizes, x, groups, mask, values, indices)`. All but `x` and `indices` may be None.
 Choose = Run[..., None]
 
 
@@ -55,7 +58,7 @@ def prepare_top_k(
 
 
 def _words_of(bitmask: Tensor) -> Mask:
-    """Flags are packed first."""
+    """The layout of the bitmask's words. For a bool mask, that of its packed copy."""
     (rows, words), (row_stride, word_stride) = bitmask.shape, bitmask.stride()
     if bitmask.dtype is torch.bool:
         words = tiles(words, 32)
@@ -70,7 +73,7 @@ def _result(shape: tuple[int, ...], dim: int) -> Result:
 
 
 def _prepare(beside: Tensor, lines: Lines, result: Result, orders: bool) -> Choose:
-    """Unless it `orders` them, the indices rise."""
+    """With `orders`, the best come first. Otherwise the results are in order of index."""
     if group := _group_for(lines, result.k):
         return _prepare_by_groups(beside, lines, result, orders, group)
     if fits(lines) and (not orders or can_order(lines, result.k)):
@@ -81,7 +84,7 @@ def _prepare(beside: Tensor, lines: Lines, result: Result, orders: bool) -> Choo
 
 
 def _group_for(lines: Lines, k: int) -> int:
-    """The elements in a group, or 0 if groups do not pay."""
+    """How many elements a group should have, or 0 if using groups would not be faster."""
     length, elements = lines.length, lines.number * lines.length
     if not has_maxima(lines) or length < Groups.SHORTEST_LINE + Groups.LONGER_FOR_EACH * k:
         return 0
@@ -91,7 +94,7 @@ def _group_for(lines: Lines, k: int) -> int:
         return 0
     if k * smallest > most_read and elements < Groups.FEWEST_BEFORE_DIGITS:
         return 0
-    # With the root of length / k, a line has as many groups as its chosen groups have elements.
+    # Groups of about sqrt(length / k) elements make the two smaller problems equally large.
     root = 1 << pinned(((length - 1).bit_length() - (k - 1).bit_length() + 1) // 2)
     group = min(root, Groups.LARGEST)
     while group > smallest and k * group > most_read:

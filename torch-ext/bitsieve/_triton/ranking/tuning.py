@@ -14,20 +14,26 @@ class Streaming:
 
 
 class Masked:
-    """Left to guess, the assembler waits for the mask before it loads the values, to save
-    registers, or takes so many that an SM holds one program in place of two.
+    """The registers of a thread, in a kernel that reads a bitmask.
+
+    Left to guess, the assembler does one of two slow things. It saves registers by waiting for the
+    mask before it loads the values. Or it takes so many that an SM holds one program and not two.
     """
 
     REGISTERS = 128
 
 
 class Groups:
-    """Their maxima cost two more launches, which a line must be long enough to repay."""
+    """When to choose among groups first. That takes two more launches, so lines must be long."""
 
     SMALLEST, LARGEST = 8, 128
-    SHORTEST_LINE, LONGER_FOR_EACH = 1536, 32  # The second is for each of k.
-    FEWEST_ELEMENTS = 1 << 22  # Fewer are quicker in one launch, if a program holds a line.
-    FEWEST_BEFORE_DIGITS = 1 << 25  # Chosen groups that no program holds double the launches.
+    # A line needs `SHORTEST_LINE + LONGER_FOR_EACH * k` elements.
+    SHORTEST_LINE, LONGER_FOR_EACH = 1536, 32
+    # If one program can hold a line, an input with fewer elements is quicker in one launch.
+    FEWEST_ELEMENTS = 1 << 22
+    # If no program can hold a line's chosen groups, groups double the launches. The input then
+    # needs this many elements.
+    FEWEST_BEFORE_DIGITS = 1 << 25
 
 
 class WholeLines:
@@ -39,19 +45,19 @@ class WholeLines:
     MANY_LINES = 256
     WORDS_EACH: Final = {1: 2, 2: 2, 4: 2, 8: 1}
     LINES_ACROSS, WORDS_ACROSS = 8, 256
-    # The places of the result that a thread writes at a time, and the most that it puts in order.
+    # How many places of the result a thread writes at a time, and the most that it sorts.
     PLACES_EACH, ORDERED_EACH = 4, 2
 
 
 class Digits:
-    """A block's words, and the places of the result that it writes at a time."""
+    """The words in a block, and how many places of the result a block writes at a time."""
 
     WORDS, PLACES = 256, 512
     COUNTING_WARPS, WRITING_WARPS = 2, 4
 
 
 class Order:
-    """Up to `MOST` chosen values are sorted by one program, with `EACH` in a thread."""
+    """One program sorts up to `MOST` chosen values, with `EACH` of them in each thread."""
 
     MOST, SMALLEST_TILE, EACH = 4096, 256, 8
     MOVE_TILE = 1024

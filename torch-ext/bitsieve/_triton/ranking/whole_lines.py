@@ -19,13 +19,16 @@ def fits(lines: Lines) -> bool:
 
 
 def can_order(lines: Lines, k: int) -> bool:
-    """Whether the kernel is as quick to put its choice in order as another launch would be."""
+    """Whether this kernel can sort its result as quickly as a separate launch would."""
     tile_lines, _, warps = _shape(lines)
     return k * tile_lines <= WholeLines.ORDERED_EACH * 32 * warps
 
 
 def bind_whole_lines(lines: Lines, result: Result, orders: bool) -> Launch:
-    """`launch(x, groups, mask, values, indices)`. Unless it `orders`, the indices rise."""
+    """Return `launch(x, groups, mask, values, indices)`.
+
+    With `orders`, the best come first. Otherwise the results are in order of index.
+    """
     tile_lines, words, warps = _shape(lines)
     places = lanes_up_to(max(WholeLines.PLACES_EACH * 32 * warps // tile_lines, 1), result.k)
     return _choose_in_lines.bind(

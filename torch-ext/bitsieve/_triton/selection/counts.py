@@ -47,7 +47,7 @@ def _count_rows(
     EACH: tl.constexpr,
     TILE: tl.constexpr,
 ) -> None:
-    """Store the true flags before each of `n` rows, or with EACH, those in it."""
+    """Store the number of true flags before each of `n` rows, or with EACH, the number in it."""
     row = first_position(TILE) + tl.arange(0, TILE)
     first = tl.minimum(row, n - 1) * length
     count = selected_before(bits_ptr, groups, width, first)

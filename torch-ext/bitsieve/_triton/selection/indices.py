@@ -34,9 +34,10 @@ class _Listing(TypedDict):
 def prepare_indices(
     like: Tensor, width: int, shape: Dims, size: int | None, fill: int | None
 ) -> Run[..., Tensor]:
-    """Return `[size, ndim]` coordinates, then `fill`, which is None if they suffice.
+    """Return `[size, ndim]`: the coordinates of the selected elements, then rows of `fill`.
 
-    With no `size`, each run is told how many are selected. `like` only names the device.
+    `fill` is None for an exact result, which needs no padding. If `size` is None, `run` takes the
+    count as its last argument. `like` only names the device.
     """
     empty, ndim, n = empty_beside(like), len(shape), math.prod(shape)
     room, is_exact = n if size is None else size, fill is None
@@ -80,7 +81,7 @@ def _indices(
     TILE: tl.constexpr,
 ) -> None:
     """Store the coordinates of a tile's selected elements. Then pad a tile of the result."""
-    if fill is None and len(shape) > 1:  # an exact result's columns are the count apart
+    if fill is None and len(shape) > 1:  # An exact result's column stride is the count.
         size = tl.minimum(size, selected_count(bits_ptr, groups, width)).to(size.dtype)
     first_row, first_column = tile_origin(width, COLUMNS, TILE)
     if first_row * width < n:
@@ -107,7 +108,7 @@ def _search_indices(
     fill: tl.tensor,
     TILE: tl.constexpr,
 ) -> None:
-    """Write a tile of a small result, in which each place searches for its flag."""
+    """Write a tile of a small result. Each of its rows searches the ranked bits for its flag."""
     first = first_position(TILE)
     count = narrow(tl.minimum(size, selected_count(bits_ptr, groups, width)), n)
     if first < count:
@@ -130,7 +131,8 @@ def store_coordinates(
     keep: tl.tensor,
 ) -> None:
     """Unravel each kept position into row `place` of the result, column-major if exact."""
-    # Streaming stores are faster, but would evict a row-major sector half written.
+    # Streaming stores are faster. But a row-major result fills each 32-byte sector with several
+    # stores, and streaming would evict it between them.
     CACHE: tl.constexpr = ".cs" if fill is None or len(shape) == 1 else ""
     if fill is None:
         dim_stride = size.to(tl.int64)
@@ -154,6 +156,7 @@ def pad_coordinates(
     shape: tl.tuple,
     TILE: tl.constexpr,
 ) -> None:
+    """Fill the result's rows from `count` on, within the tile of rows that starts at `first`."""
     NDIM: tl.constexpr = len(shape)
     for part in tl.static_range(NDIM):
         pad(out_ptr, first * NDIM + part * TILE, count * NDIM, size.to(tl.int64) * NDIM, fill, TILE)

@@ -1,4 +1,4 @@
-"""The inverse of take: deal a source's elements out to the selected positions."""
+"""The transpose of `take`: write a source's elements, in order, to the selected positions."""
 
 from __future__ import annotations
 
@@ -31,9 +31,10 @@ def prepare_put(
     plane_shape: Dims,
     side: Side | None,
 ) -> Run[[Tensor | None, Tensor, Tensor], Tensor]:
-    """Return `base` (None: zeros) with each plane of `source` at a plane's selected positions.
+    """Return a copy of `base`, with each plane's selected positions filled from that of `source`.
 
-    If `source` runs out, that is an error when `strict`; otherwise zeros follow it.
+    A `base` of None stands for zeros. If `source` is too short, that is an error when `strict`.
+    Otherwise the remaining selected positions get zeros.
     """
     new_out = allocator(source, shape, source.dtype)
     if 0 in shape:
@@ -75,7 +76,8 @@ def _bind(
     (source, parts), planes = as_parts(source), math.prod(plane_shape)
     shape = (*shape, 2) if parts == 2 else shape
     strides = contiguous_strides(shape) if base is None else as_parts(base)[0].stride()
-    width, room, itemsize = width * parts, source.numel() // planes, source.itemsize
+    width, itemsize = width * parts, source.itemsize
+    room = source.numel() // planes  # The elements that the source has for each plane.
     cut = Cut.of(shape, strides, itemsize, width, planes, side)
     aligned = source.is_contiguous() and is_aligned(source) and (base is None or is_aligned(base))
     programs, warps, tiled = cut.grid(math.prod(shape), room, aligned, writes_all=put is _put)
@@ -86,7 +88,7 @@ def _bind(
 
     def check_then_launch(sizes: Sizes, source: Tensor, bits: Tensor, *others: Any) -> None:
         if int(bits[-1]) > most_true(sizes):
-            raise RuntimeError(SHORT_SOURCE.value)  # the interpreter skips device assertions
+            raise RuntimeError(SHORT_SOURCE.value)  # The interpreter skips device assertions.
         launch(sizes, source, bits, *others)
 
     return check_then_launch
@@ -121,7 +123,7 @@ def _put(
     if base_ptr is not None:
         base_ptr = addresses(base_ptr, row_layout, column_layout, row, column, FORM, False)
     in_row = column < columns
-    # Where lanes run down the rows, only the last tile masks them: the others are vectorised.
+    # A tile of one column is vectorised only if its rows are not masked, so only the last is.
     if FORM.columns == 1 and first_row + FORM.rows <= rows:
         _merge(out_ptr, base_ptr, keep, value, in_row, FORM)
     else:
@@ -139,8 +141,9 @@ def _merge(
     inside: tl.tensor,
     FORM: tl.constexpr,
 ) -> None:
+    """Store `value` where `keep` is true, and the base's element elsewhere if there is a base."""
     if base_ptr is not None:
-        # Skipping replaced elements pays only where they come in rows.
+        # Not loading the elements that get replaced saves time only where whole rows are.
         IN_ROWS: tl.constexpr = FORM.row_is == "flag" and FORM.columns > 1 and not FORM.transposed
         needed = inside & ~keep if IN_ROWS else inside
         old = tl.load(base_ptr, along_memory(needed, FORM))

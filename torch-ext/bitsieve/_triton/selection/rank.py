@@ -1,4 +1,12 @@
-"""Turning a mask into ranked bits. No program waits on another, so nothing can hang."""
+"""Turning a mask into ranked bits, whose format `ranked.py` describes.
+
+Each program packs and counts one group of flags. A scan then turns the groups' counts into their
+starts. No program waits on another, so nothing can hang.
+
+A call that needs the count on the host borrows a mailbox: a cell of pinned memory for the count,
+and a tally, which is a zeroed int64 on the device. Each program adds to the tally, so the last one
+knows that it is last. It writes the count and does the scan. A ticket holds the mailbox meanwhile.
+"""
 
 from __future__ import annotations
 
@@ -18,7 +26,8 @@ from .ranked import GROUP, WORDS, groups_for, sections
 from .tuning import Ranking
 from .words import Reading, bind_row_words, read_words
 
-_MAX_FLAGS = 1 << 38  # leaves the rest of an int64 tally to count programs
+# A tally counts true flags in its low 38 bits, and finished programs in the bits above.
+_MAX_FLAGS = 1 << 38
 _ONE_PROGRAM = tl.constexpr(_MAX_FLAGS)
 
 Posted = tuple[Tensor, Tensor, Optional[mailbox.Ticket]]
@@ -72,7 +81,8 @@ def prepare_rank_and_post(mask: Tensor, row_dims: int, width: int) -> Run[[Tenso
     new_count, rank = allocator(mask, (), torch.int64), prepare_rank(mask, row_dims, width)
 
     def run(sizes: Sizes, mask: Tensor) -> Posted:
-        bits, count = new_bits(sizes), new_count(sizes)  # After these, nothing can lose a mailbox.
+        # These come first, so that running out of memory cannot lose a borrowed mailbox.
+        bits, count = new_bits(sizes), new_count(sizes)
         if (box := mailbox.borrow_unless_scarce(device)) is not None:
             return bits, count, box.post(pack, sizes, mask, bits, count)
         del bits, count
@@ -132,7 +142,8 @@ def _pack(
 ) -> None:
     """Pack one group, and leave its count in `starts`.
 
-    If the total is wanted, on the device or in a mailbox, the last program gives it and scans.
+    If the total is wanted, on the device or in a mailbox, the last program to finish stores it.
+    That program also scans the groups' counts.
     """
     FINISHES: tl.constexpr = count_ptr is not None or mailbox_ptr is not None
     first = narrow(first_position(GROUP), n)
@@ -144,7 +155,7 @@ def _pack(
     count = tl.sum(ones, 0).to(tl.int64)
     tl.store(starts_ptr + tl.program_id(0), count)
     if FINISHES:
-        # Before the bulk of the stores, which the atomic's fence would otherwise wait for.
+        # This comes before the bulk of the stores, or the atomic's fence would wait for them.
         is_last, count = _add_up(tally_ptr, groups, count)
         if mailbox_ptr is not None:
             tl.store(mailbox_ptr, count * width, is_last)
@@ -160,7 +171,8 @@ def _pack(
 def _add_up(tally_ptr: tl.tensor, programs: tl.tensor, count: tl.tensor) -> tl.tuple:
     """Return whether this program is the last to get here, and if so the sum of all counts.
 
-    The last one sees what the others stored before this call.
+    The last one sees what the others stored before this call. With no tally, a program is the last
+    only if it is the only one.
     """
     tl.debug_barrier()
     if tally_ptr is None:
@@ -169,7 +181,7 @@ def _add_up(tally_ptr: tl.tensor, programs: tl.tensor, count: tl.tensor) -> tl.t
         before = tl.atomic_add(tally_ptr, count + _ONE_PROGRAM, sem="acq_rel")
         is_last = before // _ONE_PROGRAM == programs - 1
         if is_last:
-            # An exchange, so that the tally is zero before the host can hear of the count.
+            # The exchange zeroes the tally for its next use, before the host can see the count.
             count = tl.atomic_xchg(tally_ptr, 0, sem="relaxed") % _ONE_PROGRAM
     return is_last, count
 
@@ -188,6 +200,7 @@ def _scan(
 
 @triton.jit
 def _counts_to_starts(bits_ptr: tl.tensor, groups: tl.tensor, TILE: tl.constexpr) -> tl.tensor:
+    """Replace each group's count by the sum of those before it. Store and return the total."""
     _, _, starts_ptr = sections(bits_ptr, groups)
     total = tl.zeros((), tl.int64)
     done = 0

@@ -1,12 +1,13 @@
-"""Ranked bits: a mask packed so that any flag's rank, the true flags before it, is O(1).
+"""Ranked bits: a mask packed so that three loads give any flag's rank.
 
-Flags come in groups of GROUP. One int64 buffer holds three arrays:
+A flag is one element of the mask, and its rank is the number of true flags before it. Flags come in
+groups of GROUP. One int64 buffer holds three arrays:
 
     words   int32, 32 flags each; false past the end of the mask, up to a whole group
     ranks   int16, for each word, the true flags before it in its group
     starts  int64, for each group, the true flags before it; then the count
 
-That is 0.19 byte a flag. Each flag stands for `width` consecutive elements.
+That is 0.19 byte a flag. Each flag stands for `width` consecutive elements of the data.
 """
 
 from __future__ import annotations
@@ -30,6 +31,7 @@ def groups_for(flags: int) -> int:
 
 @triton.jit
 def sections(bits_ptr: tl.tensor, groups: tl.tensor) -> tl.tuple:
+    """Pointers to the buffer's words, ranks and starts."""
     words = groups.to(tl.int64) * WORDS
     words_ptr = bits_ptr.to(tl.pointer_type(tl.int32))
     ranks_ptr = (words_ptr + words).to(tl.pointer_type(tl.int16))
@@ -44,7 +46,7 @@ def selected_count(bits_ptr: tl.tensor, groups: tl.tensor, width: tl.tensor) -> 
 
 @triton.jit
 def look_up(bits_ptr: tl.tensor, groups: tl.tensor, flag: tl.tensor) -> tl.tuple:
-    """Whether each flag is true, and its rank. It must lie within the last group."""
+    """Whether each flag is true, and its rank. No flag may lie past the end of the last group."""
     words_ptr, ranks_ptr, starts_ptr = sections(bits_ptr, groups)
     at, group = divide(flag, 32), divide(flag, GROUP)
     is_true, rank = bit_and_rank(tl.load(words_ptr + at), (flag & 31).to(tl.int32))
@@ -56,7 +58,10 @@ def look_up(bits_ptr: tl.tensor, groups: tl.tensor, flag: tl.tensor) -> tl.tuple
 def selected_before(
     bits_ptr: tl.tensor, groups: tl.tensor, width: tl.tensor, position: tl.tensor
 ) -> tl.tensor:
-    """How many elements before each position are selected. It may be the end, which has no flag."""
+    """How many elements before each position are selected.
+
+    A position may be the end of the data, which has no flag. So the element before it is looked up.
+    """
     flag = divide(tl.maximum(position - 1, 0), width)
     is_true, rank = look_up(bits_ptr, groups, flag)
     return rank * width + tl.where(is_true, position - flag * width, 0)
@@ -64,7 +69,10 @@ def selected_before(
 
 @triton.jit
 def find(bits_ptr: tl.tensor, groups: tl.tensor, rank: tl.tensor) -> tl.tensor:
-    """The true flag of each rank, which is below the count: bisect the groups, words and bits."""
+    """The position of the true flag with each rank, by bisecting the groups, words and bits.
+
+    Each rank must be below the count.
+    """
     words_ptr, ranks_ptr, starts_ptr = sections(bits_ptr, groups)
     group, candidates = tl.zeros_like(rank), groups
     while candidates > 1:

@@ -1,6 +1,7 @@
-"""Selections of a fixed size that fit one program: one launch, which ranks by a cumulative sum.
+"""Selections of a fixed size that fit one program.
 
-Each launcher returns None for what does not fit.
+They take one launch, and rank the flags by a cumulative sum, with no ranked bits. Each launcher
+returns None for a call that does not fit.
 """
 
 from __future__ import annotations
@@ -70,7 +71,7 @@ def prepare_scatter(
 
     def run(sizes: Sizes, base: Tensor, mask: Tensor, source: Tensor) -> Tensor:
         if INTERPRETED and int(mask.count_nonzero()) > source.numel():
-            raise RuntimeError(SHORT_SOURCE.value)  # the interpreter skips device assertions
+            raise RuntimeError(SHORT_SOURCE.value)  # The interpreter skips device assertions.
         launch(sizes, mask, base, source, out := new_out(sizes))
         return out
 

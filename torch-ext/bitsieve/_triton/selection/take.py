@@ -32,13 +32,16 @@ def prepare_take(
     plane_shape: Dims,
     side: Side | None,
 ) -> Run[..., Tensor]:
-    """Return `size` rows a plane: the selected ones, and `fill`, which is None if they suffice.
+    """Return `size` rows for each plane: the selected ones, and rows of `fill` for the rest.
 
-    With no `size`, each run is told how many are selected.
+    `fill` is None for an exact result, which needs no padding. If `size` is None, `run` takes the
+    count as its last argument.
     """
     dtype, empty, (data, parts) = x.dtype, empty_beside(x), as_parts(x)
     n, planes, row = data.numel(), math.prod(plane_shape), math.prod(row_shape) * parts
-    room, flag_width = n // (planes or 1) if size is None else size * row, width * row
+    # The most elements that a plane of the result can have.
+    room = n // (planes or 1) if size is None else size * row
+    flag_width = width * row
     dense, search, sparse_below = None, None, 0
     if room and planes:
         dense, one_in = _bind_dense(data, flag_width, planes, side, fill_parts(fill, dtype), room)
@@ -69,12 +72,12 @@ def prepare_take(
 def _bind_dense(
     x: Tensor, width: int, planes: int, side: Side | None, fills: Fills, room: int
 ) -> tuple[Launch, int]:
-    """Return the kernel that visits every flag, and `one_in`.
+    """Return the launch that visits every flag, and a threshold `one_in`.
 
-    With less than one flag in so many true, a search is faster.
+    If fewer than one flag in `one_in` is true, `bind_sparse`'s search is faster than that launch.
     """
     shape, strides, itemsize, n = x.shape, x.stride(), x.itemsize, x.numel()
-    if not n:  # There is only padding, which needs no planes.
+    if not n:  # The result is all padding, so it can be filled as a single plane.
         nothing = Cut.of((1,), (1,), itemsize, 1, 1, None)
         return bind_tiles(nothing, False, 1, fills, 0, planes * room), 1
     if width == planes == 1 and side != "right" and not transposed_cut(shape, strides, itemsize):

@@ -1,4 +1,9 @@
-"""`take` where each flag is one element: a dense mask is streamed, and a sparse one walked."""
+"""`take` where each flag stands for one element.
+
+Where many flags are true, a program streams its tile: it loads every element and stores the
+selected ones. Where few are, it walks the set bits, and loads only their elements. One program then
+walks a whole span, which is several tiles.
+"""
 
 from __future__ import annotations
 
@@ -42,8 +47,11 @@ def _take_elements(
     SPAN: tl.constexpr,
     TILE: tl.constexpr,
 ) -> None:
-    """Stream the tile, unless its span is sparse, ragged or truncated: then one program walks."""
-    # Last tile first: its ranked bits are still in L2, and a ragged end is slow to walk.
+    """Stream this program's tile, or leave it to the first program of its span to walk.
+
+    A span is walked if its group is sparse or does not fit the result, or if the input ends in it.
+    """
+    # The last tile goes first: its ranked bits are still in L2, and a partial span is slow to walk.
     first = (tl.num_programs(0) - 1 - tl.program_id(0)).to(tl.int64) * TILE
     if first < n:
         words_ptr, ranks_ptr, starts_ptr = sections(bits_ptr, groups)
@@ -70,7 +78,7 @@ def _stream(
     out_ptr: tl.tensor,
     TILE: tl.constexpr,
 ) -> None:
-    """Read a whole tile with vector loads, and store with one lane to each element."""
+    """Read a whole tile with vector loads, and store with one lane for each element."""
     element, at = tl.arange(0, TILE), first // 32 + tl.arange(0, TILE // 32)
     word, rank = tl.load(words_ptr + at), tl.load(ranks_ptr + at)
     value = tl.load(x_ptr + offsets(first + element, layout))
@@ -91,7 +99,7 @@ def _walk(
     room: tl.tensor,
     SPAN: tl.constexpr,
 ) -> None:
-    """Read only the selected elements: one lane to each word, visiting its set bits in turn."""
+    """Read only the selected elements. Each lane visits the set bits of one word in turn."""
     IN_FLIGHT: tl.constexpr = 4
     at = first // 32 + tl.arange(0, SPAN // 32)
     word, rank = tl.load(words_ptr + at), tl.load(ranks_ptr + at).to(tl.int32)

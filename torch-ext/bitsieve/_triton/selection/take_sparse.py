@@ -1,4 +1,4 @@
-"""`take` for an exact result that is small: each of its rows searches for its flag."""
+"""`take` for a small, exact result. Each of its rows searches the ranked bits for its flag."""
 
 from __future__ import annotations
 
@@ -20,9 +20,9 @@ from .tuning import Sparse
 def bind_sparse(
     x: Tensor, width: int, planes: int, most: int
 ) -> Run[[Tensor, Tensor, Tensor, int], None] | None:
-    """`run(sizes, x, bits, out, true_flags)`, for up to `most` of those.
+    """Return `run(sizes, x, bits, out, true_flags)`, where `true_flags` is at most `most`.
 
-    None if a flag's elements are not whole dims of `x`.
+    Return None if the `width` elements under a flag are not whole dims of `x`.
     """
     dims = dims_before(x.shape, width)
     if math.prod(x.shape[dims:]) != width:

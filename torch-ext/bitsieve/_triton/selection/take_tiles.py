@@ -51,7 +51,7 @@ def _take_tiles(
     PAD_COLUMNS: tl.constexpr,
 ) -> None:
     """Copy the selected elements of a tile, and read no others. Then pad a tile of the result."""
-    if fill is None and span is not None:  # an exact result's planes are the count apart
+    if fill is None and span is not None:  # An exact result's plane stride is the count.
         room = tl.minimum(room, selected_count(bits_ptr, groups, width)).to(room.dtype)
     first_row, row, column = this_tile(columns, FORM.rows, FORM.columns, FORM.wide)
     if first_row < rows:

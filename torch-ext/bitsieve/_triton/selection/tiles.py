@@ -1,11 +1,19 @@
 """Tiles of a strided tensor, and where a mask sends each of their elements.
 
-The tensor is planes of `span` elements, in which each flag stands for `width`. Its packed form
-gives each plane `room` places. The planes share one run of flags, and keep their first elements.
-With a `side`, each has its own flags, and is packed against that side.
+`take` copies from the tensor to its packed form, which holds only the selected elements, and `put`
+copies back. Both use these words:
 
-A tile belongs to a matrix whose columns are the tensor's last dims. If a row of it is one flag or
-one plane, a look-up serves a whole row or column of the tile.
+    plane   all the data at one position of the dims before the masked ones
+    span    the number of elements in a plane
+    width   the number of consecutive elements that one flag of the mask stands for
+    room    the number of places that a plane has in the packed form
+
+Without a `side`, all planes share the same flags, and each keeps its first `room` selected
+elements. With one, each plane has its own flags, and its elements are moved to that side.
+
+The tensor is seen as a matrix whose columns are its last dims, and tiles cover that matrix. If a
+row is one flag, one look-up in the ranked bits serves a whole row of a tile. If a row is one plane
+and the planes share their flags, one look-up serves a whole column.
 """
 
 from __future__ import annotations
@@ -36,11 +44,13 @@ class Form(NamedTuple):
     """What a kernel is compiled for.
 
     Attributes:
-        row_is: "flag", "plane" or "other".
-        transposed: memory runs down the rows.
+        rows, columns: the shape of a tile.
+        row_is: what one row of the matrix holds: one "flag", one "plane", or some "other" part.
+        transposed: whether the elements of a column are the neighbours in memory.
         factor: how many columns at a time are contiguous and aligned in the tensor.
-        vector: how many at a time are selected together, and aligned in the packed form.
-        wide: positions need 64 bits.
+        vector: how many columns at a time are selected together, and aligned in the packed form.
+        side: the side that each plane is moved to, or None if the planes share their flags.
+        wide: whether positions need 64 bits.
     """
 
     rows: int
@@ -82,7 +92,7 @@ class Cut(NamedTuple):
     transposed: bool
     itemsize: int
     width: int
-    span: int | None  # None for one plane that keeps its first elements
+    span: int | None  # None if there is one plane, and it keeps its first elements.
     side: Side | None
 
     @staticmethod
@@ -92,20 +102,26 @@ class Cut(NamedTuple):
         side = None if planes == 1 and side == "left" else side
         span = None if planes == 1 and not side else math.prod(shape) // planes
         dims = transposed_cut(shape, strides, itemsize)
-        if not (transposed := dims > 0):
+        transposed = dims > 0
+        if not transposed:
             is_wide = width >= SelectedTiles.NARROW_BELOW or width * itemsize % 16 == 0
-            dims = dims_before(shape, width if span is None or (is_wide and width < span) else span)
+            row_length = width if span is None or (is_wide and width < span) else span
+            dims = dims_before(shape, row_length)
         columns = math.prod(shape[dims:])
-        # A flag of an expanded mask may cover whole planes, and is then no row.
+        # A flag of an expanded mask may cover whole planes. A row then does not count as a flag.
         is_flag = columns == width and (span is None or width < span)
         row_is = "flag" if is_flag else "plane" if columns == span else "other"
         matrix = Matrix.cut(shape, strides, dims, 16)
         return Cut(matrix, columns, row_is, transposed, itemsize, width, span, side)
 
     def grid(self, n: int, room: int, aligned: bool, writes_all: bool = False) -> Grid:
-        """For `n` elements, of which a kernel `writes_all`, or moves only the selected ones."""
+        """Choose the tiles for a tensor of `n` elements.
+
+        `writes_all` says that the kernel writes every element, and not only the selected ones.
+        """
         matrix, columns, row_is, transposed, itemsize, width, span, side = self
-        rows, vector = n // columns, dividing_all(16, width, room) if row_is == "flag" else 1
+        rows = n // columns
+        vector = dividing_all(16, width, room) if row_is == "flag" else 1
         (tile, warps), fewest_rows = SelectedTiles.BY_ELEMENT, 1
         if transposed or (row_is == "plane" and not side):
             fewest_rows = lanes_up_to(SelectedTiles.ROWS, rows)
@@ -113,7 +129,7 @@ class Cut(NamedTuple):
             per_load = min(vector, matrix.factor, 16 // itemsize) if aligned else 1
             if writes_all and columns < Put.NARROW_BELOW:
                 tile = Put.TILE[itemsize]
-            elif per_load == 1 < columns < SelectedTiles.SHORT_ROW:
+            elif per_load == 1 and 1 < columns < SelectedTiles.SHORT_ROW:
                 tile, warps = SelectedTiles.BY_SHORT_ROW
             elif writes_all:
                 tile = Put.ROW_TILE[itemsize]
@@ -139,7 +155,7 @@ class Cut(NamedTuple):
 
 
 def dims_before(shape: Dims, elements: int) -> int:
-    """How many dims precede the last ones, which hold so many elements. All, if none do."""
+    """How many leading dims leave exactly `elements` in the dims after them. If none do, all."""
     dims = (dim for dim in range(len(shape), -1, -1) if math.prod(shape[dim:]) == elements)
     return next(dims, len(shape))
 
@@ -150,7 +166,8 @@ def this_tile(
 ) -> tl.tuple:
     """This program's first row, and all its rows and columns, shaped to broadcast.
 
-    Lanes go down a tile's first dim where nothing is contiguous, so that is the columns, if any.
+    Triton spreads lanes along a tile's first dim when it finds none contiguous. So the columns come
+    first, unless there is only one.
     """
     program = tl.program_id(0).to(tl.int64 if WIDE else tl.int32)
     stretches = (columns - 1) // COLUMNS + 1
@@ -178,11 +195,14 @@ def locate(
     room: tl.tensor,
     FORM: tl.constexpr,
 ) -> tl.tuple:
-    """For each element: whether it is selected, whether it then has a place in the packed form,
-    and that place. It comes as two terms, since an address is cheaper with the second added last.
+    """For each element, return whether it is selected, whether it also fits, and its place.
+
+    The place is its offset in the packed form. It comes as two terms to add, since an address is
+    cheaper to compute with the second added last.
     """
     width, room = known_multiple(width, FORM.vector), known_multiple(room, FORM.vector)
-    # How many columns each row has. Flags past the end are false, but only up to a whole group.
+    # Rows past the end get a length of 0, and are clamped so that their look-up stays in bounds.
+    # One plane of flags needs neither: flags past its end are false, up to a whole group.
     length = known_multiple(columns, FORM.vector)
     if span is not None or FORM.row_is != "flag":
         length = tl.where(row < rows, length, 0)
@@ -197,7 +217,7 @@ def locate(
         stop = selected_before(bits_ptr, groups, width, plane * span + span)
         place += room - known_multiple(stop, FORM.vector)
 
-    if FORM.row_is == "flag":  # all but one comparison is the row's
+    if FORM.row_is == "flag":  # Only the comparison with `column` is made for each element.
         length = tl.where(is_true, length, 0)
         if FORM.side == "right":
             fitting = tl.where(place >= 0, length, 0)
@@ -221,7 +241,10 @@ def _split(
     span: tl.tensor,
     FORM: tl.constexpr,
 ) -> tl.tuple:
-    """Each element's plane, its flag, and its position under that flag, in the smallest shapes."""
+    """Each element's plane, its flag, and its position under that flag.
+
+    One that depends only on the row, or only on the column, keeps that smaller shape.
+    """
     plane = 0
     if FORM.row_is == "flag":
         flag, within = row, column
@@ -256,17 +279,17 @@ def addresses(
     FORM: tl.constexpr,
     SELECTED_ONLY: tl.constexpr,
 ) -> tl.tensor:
-    """The tile's elements in the tensor, `along_memory`."""
+    """Pointers to the tile's elements in the tensor, in the orientation of `along_memory`."""
     offset = known_multiple(offsets(row, row_layout), FORM.factor)
     offset += column_offsets(column, column_layout, FORM.factor)
     pointer = x_ptr + along_memory(offset, FORM)
     if SELECTED_ONLY and FORM.vector == 1:
-        # Or a lane would get a vector of neighbours, and have to visit them in turn.
+        # Without this, a lane would get several neighbours, and have to visit them one by one.
         pointer = tl.max_contiguous(pointer, [1, 1])
     return pointer
 
 
 @triton.jit
 def along_memory(tile: tl.tensor, FORM: tl.constexpr) -> tl.tensor:
-    """To or from the orientation in which lanes, which go down the first dim, follow memory."""
+    """Transpose a tile of a transposed tensor, so that its lanes follow memory, or turn it back."""
     return tl.trans(tile) if FORM.transposed else tile

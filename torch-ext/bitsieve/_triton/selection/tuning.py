@@ -19,7 +19,7 @@ class Take:
     """Cases `select` and `static`."""
 
     TILE = 2048  # Each tile of a selection must divide `GROUP`.
-    # A group with fewer true flags than this is walked bit by bit, a span to a program.
+    # A group with fewer true flags than this is walked bit by bit, `SPAN` flags in each program.
     SPARSE_BELOW: Final = {1: GROUP // 12, 2: GROUP // 11, 4: GROUP // 9, 8: GROUP // 6}
     SPAN = 4096
 
@@ -28,7 +28,7 @@ class Put:
     """Cases `scatter`, `rows scatter` and `backward`. Every element is written, in small tiles."""
 
     TILE: Final = {1: 2048, 2: 1024, 4: 1024, 8: 512}
-    NARROW_BELOW = 32  # from this width on, rows get the next
+    NARROW_BELOW = 32  # Narrower rows use `TILE`, and the others `ROW_TILE`.
     ROW_TILE: Final = {1: 4096, 2: 2048, 4: 1024, 8: 512}
 
 
@@ -36,14 +36,15 @@ class SelectedTiles:
     """Cases `rows`, `put_`, `take`, `compact` and `view transposed`, and `make sweep`."""
 
     BY_ELEMENT = Tiling(1024)
-    # In planes, a narrower row gets no lanes of its own, unless it is whole vectors. From this
-    # width on, `Sparse.ROWS_BELOW` applies.
+    # Where there are planes, a flag of fewer elements is not a row of its own, unless it fills
+    # whole vectors. From this width on, `Sparse.ROWS_BELOW` applies.
     NARROW_BELOW = 24
-    # The rows that a transposed tile reads together, and the planes that share a look-up.
+    # How many rows a transposed tile reads together, and how many planes share a look-up.
     ROWS = 8
-    # Where a row is a flag: each lane's loads, by their bytes. Those of unselected rows do nothing.
+    # Where a row is a flag: how many loads a lane makes, by the bytes of one load. They are many
+    # because the loads of unselected rows do nothing.
     LOADS: Final = {1: 16, 2: 16, 4: 16, 8: 8, 16: 8}
-    # Every warp across a row repeats its look-up, which shows if it is short and not vectorised.
+    # Each warp across a row repeats its look-up, so short rows that are not vectorised get fewer.
     SHORT_ROW, BY_SHORT_ROW = 512, Tiling(1024, warps=2)
 
 
@@ -52,8 +53,8 @@ class Sparse:
 
     # With less than one flag in so many true, each place of the result searches for its flag.
     ELEMENTS_BELOW, TILES_BELOW, ROWS_BELOW, INDICES_BELOW = 64, 8, 4, 12
-    MIN_ELEMENTS = 1 << 24  # fewer are all visited in the time of one search
-    TILE = 512  # vectors
+    MIN_ELEMENTS = 1 << 24  # Visiting all flags of a smaller input is as quick as a search.
+    TILE = 512  # It counts vectors, where elements are loaded as those.
 
 
 class TransposedFlags:
@@ -70,12 +71,12 @@ class Indices:
 
 
 class Counts:
-    """Not tuned: it is a few loads a row."""
+    """It is not tuned, since the kernel makes only a few loads for each row."""
 
     TILE = 256
 
 
 class SmallSelection:
-    """Up to a tile of elements, a whole selection of a fixed size is one program."""
+    """A selection of a fixed size from up to `TILE` elements is done by one program."""
 
     TILE, WARPS = 4096, 16

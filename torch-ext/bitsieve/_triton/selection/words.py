@@ -1,4 +1,4 @@
-"""Reading a group of a mask's flags as words, in the way that suits its layout."""
+"""Reading one group of a mask's flags as words of 32, in the way that suits the mask's layout."""
 
 from __future__ import annotations
 
@@ -21,13 +21,14 @@ from .tuning import TransposedFlags
 
 
 class Reading(NamedTuple):
-    """How `read_words` gets at a mask.
+    """How `read_words` reads a mask.
 
     Attributes:
-        as_quads: it is bools in long runs, which are read four to an operation.
-        skew: how many of those precede the first 16-byte boundary, if any do.
+        as_quads: whether it is bools in long contiguous stretches. Those are read as quads: four
+            bools in one uint32.
+        skew: how many of those bools precede the first 16-byte boundary, or None if none do.
         transposed: the mask as a matrix, if `bind_row_words` must pack its rows first.
-        columns: the flags in each of those rows.
+        columns: the number of flags in each of those rows.
     """
 
     layout: Layout
@@ -40,7 +41,8 @@ class Reading(NamedTuple):
     @staticmethod
     def of(mask: Tensor, ndim: int) -> Reading:
         layout, flags = flag_source(mask, ndim)
-        is_bool, skew = mask.dtype is torch.bool, -mask.data_ptr() % 16 or None
+        is_bool = mask.dtype is torch.bool
+        skew = (-mask.data_ptr() % 16) or None
         if layout == CONTIGUOUS:
             return Reading(layout, flags, is_bool, skew if is_bool else None)
         if is_bool and not skew and common_factor(16, 16, layout) == 16:
@@ -86,7 +88,10 @@ def _pack_rows(
     ROWS: tl.constexpr,
     ROW_WORDS: tl.constexpr,
 ) -> None:
-    """Lanes run down the rows, as memory does, and each collects its own words bit by bit."""
+    """Pack a tile of rows. Neighbouring lanes take neighbouring rows, which are close in memory.
+
+    Each lane collects its own words bit by bit.
+    """
     words = (columns - 1) // 32 + 1
     stretches = (words - 1) // ROW_WORDS + 1
     band, stretch = tl.program_id(0) // stretches, tl.program_id(0) % stretches
@@ -116,7 +121,7 @@ def read_words(
     PARTS: tl.constexpr,
     AS_QUADS: tl.constexpr,
 ) -> tl.tensor:
-    """The words of the group that starts at flag `first`, of `n`."""
+    """The words of the group that starts at flag `first`, in a mask of `n` flags."""
     if columns is not None:
         word = _join_rows(mask_ptr, first + tl.arange(0, WORDS) * 32, n, columns)
     elif not AS_QUADS:
@@ -125,7 +130,7 @@ def read_words(
     elif skew is None:
         word = _pack_quads(mask_ptr, layout, first, n)
     else:
-        # Pack from the boundary on, then shift the flags before it in.
+        # Pack from the 16-byte boundary on. Then shift all words up, to fit the flags before it.
         word = _pack_quads(tl.multiple_of(mask_ptr + skew, 16), layout, first, n - skew)
         at = tl.arange(0, WORDS)
         previous = tl.gather(word, tl.maximum(at - 1, 0), 0).to(tl.uint32)
@@ -139,7 +144,10 @@ def read_words(
 def _join_rows(
     words_ptr: tl.tensor, first: tl.tensor, n: tl.tensor, columns: tl.tensor
 ) -> tl.tensor:
-    """The 32 flags from each `first` on, out of `_pack_rows`' words. A row has at least as many."""
+    """The 32 flags from each `first` on, out of the words that `_pack_rows` wrote.
+
+    A row has at least 32 flags, so they come from at most two rows.
+    """
     words = (columns - 1) // 32 + 1
     row, column = first // columns, first % columns
     row_ptr, at = words_ptr + row.to(tl.int64) * words, column // 32
@@ -152,24 +160,24 @@ def _join_rows(
 
 @triton.jit
 def _pack_quads(mask_ptr: tl.tensor, layout: tl.tuple, first: tl.tensor, n: tl.tensor) -> tl.tensor:
-    """Pack bools that come in aligned runs of 16, four to an operation."""
+    """Pack bools that lie in aligned blocks of 16, four to an operation."""
     here = tl.maximum(tl.minimum(n - first, GROUP), 0).to(tl.int32)
     whole_words = here // 32
-    at, slot = tl.arange(0, WORDS), tl.arange(0, 8)[None, :]
-    run = offsets(first + at[:, None] * 32 + slot // 4 * 16, layout) // 16
-    quad_ptr = mask_ptr.to(tl.pointer_type(tl.uint32)) + run * 4 + slot % 4
+    at, in_word = tl.arange(0, WORDS), tl.arange(0, 8)[None, :]
+    block = offsets(first + at[:, None] * 32 + in_word // 4 * 16, layout) // 16
+    quad_ptr = mask_ptr.to(tl.pointer_type(tl.uint32)) + block * 4 + in_word % 4
     quad = tl.load(quad_ptr, at[:, None] < whole_words, 0, eviction_policy="evict_first")
     # Set the top bit of each non-zero byte; the product then lines the four up in the top nibble.
     tops = (((quad & 0x7F7F7F7F) + 0x7F7F7F7F) | quad) & 0x80808080
     nibble = ((tops * 0x00204081) >> 28).to(tl.int32)
     last = _pack_word(mask_ptr, layout, first, whole_words * 32, here)
-    return tl.where(at == whole_words, last, tl.sum(nibble << slot * 4, 1))
+    return tl.where(at == whole_words, last, tl.sum(nibble << in_word * 4, 1))
 
 
 @triton.jit
 def _pack_word(
     mask_ptr: tl.tensor, layout: tl.tuple, first: tl.tensor, start: tl.tensor, stop: tl.tensor
 ) -> tl.tensor:
-    """Up to 32 bools, from `start` to `stop` past `first`."""
+    """Pack the bools from `first + start` up to `first + stop`, at most 32, into one word."""
     at = start + tl.arange(0, 32)
     return tl.sum(to_words(load_flags(mask_ptr, layout, first + at, at < stop)), 0)
