@@ -17,13 +17,20 @@ _sort = entry(prepare_edges, reference.Edges, sizes="size", sharded=ShardedEdges
 
 
 class Edges(Selector):
-    """Edge e goes from node `senders[e]` to node `receivers[e]`. Both are int32 or int64 vectors.
+    """The edges of a graph, sorted once to pass messages in any number of layers.
 
-    `size` is the number of nodes, or the senders' and the receivers' where those are two sets. An
-    edge with either end out of range is dropped. Changing the vectors afterwards has no effect.
+    Edge e goes from node `senders[e]` to node `receivers[e]`. An edge with either end out of range
+    is dropped, so -1 can serve as padding. Changing the vectors afterwards has no effect.
 
-    On a GPU no call makes a tensor with a whole row for each edge, unless `weights` is one. Nothing
-    waits for the GPU, and results and gradients have the same bits every time.
+    The methods take tensors on the edges' device. On a GPU no call makes a tensor with a whole row
+    for each edge, unless `weights` is one. Nothing waits for the GPU, and results and gradients
+    have the same bits every time.
+
+    Args:
+        senders: int32 or int64 `[E]`, the node at which each edge starts.
+        receivers: int32 or int64 `[E]`, the node at which each edge ends.
+        size: the number of nodes. If senders and receivers are two sets of nodes, it is the pair
+            `(sending nodes, receiving nodes)`.
     """
 
     _stored_as = "_edges"
@@ -34,25 +41,54 @@ class Edges(Selector):
 
     @property
     def senders(self) -> Index:
-        """The `Index` of the senders, which also drops an edge whose receiver is out of range."""
+        """An `Index` with an entry for each edge, whose target is the edge's sender.
+
+        So `senders.take(x)` gives each edge its sender's row, and `senders.counts` gives the
+        out-degrees. It drops an edge with either end out of range. On a GPU, the edges are sorted
+        by sender when this is first needed.
+        """
         return Index._around(self._at_home().senders)
 
     @property
     def receivers(self) -> Index:
-        """The `Index` of the receivers, which also drops an edge whose sender is out of range."""
+        """An `Index` with an entry for each edge, whose target is the edge's receiver.
+
+        So `receivers.softmax(scores)` normalises over the edges into each node, and
+        `receivers.counts` gives the in-degrees. It drops an edge with either end out of range.
+        """
         return Index._around(self._at_home().receivers)
 
     def aggregate(self, x: Tensor, weights: Tensor | None = None, op: Op = "sum") -> Tensor:
         """For each receiver, reduce `weights[e] * x[senders[e]]` over the edges e into it.
 
+        Products and sums are taken in at least 32 bits and rounded once, except that a complex
+        product is four real ones, each rounded. A dropped edge adds nothing, even if its weight is
+        NaN.
+
         Args:
-            x: a row for each sender. The result has its dtype.
-            weights: `[E]`, or that and the first dims of a row, any of which may be 1. They have
-                the dtype of `x`, or float32 where that has 16 bits.
-            op: "sum", "mean", "amax" or "amin". A receiver with no edges gets 0.
+            x: `[sending nodes, ...]`, a row for each node.
+            weights: `[E]`, or `E` followed by the first dims of a row, any of which may be 1. For
+                rows `[heads, C]`, that allows `[E, heads]` and `[E, heads, C]`. They have the dtype
+                of `x`, or float32 if `x` is float16 or bfloat16. None weighs every edge by 1.
+            op: "sum", "mean", "amax" or "amin". "mean" needs real floating-point data, and only
+                "sum" takes complex data. Tied extremes share their gradient evenly.
+
+        Returns:
+            `[receiving nodes, ...]`, in the dtype of `x`. A receiver with no edges gets 0.
         """
         return self._at_home().aggregate(x, weights, op)
 
     def dot(self, a: Tensor, b: Tensor) -> Tensor:
-        """For each edge, `(a[senders[e]] * b[receivers[e]]).sum(-1)`, or 0 if it is dropped."""
+        """For each edge e, compute `(a[senders[e]] * b[receivers[e]]).sum(-1)`.
+
+        Products and sums are taken in at least 32 bits. Complex data is not conjugated.
+
+        Args:
+            a: `[sending nodes, ..., C]`, a row of at least one dim for each node.
+            b: `[receiving nodes, ..., C]`, with the dtype and the row shape of `a`.
+
+        Returns:
+            `[E, ...]`, in the dtype of `a` and the order in which the edges were given. A dropped
+                edge gets 0.
+        """
         return self._at_home().dot(a, b)

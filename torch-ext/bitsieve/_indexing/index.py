@@ -23,7 +23,10 @@ _ByLists = Run[[Tensor, Optional[Tensor], Tensor, Tensor], Tensor]
 
 
 class SortedIndex:
-    """What an `Index` is on a GPU: the lists that `sorted_operators` describes."""
+    """The form that an `Index` takes on a GPU: the three lists that `sorted_operators` describes.
+
+    Saved files name this module, the class and its attribute.
+    """
 
     def __init__(self, index: Tensor | None, pairs: Tensor, starts: Tensor) -> None:
         self._lists = index, pairs, starts
@@ -115,10 +118,19 @@ _extremes = entry(_prepare_extremes, sizes="missing")
 
 
 class Index(Selector):
-    """An int32 or int64 index of `size` targets, sorted once and ready for any number of tensors.
+    """An index that is sorted once, to gather and reduce the rows of any number of tensors.
 
-    Changing the index afterwards has no effect. An entry outside `[0, size)` is dropped. Nothing
-    waits for the GPU, and results and gradients have the same bits every time.
+    Each element of the index is an entry, and names one of `size` targets. `take` copies each
+    target's row to its entries, and `reduce` combines the rows of each target's entries. An entry
+    outside `[0, size)` is dropped, so -1 can serve as padding.
+
+    The methods take tensors on the index's device. Nothing waits for the GPU, and results and
+    gradients have the same bits every time.
+
+    Args:
+        index: an int32 or int64 tensor of any shape. It is copied, so changing it afterwards has no
+            effect.
+        size: the number of targets.
     """
 
     _stored_as = "_index"
@@ -129,59 +141,107 @@ class Index(Selector):
 
     @classmethod
     def from_offsets(cls, offsets: Tensor, entries: int) -> Index:
-        """Target t has the entries `offsets[t]:offsets[t + 1]`, of so many. Nothing is sorted.
+        """Make an `Index` in which target t has the entries `offsets[t]:offsets[t + 1]`.
 
-        Entries before the first offset, or from the last on, are dropped. Offsets that fall or
-        leave `[0, entries]` are a RuntimeError on the CPU, and a device-side assertion on a GPU.
+        Nothing is sorted, and the call does not wait for the GPU. Entries before the first offset,
+        or from the last one on, are dropped.
+
+        Args:
+            offsets: int32 or int64 `[size + 1]`, such as a CSR pointer. Offsets that decrease or
+                leave `[0, entries]` are a RuntimeError on the CPU, and a device-side assertion on a
+                GPU.
+            entries: the number of entries, which is the number of rows that a source must have.
+
+        Returns:
+            An `Index` of `size` targets, whose index has the shape `[entries]`.
         """
         return cls._around(_read_offsets((offsets,), (entries,)))
 
     @property
     def counts(self) -> Tensor:
-        """How often each target occurs: int64 `[size]`."""
+        """How many entries each target has: int64 `[size]`. Dropped entries are not counted."""
         return self._at_home().counts
 
     def take(self, x: Tensor, *, fill_value: Scalar = 0) -> Tensor:
-        """Return `x[index]`, with `fill_value` in the rows of dropped entries."""
+        """Give each entry the row of its target, as `x[index]` does.
+
+        Args:
+            x: `[size, ...]`, a row for each target, of any dtype.
+            fill_value: the number that fills the rows of dropped entries.
+
+        Returns:
+            `[*index.shape, ...]`, in the dtype of `x`.
+        """
         return self._at_home().take(x, fill_value=fill_value)
 
     def reduce(self, source: Tensor, op: IndexOp = "sum") -> Tensor:
-        """Reduce each target's rows by "sum", "mean", "amax", "amin" or "logsumexp".
+        """Combine the rows of each target's entries into one row.
 
-        `source` has a row for each entry: `[*index.shape, ...]` gives `[size, ...]`. A target with
-        no rows gets 0, or from "logsumexp" -inf.
+        Sums are taken in at least 32 bits and rounded once. "amax" and "amin" pass NaN on, and
+        share the gradient evenly among tied entries.
+
+        Args:
+            source: `[*index.shape, ...]`, a row for each entry. Those of dropped entries are
+                ignored.
+            op: "sum", "mean", "amax", "amin" or "logsumexp". "mean" and "logsumexp" need real
+                floating-point data, and only "sum" takes complex data.
+
+        Returns:
+            `[size, ...]`, in the dtype of `source`. A target with no entries gets 0, or -inf from
+                "logsumexp".
         """
         return self._at_home().reduce(source, op)
 
     def argmax(self, source: Tensor) -> Tensor:
-        """Where each target's largest element is in the flattened index: int64 `[size, ...]`.
+        """Find the entry that holds each target's largest element, in each column of the rows.
 
-        It is the first of equal ones, and NaN is the largest. A target with no rows gets -1.
+        Of equal elements the first is chosen, and NaN counts as the largest.
+
+        Args:
+            source: `[*index.shape, ...]`, a row for each entry. It cannot be complex.
+
+        Returns:
+            int64 `[size, ...]`: positions in the flattened index. A target with no entries gets -1.
         """
         return first_extremes(self, source, "amax", missing=-1)[1]
 
     def argmin(self, source: Tensor) -> Tensor:
-        """As `argmax`, for the smallest element. Here NaN is the smallest."""
+        """Find the entry that holds each target's smallest element, in each column of the rows.
+
+        Of equal elements the first is chosen, and NaN counts as the smallest.
+
+        Args:
+            source: `[*index.shape, ...]`, a row for each entry. It cannot be complex.
+
+        Returns:
+            int64 `[size, ...]`: positions in the flattened index. A target with no entries gets -1.
+        """
         return first_extremes(self, source, "amin", missing=-1)[1]
 
     def softmax(self, scores: Tensor) -> Tensor:
-        """Each entry's share among its target's entries, shaped as `scores`.
+        """Take a softmax over the entries of each target, in each column of the rows.
 
-        A dropped entry gets 0 and no gradient, as do all of a target whose scores are all -inf.
+        Args:
+            scores: floating-point `[*index.shape, ...]`, a row for each entry.
+
+        Returns:
+            Each entry's share, with the shape and dtype of `scores`. A dropped entry gets 0 and no
+                gradient. So do the entries of a target whose scores are all -inf.
         """
         return self._at_home().softmax(scores)
 
 
 def index_in_range(index: Tensor, size: int) -> Index:
-    """An `Index` for one call. It makes no copy, and an entry out of range is bad data."""
+    """An `Index` for a single call. It copies nothing, and an entry out of range is an error."""
     return Index._around(_sort_in_range((index,), (size,)))
 
 
 def first_extremes(
     groups: Index, source: Tensor, op: Winner, missing: int
 ) -> tuple[Tensor, Tensor]:
-    """Each target's extreme, and the first entry that holds it, which alone gets the gradient.
+    """Return each target's extreme, and the first entry that holds it.
 
-    A target with no entries gets 0 and `missing`, which is -1 or the number of entries.
+    Only that entry gets the gradient. A target with no entries gets the extreme 0 and the entry
+    `missing`, which must be -1 or the number of entries.
     """
     return groups._at_home()._first_extremes(source, op, missing)

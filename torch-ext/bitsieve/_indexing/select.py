@@ -15,7 +15,7 @@ from .._views import spread
 from . import operators as ops
 from . import sharded
 
-# It takes the input and the index.
+# A `Pick` takes the input and the index. A `PickFor` also takes `out`.
 Pick = Run[[Tensor, Tensor], Tensor]
 PickFor = Run[[Tensor, Tensor, Tensor], Tensor]
 
@@ -29,10 +29,25 @@ def gather(
     out: Tensor | None = None,
     fill_value: Scalar | None = None,
 ) -> Tensor:
-    """As `torch.gather`, with int32 or int64 indices.
+    """Pick one element of `input` along `dim` for each index, as `torch.gather` does.
 
-    An index outside `[0, input.size(dim))` is an error: RuntimeError on the CPU, a device-side
-    assertion on a GPU. With a `fill_value`, it yields that value instead, and no gradient.
+    For a matrix and `dim=1`, `result[i, j]` is `input[i, index[i, j]]`. An index outside
+    `[0, input.size(dim))`, even a negative one, is a RuntimeError on the CPU and a device-side
+    assertion on a GPU, unless there is a `fill_value`. The call does not wait for the GPU.
+
+    Args:
+        input: the tensor to pick from, of any dtype and strides.
+        dim: the dim along which the indices count. A negative one counts from the end.
+        index: int32 or int64, with as many dims as `input`, and no larger than it in any dim but
+            `dim`. To pick whole rows, pass an expanded view, which is read only once a row.
+        sparse_grad: whether the gradient of `input` is a sparse tensor.
+        out: a tensor of `input`'s dtype to write the result to. It is resized if need be. It must
+            not be expanded or overlap `input`, and it works with neither gradients nor DTensors.
+        fill_value: the number that an index out of range gives, with no gradient. None makes such
+            an index an error.
+
+    Returns:
+        A contiguous tensor with the shape of `index` and the dtype of `input`, or `out` if given.
     """
     if out is None:
         return _gather((input, index), (dim, fill_value, sparse_grad))
@@ -48,7 +63,25 @@ def index_select(
     out: Tensor | None = None,
     fill_value: Scalar | None = None,
 ) -> Tensor:
-    """As `torch.index_select`. An index out of range and a `fill_value` are as in `gather`."""
+    """Pick one slice of `input` along `dim` for each index, as `torch.index_select` does.
+
+    For `dim=0`, `result[i]` is `input[index[i]]`. An index outside `[0, input.size(dim))`, even a
+    negative one, is a RuntimeError on the CPU and a device-side assertion on a GPU, unless there is
+    a `fill_value`. The call does not wait for the GPU.
+
+    Args:
+        input: the tensor to pick from, of any dtype and strides.
+        dim: the dim along which the indices count. A negative one counts from the end.
+        index: an int32 or int64 vector. A 0-dim tensor counts as one index.
+        out: a tensor of `input`'s dtype to write the result to. It is resized if need be. It must
+            not be expanded or overlap `input`, and it works with neither gradients nor DTensors.
+        fill_value: the number that fills the slice of an index out of range, with no gradient. None
+            makes such an index an error.
+
+    Returns:
+        A contiguous tensor with the dtype and shape of `input`, except that `dim` has the size
+            `index.numel()`, or `out` if given.
+    """
     if out is None:
         return _index_select((input, index), (dim, fill_value))
     dim, fill_value = checks.index_select(input, dim, index, fill_value)
@@ -73,9 +106,10 @@ def _prepare_gather_for(
     return _bind_gather_for(track, input, index, out, *checks.gather(input, dim, index, fill_value))
 
 
-def _prepare_in_place(
+def _prepare_into_out(
     input: Tensor, index: Tensor, out: Tensor, dim: int, fill: Scalar | None
 ) -> PickFor | None:
+    """Launch straight into `out`, or return None if `out` must be filled by a copy."""
     if (
         out.shape != index.shape
         or not out.is_contiguous()
@@ -96,11 +130,11 @@ def _prepare_in_place(
     return run
 
 
-@shortcut(_prepare_in_place, loses_gradients=True)
+@shortcut(_prepare_into_out, loses_gradients=True)
 def _bind_gather_for(
     track: Track, input: Tensor, index: Tensor, out: Tensor, dim: int, fill: Scalar | None
 ) -> PickFor:
-    """The result is `out` itself, or a new tensor that is yet to be delivered."""
+    """The `run` returns either `out` itself, or a new tensor for `deliver` to copy there."""
     run = ops.gather.bind(track, input, index, dim, fill, False)
     return lambda sizes, input, index, out: run(sizes, input, index)
 
@@ -112,7 +146,7 @@ def _prepare_index_select(
 
 
 def _prepare_by_address(input: Tensor, index: Tensor, dim: int, fill: Scalar | None) -> Pick:
-    """The kernels need only the address of the index's view, so no call has to make it."""
+    """The expanded index has the vector's address, so `run` takes the vector and makes no view."""
     return kernels.prepare_gather(input, spread(input, dim, index), dim, fill)
 
 

@@ -1,3 +1,5 @@
+"""The twin of `Edges`."""
+
 from __future__ import annotations
 
 import torch
@@ -13,7 +15,10 @@ from ._sums import Index
 
 
 class Edges(Movable):
-    """The pure-torch twin of `bitsieve.Edges`. Unlike that, it makes a row for each edge."""
+    """The edges of a graph of `size` nodes, where edge e goes from `senders[e]` to `receivers[e]`.
+
+    This is the plain-torch twin of `bitsieve.Edges`. Unlike that, it makes a row for each edge.
+    """
 
     def __init__(self, senders: Tensor, receivers: Tensor, size: Size) -> None:
         self._size = checks.node_counts(size)
@@ -27,13 +32,25 @@ class Edges(Movable):
 
     @property
     def senders(self) -> Index:
+        """An `Index` with an entry for each edge, whose target is the edge's sender.
+
+        This is the plain-torch twin of `bitsieve.Edges.senders`.
+        """
         return self._senders
 
     @property
     def receivers(self) -> Index:
+        """An `Index` with an entry for each edge, whose target is the edge's receiver.
+
+        This is the plain-torch twin of `bitsieve.Edges.receivers`.
+        """
         return self._receivers
 
     def aggregate(self, x: Tensor, weights: Tensor | None = None, op: Op = "sum") -> Tensor:
+        """For each receiver, reduce `weights[e] * x[senders[e]]` by `op` over the edges e into it.
+
+        This is the plain-torch twin of `bitsieve.Edges.aggregate`.
+        """
         senders, nodes = self._senders._index, self._size[0]
         checks.aggregate(x, weights, senders, nodes, op)
         messages = self._senders.take(_widened(x))
@@ -43,6 +60,10 @@ class Edges(Movable):
         return self._receivers.reduce(messages, op).to(x.dtype)
 
     def dot(self, a: Tensor, b: Tensor) -> Tensor:
+        """For each edge e, compute `(a[senders[e]] * b[receivers[e]]).sum(-1)`.
+
+        This is the plain-torch twin of `bitsieve.Edges.dot`.
+        """
         checks.dot(a, b, self._senders._index, *self._size)
         products = self._senders.take(_widened(a)) * self._receivers.take(_widened(b))
         return products.sum(-1).to(a.dtype)
@@ -55,6 +76,6 @@ class Edges(Movable):
 
 
 def _widened(x: Tensor) -> Tensor:
-    """In the precision of a sum."""
+    """Return `x` in the dtype in which the kernels multiply and add it: at least 32 bits."""
     is_short_integer = x.itemsize < 4 and not x.is_floating_point()
     return x.int() if is_short_integer else summable(x)

@@ -1,3 +1,5 @@
+"""The twins of `gather` and `index_select`."""
+
 from __future__ import annotations
 
 from typing import Callable
@@ -22,7 +24,12 @@ def gather(
     out: Tensor | None = None,
     fill_value: Scalar | None = None,
 ) -> Tensor:
-    """The pure-torch twin of `bitsieve.gather`."""
+    """Pick one element of `input` along `dim` for each element of `index`.
+
+    An index out of range gives `fill_value`, or an error if that is None. The result is written to
+    `out` if given, and `sparse_grad` makes the gradient sparse. This is the plain-torch twin of
+    `bitsieve.gather`.
+    """
     if out is not None:
         checks.gather_out(out, input, index)
         return outs.deliver(gather(input, dim, index, fill_value=fill_value), out)
@@ -30,7 +37,7 @@ def gather(
     index = safe_for_torch(index, input, input, dim)
 
     def pick(x: Tensor, index: Tensor) -> Tensor:
-        if x.ndim == 0 and not sparse_grad:  # torch's deterministic GPU backward needs a dim
+        if x.ndim == 0 and not sparse_grad:  # torch's deterministic GPU backward needs a dim.
             x = x[None]
         return torch.gather(x, dim, index, sparse_grad=sparse_grad)
 
@@ -46,15 +53,20 @@ def index_select(
     out: Tensor | None = None,
     fill_value: Scalar | None = None,
 ) -> Tensor:
-    """The pure-torch twin of `bitsieve.index_select`."""
+    """Pick one slice of `input` along `dim` for each element of the vector `index`.
+
+    An index out of range gives a slice of `fill_value`, or an error if that is None. The result is
+    written to `out` if given. This is the plain-torch twin of `bitsieve.index_select`.
+    """
     dim, fill_value = checks.index_select(input, dim, index, fill_value)
     spread = views.spread(input, dim, index)
     if out is not None or input.ndim == 0 or surely(spread.numel() == 0):
         return gather(input, dim, spread, out=out, fill_value=fill_value)
 
     def pick(x: Tensor, along_dim: Tensor) -> Tensor:
-        """Unlike `gather`, torch's function saves only the vector. But it raises another error."""
+        """torch's `index_select` saves only the vector for backward, unlike its `gather`."""
         vector = along_dim.flatten()
+        # This only checks the range, so that a bad index raises the same error as in `gather`.
         x.new_zeros(()).expand(x.shape[dim]).gather(0, vector)
         return x.index_select(dim, vector).contiguous()
 
@@ -74,7 +86,7 @@ def _picked(
 
     def pick_or_fill(x: Tensor, fill: Tensor) -> Tensor:
         size = (x.shape or (1,))[dim]
-        if surely(size == 0):  # gives the redirected indices something to read
+        if surely(size == 0):  # Indices out of range are sent to 0, which must exist.
             x = x.sum(dim, keepdim=True, dtype=x.dtype)
         valid = (index >= 0) & (index < size)
         return pick(x, index.where(valid, 0)).where(valid, fill).contiguous()
@@ -85,10 +97,13 @@ def _picked(
 
 
 def safe_for_torch(index: Tensor, data: Tensor, indexed: Tensor, dim: int) -> Tensor:
-    """The index in a form that torch's `gather` and `scatter_add` get right."""
+    """Return the index in a form that torch's `gather` and `scatter_add` get right.
+
+    `data` is the tensor that may need a gradient, and `indexed` the one that the index points into.
+    """
     # On the CPU, torch misplaces the rows of an expanded index that is narrower than its target.
     inner = zip(index.shape[dim + 1 :], indexed.shape[dim + 1 :])
     index = index.long() if all(surely(a == b) for a, b in inner) else index.long().contiguous()
     if data.requires_grad and not torch.compiler.is_compiling() and index.is_inference():
-        return index.clone()  # autograd cannot keep it
+        return index.clone()  # Autograd cannot save an inference tensor.
     return index

@@ -1,4 +1,7 @@
-"""A router's scores by name, through their logarithms, which do not underflow."""
+"""A router's score functions: softmax, sigmoid, and the square root of softplus.
+
+Where a score could underflow, it is computed from its logarithm.
+"""
 
 from __future__ import annotations
 
@@ -10,7 +13,7 @@ from torch.nn.functional import logsigmoid, softplus
 
 from .._checks.moe import Score
 
-_LINEAR_ABOVE = 40  # softplus is its argument from here on, in float64 too
+_LINEAR_ABOVE = 40  # From here on softplus(x) rounds to x, even in float64.
 
 
 def scores(logits: Tensor, score: Score) -> Tensor:
@@ -20,7 +23,7 @@ def scores(logits: Tensor, score: Score) -> Tensor:
 
 
 def shares(logits: Tensor, score: Score) -> Tensor:
-    """Each row's scores over their sum."""
+    """Each row's scores, divided by their sum."""
     if score == "softmax":
         return logits.softmax(1)
     is_zero = (logits == -torch.inf).all(1, keepdim=True)
@@ -28,7 +31,7 @@ def shares(logits: Tensor, score: Score) -> Tensor:
 
 
 def log_slopes(logits: Tensor, score: Score) -> Tensor:
-    """The derivative of the logarithm of a score that depends on one logit."""
+    """The derivative of `log(score)` by the logit, for any score but softmax."""
     if score == "sigmoid":
         return (-logits).sigmoid()
     logits = logits.clamp(min=_exponential_below(logits))
@@ -44,5 +47,5 @@ def _log_scores(logits: Tensor, score: Score) -> Tensor:
 
 
 def _exponential_below(logits: Tensor) -> float:
-    """Where softplus and exp round alike."""
+    """The logit below which softplus(x) rounds to exp(x), so that its logarithm is x."""
     return math.log(torch.finfo(logits.dtype).eps)

@@ -17,29 +17,48 @@ from ._indexing import gather, index_select, safe_for_torch
 
 
 class Index(Movable):
-    """The pure-torch twin of `bitsieve.Index`."""
+    """Groups the entries of `index` by which of `size` targets they name, and drops the others.
+
+    This is the plain-torch twin of `bitsieve.Index`.
+    """
 
     def __init__(self, index: Tensor, size: int) -> None:
         self._size = size = checks.groups(index, size)
-        # A dropped entry goes to one more target, which is cut off.
+        # Dropped entries go to an extra target, `size`, whose row is cut from every result.
         self._index = index.long().where((index >= 0) & (index.long() < size), size).contiguous()
 
     @classmethod
     def from_offsets(cls, offsets: Tensor, entries: int) -> Index:
+        """Make an `Index` of `entries` entries, in which target t has `offsets[t]:offsets[t + 1]`.
+
+        This is the plain-torch twin of `bitsieve.Index.from_offsets`.
+        """
         entries = checks.offsets(offsets, entries)
         checks.assert_offsets(offsets, entries)
         return cls(views.targets_of(offsets, entries), offsets.shape[0] - 1)
 
     @property
     def counts(self) -> Tensor:
+        """How many entries each target has: int64 `[size]`.
+
+        This is the plain-torch twin of `bitsieve.Index.counts`.
+        """
         return self._scatter(torch.ones_like(self._index).view(-1), "sum")[:-1].clone()
 
     def take(self, x: Tensor, *, fill_value: Scalar = 0) -> Tensor:
+        """Return `x[index]`, with `fill_value` in the rows of dropped entries.
+
+        This is the plain-torch twin of `bitsieve.Index.take`.
+        """
         fill_value = checks.take(x, self._index, self._size, fill_value)
         rows = index_select(x, 0, self._index.view(-1), fill_value=fill_value)
         return rows.view((*self._index.shape, *x.shape[1:]))
 
     def reduce(self, source: Tensor, op: IndexOp = "sum") -> Tensor:
+        """Combine each target's rows of `source` by `op`, which gives `[size, ...]`.
+
+        This is the plain-torch twin of `bitsieve.Index.reduce`.
+        """
         checks.reduce(source, self._index, self._index.shape, op)
         rows = self._rows(source)
         if op == "logsumexp":
@@ -54,12 +73,24 @@ class Index(Movable):
         return result[:-1].to(source.dtype).clone()
 
     def argmax(self, source: Tensor) -> Tensor:
+        """Return the first entry that holds each target's largest element of `source`, or -1.
+
+        This is the plain-torch twin of `bitsieve.Index.argmax`.
+        """
         return self._first_extremes(source, "amax", -1)[1]
 
     def argmin(self, source: Tensor) -> Tensor:
+        """Return the first entry that holds each target's smallest element of `source`, or -1.
+
+        This is the plain-torch twin of `bitsieve.Index.argmin`.
+        """
         return self._first_extremes(source, "amin", -1)[1]
 
     def softmax(self, scores: Tensor) -> Tensor:
+        """Take a softmax of `scores` over the entries of each target.
+
+        This is the plain-torch twin of `bitsieve.Index.softmax`.
+        """
         checks.softmax(scores, self._index, self._index.shape)
         peaks, exponentials, sums = self._exponentials(self._rows(scores))
         index = self._index.view(-1)
@@ -67,7 +98,7 @@ class Index(Movable):
         return shares.to(scores.dtype).contiguous().view(scores.shape)
 
     def _first_extremes(self, source: Tensor, op: Winner, missing: int) -> tuple[Tensor, Tensor]:
-        """Each target's extreme and its entry, which alone gets the gradient."""
+        """Return each target's extreme and its first entry. Only that entry gets the gradient."""
         checks.first_extremes(source, self._index, self._index.shape, op)
         rows, n = self._rows(source), self._index.numel()
         compared, beaten = rows.detach(), -math.inf if "max" in op else math.inf
@@ -92,9 +123,10 @@ class Index(Movable):
         return summable(source).reshape(self._index.numel(), *source.shape[self._index.ndim :])
 
     def _exponentials(self, rows: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """Each target's peak, each entry's exponential relative to that, and their sums.
+        """Return each target's largest score (its peak), each `exp(score - peak)`, and their sums.
 
-        A target with no score above -inf, as that of the dropped entries, gets a sum of 1.
+        A target with no score above -inf gets a sum of 1. That includes the extra target of the
+        dropped entries.
         """
         index = self._index.view(-1)
         scores = rows.where(views.by_row(index < self._size, rows.ndim), -math.inf)
@@ -106,7 +138,7 @@ class Index(Movable):
         return peaks, exponentials, self._scatter(exponentials, "sum").where(has_scores, 1)
 
     def _extreme(self, rows: Tensor, op: str) -> Tensor:
-        """torch's own gradient counts the zero that it starts from as a tie."""
+        """Avoids the gradient of `scatter_reduce`, which counts its starting zero as a tie."""
         extreme = self._scatter(rows.detach(), op)
         if not rows.is_floating_point():
             return extreme
@@ -130,6 +162,7 @@ class Index(Movable):
 
 
 def index_in_range(index: Tensor, size: int) -> Index:
+    """An `Index` for which an entry out of range is an error."""
     groups = Index(index, size)
     checks.assert_all(groups._index < size, "index out of bounds")
     return groups
