@@ -10,29 +10,33 @@ from ._checks.sizes import surely
 
 
 def spread(input: Tensor, dim: int, index: Tensor) -> Tensor:
-    """A vector of indices as the view that `gather` and `scatter_add` take for it."""
+    """Expand a vector of indices along `dim` to the index that `gather` and `scatter_add` take."""
     shape = selected_shape(input, dim, index)
     return index.view([size if d == dim else 1 for d, size in enumerate(shape)]).expand(shape)
 
 
 def entry_shape(index: Tensor | None, pairs: Tensor) -> tuple[int, ...]:
-    """The shape of a sorted index, which is None if it was given by offsets."""
+    """The shape of an `Index`'s entries. `index` is None if it was given by offsets."""
     return tuple(pairs.shape[:1] if index is None else index.shape)
 
 
 def targets_of(offsets: Tensor, entries: int) -> Tensor:
-    """The index that these offsets stand for. An entry outside them gets -1 or their size."""
+    """Return the index that these offsets stand for, along their last dim.
+
+    An entry before the first offset gets -1. One from the last offset on gets the number of
+    targets.
+    """
     entry = torch.arange(entries, device=offsets.device).repeat(*offsets.shape[:-1], 1)
     return torch.searchsorted(offsets.contiguous(), entry, right=True) - 1
 
 
 def by_row(x: Tensor, ndim: int) -> Tensor:
-    """With more dims of 1 at the end, so that it broadcasts from the front."""
+    """Append dims of size 1 until `x` has `ndim`, so that it broadcasts over each row."""
     return x[(slice(None),) * x.ndim + (None,) * (ndim - x.ndim)]
 
 
 def unexpanded(index: Tensor) -> tuple[Tensor, list[int]]:
-    """The index without the dims that it is expanded along, and those dims in order."""
+    """Return the index without the dims that it is expanded along, and those dims in order."""
     dims: list[int] = []
     for dim, (size, stride) in enumerate(zip(index.shape, index.stride())):
         if surely(stride == 0) and surely(size > 1):
@@ -42,7 +46,7 @@ def unexpanded(index: Tensor) -> tuple[Tensor, list[int]]:
 
 
 def unexpanded_view(index: Tensor, dim: int) -> Tensor:
-    """The index with a size of 1 in the dims that it is expanded along, but for `dim`."""
+    """Shrink each dim that the index is expanded along to size 1, except for `dim`."""
     is_shared = [d != dim and surely(stride == 0) for d, stride in enumerate(index.stride())]
     return index[tuple(slice(1 if shared else None) for shared in is_shared)]
 

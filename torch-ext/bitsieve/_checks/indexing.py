@@ -18,7 +18,8 @@ from .values import Scalar
 Extreme = Literal["amax", "amin"]
 Op = Literal["sum", "mean", Extreme]
 IndexOp = Literal[Op, "logsumexp"]
-# Unlike the extremes, "max" and "min" pass over NaN, and over the infinity that cannot win.
+# "max" and "min" are torch_scatter's. Unlike "amax" and "amin" they ignore NaN, and "max" also
+# ignores -inf, and "min" inf.
 Winner = Literal[Extreme, "max", "min"]
 EXTREMES, OPS, _INDEX_OPS = get_args(Extreme), get_args(Op), get_args(IndexOp)
 
@@ -49,7 +50,7 @@ def gather(
     ndim = len(shape)
     if fill_value is not None:
         fill_value = values.fill("fill_value", fill_value, input.dtype)
-    if surely(index.numel() == 0):  # torch asks nothing more of an empty index
+    if surely(index.numel() == 0):  # torch asks nothing more of an empty index.
         return dim, fill_value
 
     integers(index)
@@ -119,21 +120,21 @@ def scatter_add(input: Tensor, dim: int, index: Tensor, src: Tensor) -> int:
 
 
 def ids(x: Tensor, dim: int, index: Tensor) -> None:
-    """For `x[index]` along `dim`, where the index has any shape."""
+    """Check the arguments of `x[index]` along `dim`, where the index has any shape."""
     values.tensor("index", index, x)
     dim_of(x, dim)
     integers(index)
 
 
 def groups(index: Tensor, size: int) -> int:
-    """For an `Index`. Return its size."""
+    """Check the arguments of `Index`, and return its size."""
     values.tensor("index", index)
     integers(index)
     return values.size(size)
 
 
 def offsets(offsets: Tensor, entries: int) -> int:
-    """For `Index.from_offsets`. Return the number of entries."""
+    """Check the arguments of `Index.from_offsets`, and return the number of entries."""
     values.tensor("offsets", offsets)
     integers(offsets, "offsets")
     if offsets.ndim != 1 or not holds(offsets.shape[0] > 0):
@@ -145,20 +146,24 @@ def offsets(offsets: Tensor, entries: int) -> int:
 
 
 def assert_offsets(offsets: Tensor, entries: int) -> None:
-    """Along the last dim."""
+    """Assert that offsets never decrease along the last dim, and lie in `[0, entries]`."""
     before = torch.nn.functional.pad(offsets, (1, 0))[..., :-1]
     assert_all((before <= offsets) & (offsets.long() <= entries), BAD_OFFSETS)
 
 
-def assert_all(flags: Tensor, message: str) -> None:
-    """In torch, with no wait for a GPU. `vmap` cannot assert, so there an index is out of range."""
+def assert_all(conditions: Tensor, message: str) -> None:
+    """Assert that all `conditions` are true, with torch's operators and no wait for the GPU.
+
+    `vmap` cannot assert, so under `torch.func` a false one causes an out-of-range `gather` instead.
+    """
     if in_func_transform():
-        flags.new_zeros(1).gather(0, (~flags.all()).long()[None])
+        conditions.new_zeros(1).gather(0, (~conditions.all()).long()[None])
     else:
-        assert_on_device(flags.all(), message)
+        assert_on_device(conditions.all(), message)
 
 
 def take(x: Tensor, beside: Tensor, size: int, fill_value: Scalar) -> Scalar:
+    """`beside` is any tensor of the `Index`, whose device the data must share, here and below."""
     row_for_each("x", x, beside, size, "targets")
     return values.fill("fill_value", fill_value, x.dtype)
 
@@ -235,6 +240,7 @@ def _vector_along(input: Tensor, dim: int, index: Tensor) -> int:
 
 
 def _has_targets(input: Tensor, dim: int, entries: Tensor) -> None:
+    """Refuse any index into a dim of size 0."""
     if surely((input.shape or (1,))[dim] == 0) and not holds(entries.numel() == 0):
         raise RuntimeError(f"every index is out of bounds for dimension {dim} with size 0")
 
@@ -251,7 +257,7 @@ def summable(dtype: torch.dtype) -> None:
 
 
 def _alpha(value: Any, dtype: torch.dtype) -> Scalar:
-    """As in torch, an integer dtype drops a fraction, and uint8 wraps a negative number."""
+    """As in torch, an integer dtype drops `alpha`'s fraction, and uint8 wraps a negative one."""
     if isinstance(value, Tensor) and value.ndim == 0 and not value.requires_grad:
         value = value.item()
     if dtype is torch.bool:

@@ -1,4 +1,7 @@
-"""torch's rules for a tensor that is written to. They depend on addresses, so every call asks."""
+"""torch's rules for a tensor that is written to.
+
+They depend on addresses, so they are checked on every call, and never in a cached `prepare`.
+"""
 
 from __future__ import annotations
 
@@ -14,7 +17,7 @@ from .storage import refuse_freed
 
 
 def check(out: Tensor, input: Tensor, *others: Tensor) -> None:
-    """`out` can take `input`'s elements, and lies over neither it nor the `others`."""
+    """Check that `out` can hold `input`'s elements, and overlaps neither it nor the `others`."""
     values.tensor("input", input)
     values.tensor("out", out, input)
     values.same_dtype("out", out, input)
@@ -35,7 +38,11 @@ def check(out: Tensor, input: Tensor, *others: Tensor) -> None:
 
 
 def check_in_place(input: Tensor, *others: Tensor, name: str = "input") -> bool:
-    """`input` lies over none of the `others`. Return whether it might, in the gaps of a view."""
+    """Check that `input` can be written to, and overlaps none of the `others`.
+
+    Return whether one of them still shares its storage. Views with gaps may then have elements in
+    common, so the caller must read that operand before it writes.
+    """
     values.tensor(name, input)
     _refuse_expanded(name, input)
     if not _has_addresses(input) or in_func_transform():
@@ -47,7 +54,7 @@ def check_in_place(input: Tensor, *others: Tensor, name: str = "input") -> bool:
 
 
 def check_resize(out: Tensor, like: Tensor, *inputs: Tensor) -> None:
-    """Resized in place to the shape of `like`, `out` must not grow over any of the inputs."""
+    """Check that resizing `out` to the shape of `like` would not make it overlap an input."""
     if not _has_addresses(out) or out.shape == like.shape:
         return
     if any(_would_cover(out, like.numel() * out.itemsize, x) for x in inputs):
@@ -55,6 +62,7 @@ def check_resize(out: Tensor, like: Tensor, *inputs: Tensor) -> None:
 
 
 def deliver(result: Tensor, out: Tensor) -> Tensor:
+    """Copy the result to `out`, unless it is there already. `out` is resized as torch does it."""
     if result is out:
         return out
     if out.shape != result.shape:
@@ -69,7 +77,7 @@ def deliver(result: Tensor, out: Tensor) -> Tensor:
 
 
 def overwrite(out: Tensor, result: Tensor) -> Tensor:
-    """`out.copy_(result)`, but that would rewrite true bytes to 1, and lacks some dtypes."""
+    """`out.copy_(result)`, bit for bit: `copy_` rewrites true bytes to 1 and lacks some dtypes."""
     is_byte = out.itemsize == 1 and not out.is_floating_point()
     if is_byte and _has_addresses(out) and not in_func_transform():
         out.view(torch.uint8).copy_(result.view(torch.uint8))
@@ -78,7 +86,7 @@ def overwrite(out: Tensor, result: Tensor) -> Tensor:
 
 
 def set_apart(x: Tensor) -> Tensor:
-    """A copy, for an operand that may lie in the gaps of a destination."""
+    """Copy an operand that shares a destination's storage, so that no write can change it."""
     return overwrite(torch.empty_like(x), x) if isinstance(x, Tensor) else x
 
 
@@ -103,7 +111,7 @@ def _has_addresses(x: Tensor) -> bool:
 
 
 def _overlap(out: Tensor, x: Tensor) -> bool:
-    """As in torch, tensors with gaps may interleave, so only a common start condemns those."""
+    """As in torch, tensors with gaps may interleave: they overlap only if they start together."""
     if not isinstance(x, Tensor) or not out.numel() or not x.numel():
         return False
     start, x_start = out.data_ptr(), x.data_ptr()
@@ -113,7 +121,7 @@ def _overlap(out: Tensor, x: Tensor) -> bool:
 
 
 def _would_cover(out: Tensor, nbytes: int, x: Tensor) -> bool:
-    """Whether so many bytes from the start of `out` reach between the ends of `x`."""
+    """Whether `nbytes` from the start of `out` would reach into the memory that `x` spans."""
     if not (nbytes and x.numel() and shares_storage(out, x)):
         return False
     start = out.untyped_storage().data_ptr() + out.storage_offset() * out.itemsize

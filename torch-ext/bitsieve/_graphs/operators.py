@@ -1,10 +1,10 @@
 """The operators behind `Edges`. `aggregate` and `dot` are each other's gradients.
 
-Both are linear in each of their two data tensors, so derivatives of any order stay on them. After
-the data, each takes:
+Both are linear in each of their two data tensors, so derivatives of any order need only these two
+operators. After the data, each takes seven tensors, which are called the `lists`:
 
-    ties      None, or a bit for each column of each edge, where only those that are set count
-    forward   the results of `sort_edges` by receiver
+    ties      None, or a bit for each column of each edge. Only columns whose bit is set are summed.
+    forward   the three results of `sort_edges` by receiver: neighbours, pairs and starts
     back      the same by sender, or three times None if the senders' data needs no gradient
 """
 
@@ -76,11 +76,11 @@ def _aggregate_tangent(primal: Primal, tangents: Any) -> Tensor:
 
 
 def _with_ties(x: Tensor, weights: Any, extremes: Tensor, lists: Any, op: Op) -> tuple[Any, Tensor]:
-    """Return the lists with the bits of the messages that are extremes, and how many tie."""
+    """Return the lists with `ties` set for each message that is an extreme, and their counts."""
     x, extremes, edges = x.detach(), extremes.detach(), lists[1:]
     if weights is not None:
         weights = weights.detach()
-        if x.itemsize < 4:  # The result was rounded, and so equals none of the products.
+        if x.itemsize < 4:  # The result was rounded, so it may equal none of the products.
             x, weights = summable(x), summable(weights)
             extremes = aggregate.call((x, weights, *lists), (op,))
     lists = find_ties(x, weights, extremes, *edges[:3]), *edges

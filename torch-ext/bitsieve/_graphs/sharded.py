@@ -1,4 +1,4 @@
-"""What an `Edges` is for DTensors."""
+"""The form that an `Edges` takes for DTensors."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from .._runtime.sharding import Carried, check_alike, on_shards
 
 
 class ShardedEdges:
-    """Each rank sorts all the edges, and moves its own columns of the rows."""
+    """Each rank sorts all the edges, and works on its own columns of the rows."""
 
     def __init__(self, sort: Callable[..., Any], ends: tuple[Any, ...], size: Any) -> None:
         check_alike(ends)

@@ -1,4 +1,4 @@
-"""What an `Edges` is on a GPU. Saved files name this module, the class and its attributes."""
+"""The form of an `Edges` on a GPU. Saved files name this module, the class and its attributes."""
 
 from __future__ import annotations
 
@@ -22,14 +22,15 @@ _SHORT_INTEGERS = torch.uint8, torch.int8, torch.int16
 
 
 class SortedEdges:
-    """Both ends of each edge, with -1 for a dropped one, and the edges in order of receiver.
+    """Holds both ends of each edge, with -1 for a dropped one, and the edges sorted by receiver.
 
-    They are put in order of sender only when that is first needed.
+    The edges are sorted by sender only when that is first needed.
     """
 
     def __init__(self, ends: tuple[Tensor, Tensor], size: tuple[int, int], forward: _Lists) -> None:
         self._ends, self._size, self._forward = ends, size, forward
-        # Each replay of a CUDA graph may write other ends, which a kept order would not follow.
+        # Each replay of a CUDA graph may write new ends, so an order by sender that was kept from
+        # an earlier call would be stale.
         self._back: PerStream[_Lists] | None = None
         if not is_captured(ends[0]):
             self._back = PerStream(home=ends[0].device)
@@ -48,7 +49,8 @@ class SortedEdges:
             checks.aggregate(x, weights, self._ends[0], self._size[0], op)
             return _by_parts(lambda x, weights: self.aggregate(x, weights, op), x, weights)
         if weights is not None and x.dtype in _SHORT_INTEGERS and op != "sum":
-            # A product may lie beyond the short dtype's extreme, from which the kernel starts.
+            # The kernel starts a maximum from the dtype's lowest value, and a minimum from its
+            # highest. A product of short integers may lie beyond those.
             checks.aggregate(x, weights, self._ends[0], self._size[0], op)
             return self.aggregate(x.int(), weights.int(), op).to(x.dtype)
         return _aggregate((x, weights, *self._lists_for(x)), (self._size[0], op))
@@ -61,6 +63,7 @@ class SortedEdges:
         return _dot((a, b, *self._lists_for(a)), self._size)
 
     def _lists_for(self, sent: Tensor) -> tuple[Tensor | None, ...]:
+        """The operators' `lists`. Only a derivative for `sent`, the senders' data, needs `back`."""
         back = self._by_sender() if may_be_differentiated(sent) else _NOT_SORTED
         return None, *self._forward, *back
 
@@ -78,7 +81,7 @@ class SortedEdges:
 
 
 def _by_parts(product: Callable[[Tensor, Any], Tensor], a: Tensor, b: Tensor | None) -> Tensor:
-    """The kernels have no complex arithmetic."""
+    """Compute a complex product from real ones, since the kernels have no complex arithmetic."""
     if b is None:
         return torch.complex(product(a.real, None), product(a.imag, None))
     real = product(a.real, b.real) - product(a.imag, b.imag)

@@ -15,10 +15,14 @@ from .index import Index, first_extremes, index_in_range
 
 
 class Along:
-    """Each line of a tensor, along the last of some `dims`, has targets of its own.
+    """Applies an `Index` along any dim of a tensor, where each line may have an index of its own.
 
-    Lines share their index, but for those along the other `dims`, which are the index's own. The
-    `groups` have an entry for each position in all `dims`, and `targets` is their targets' shape.
+    Args:
+        groups: an `Index` with an entry for each position in `dims`.
+        dims: the data's dims that the index covers. The last is the one that is reduced. Along the
+            others, the index's "own" dims, each line has its own index and its own targets. Along
+            any dim that is not listed, all lines share them.
+        targets: the shape of the targets: the sizes of the own dims, then the targets of one line.
     """
 
     def __init__(self, groups: Index, dims: tuple[int, ...], targets: tuple[int, ...]) -> None:
@@ -29,12 +33,16 @@ class Along:
     def of(
         index: Tensor, dim: int, size: int, read: Callable[[Tensor, int], Index] = index_in_range
     ) -> Along:
-        """The index is shaped as the data. It has no dim of its own where it is expanded."""
+        """Sort an index that has the data's shape, and names `size` targets in each line.
+
+        Lines share the index along the dims in which it is expanded. `read` makes the `Index`.
+        """
         own = [d for d in range(index.ndim) if d != dim and not _is_shared(index, d)]
         lines = tuple(index.shape[d] for d in own)
         kept = [slice(None) if d == dim or d in own else 0 for d in range(index.ndim)]
         index = index[tuple(kept)].movedim(sum(d < dim for d in own), -1)
         if own:
+            # One `Index` serves all lines, so each line gets a range of `size` targets in it.
             firsts = size * torch.arange(math.prod(lines), device=index.device).view(*lines, 1)
             index = (firsts + index).where((index >= 0) & (index.long() < size), -1)
         return Along(read(index, math.prod(lines) * size), (*own, dim), (*lines, size))
@@ -53,7 +61,7 @@ class Along:
         return self._by_entry(self._groups.softmax(self._rows(scores)))
 
     def first_extremes(self, source: Tensor, op: Winner) -> tuple[Tensor, Tensor]:
-        """A position is one in its line, or the line's length for a target with no extreme."""
+        """Return the extremes and their positions in a line, or its length where there is none."""
         length = source.shape[self._dims[-1]]
         missing = -1 if self._own else length
         extremes, positions = first_extremes(self._groups, self._rows(source), op, missing)
@@ -62,14 +70,17 @@ class Along:
         return self._by_target(extremes), self._by_target(positions)
 
     def _rows(self, x: Tensor) -> Tensor:
+        """Move the dims that the index covers to the front, where an `Index` expects them."""
         return x if self._dims == self._front else x.movedim(self._dims, self._front)
 
     def _by_entry(self, rows: Tensor) -> Tensor:
+        """Undo `_rows`, for a result with a row for each entry."""
         if self._dims == self._front:
             return rows
         return rows.movedim(self._front, self._dims).contiguous()
 
     def _by_target(self, rows: Tensor) -> Tensor:
+        """Undo `_rows`, for a result with a row for each target."""
         return self._by_entry(rows.view(*self._targets, *rows.shape[1:]) if self._own else rows)
 
 

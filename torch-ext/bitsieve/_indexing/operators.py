@@ -1,4 +1,7 @@
-"""`gather`, and its transpose: `scatter_add` onto zeros, and `scatter_add_onto` a tensor."""
+"""The operator `gather`, and the two that are its transpose.
+
+`scatter_add` adds onto zeros, and `scatter_add_onto` adds onto a given tensor.
+"""
 
 from __future__ import annotations
 
@@ -16,7 +19,11 @@ from .._views import expanded, unexpanded
 
 
 def _keep_index(ctx: Any, result: Tensor, *tensors: Tensor) -> tuple[Tensor]:
-    """A saved-tensor hook may copy it. Expanded, it would then grow, and be summed another way."""
+    """Save the index for backward, without the dims that it is expanded along.
+
+    A saved-tensor hook may copy what is saved. A copy of an expanded index would take more memory,
+    and the gradient would then be summed by another kernel.
+    """
     ctx.shape, index, ctx.expansion = tensors[0].shape, tensors[-1], None
     if 0 not in index.stride():
         return (index,)
@@ -36,7 +43,7 @@ def _gather_backward(ctx: Any, grad: Tensor, dim: int, fill: Any, sparse: bool) 
 
 
 def _sparse_gradient(grad: Tensor, index: Tensor, dim: int, shape: torch.Size) -> Tensor:
-    """Label each gradient with its coordinates. Nothing is summed, so there is no kernel."""
+    """Pair each element of `grad` with its coordinates. Nothing is summed, so no kernel runs."""
     if shape.numel() == 0:
         return grad.new_zeros(shape).to_sparse()
     valid = (index >= 0) & (index.long() < (shape or (1,))[dim])

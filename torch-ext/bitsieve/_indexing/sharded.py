@@ -1,4 +1,9 @@
-"""The dims that selection by index carries along, and what an `Index` is for a DTensor."""
+"""How selection by index works on DTensors.
+
+The first four functions are rules for `carrying`. Each lists the ways in which a call can stay
+sharded. A way gives the sharded dim of each operand and then of the result, with None for an
+operand that every rank needs whole.
+"""
 
 from __future__ import annotations
 
@@ -14,7 +19,7 @@ from .._runtime.sharding import Carried, on_shards
 
 
 def gather(input: Tensor, index: Tensor, dim: int, *_: Any) -> list[Carried]:
-    """Along `dim` itself, the index may be split too, if each rank has all of the input."""
+    """The index may also be sharded along `dim` itself, if each rank has all of the input."""
     dim = checks.dim_of(input, dim)
     return [(None if d == dim else d, d, d) for d in range(input.ndim)]
 
@@ -35,14 +40,18 @@ def index_add(input: Tensor, source: Tensor, index: Tensor, dim: int, _: Any) ->
 
 
 def sharded_index(read: Callable[..., Any], tensors: tuple[Any, ...], size: Any) -> ShardedIndex:
-    """From an index or from offsets."""
+    """Gather a DTensor index, or DTensor offsets, and `read` the whole of it on each rank."""
     (given,) = tensors
     whole = read((given.full_tensor(),), size)
     return ShardedIndex(whole, type(given), given.device_mesh, given.ndim)
 
 
 class ShardedIndex:
-    """Each rank sorts the whole index, and moves its own columns of the rows."""
+    """The form that an `Index` takes for a DTensor.
+
+    Each rank sorts the whole index, and works on its own columns of the rows. `kind` is the DTensor
+    class, and `ndim` is the index's number of dims.
+    """
 
     def __init__(self, whole: Any, kind: Any, mesh: Any, ndim: int) -> None:
         self._whole, self._kind, self._mesh, self._ndim = whole, kind, mesh, ndim

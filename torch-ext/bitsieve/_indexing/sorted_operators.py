@@ -1,7 +1,14 @@
 """The operators behind `Index`. `take_rows` and a sum by `reduce_rows` are each other's gradients.
 
-After its data, each takes three `lists`: the contiguous index, and the results of `sort_index`; or
-None, and the results of `read_offsets`.
+After its data, each takes three tensors, which are called the `lists`:
+
+    index     the contiguous index, or None if it was given by offsets
+    pairs     `[entries, 2]`: the target and the entry at each sorted position, or `[entries, 0]`
+              if it was given by offsets
+    starts    `[size + 2]`: the position at which each target's run starts, then that at which the
+              last one ends, then the number of entries
+
+`sort_index` and `read_offsets` make the last two.
 """
 
 from __future__ import annotations
@@ -28,7 +35,10 @@ def counts(starts: Tensor) -> Tensor:
 
 
 def shared(total: Tensor, among: Tensor) -> Tensor:
-    """Divided in a dtype that holds the count, which goes with the first dims of the total."""
+    """Return `total / among`, where `among` has counts for the first dims, and 0 counts as 1.
+
+    The division takes at least 32 bits, since a narrower dtype may not hold the count.
+    """
     return (summable(total) / by_row(among, total.ndim).clamp(min=1)).to(total.dtype)
 
 
@@ -91,19 +101,19 @@ def _reduce_tangent(primal: Primal, tangents: Any) -> Tensor:
 
 
 def _ties(source: Tensor, extreme: Tensor, lists: Lists) -> tuple[Tensor, Tensor]:
-    """Which elements are their target's extreme, and how many each target has."""
+    """Return which elements equal their target's extreme, and how many do in each target."""
     source, extreme = source.detach(), extreme.detach()
     is_tied = (source == take_rows(extreme, *lists, 0)) | source.isnan()
     return is_tied, reduce_rows(is_tied.to(torch.int32), *lists, "sum")
 
 
 def _weighed(x: Tensor, shares: Tensor) -> Tensor:
-    """An entry with no share adds nothing, even where `x` is not finite."""
+    """Return `x * shares`, but 0 where the share is 0, even if `x` is not finite there."""
     return summable(x).where(shares != 0, 0) * shares
 
 
 def _through_softmax(x: Tensor, shares: Tensor, lists: Lists) -> Tensor:
-    """A softmax's Jacobian is symmetric, so this serves gradients and tangents alike."""
+    """Multiply by a softmax's Jacobian. It is symmetric, so this serves gradients and tangents."""
     shares = summable(shares)
     weighed = _weighed(x, shares)
     means = take_rows(reduce_rows(weighed, *lists, "sum"), *lists, 0)

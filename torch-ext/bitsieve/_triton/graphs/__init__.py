@@ -1,4 +1,8 @@
-"""Sorting a graph's edges, and moving data along them with no row for each edge."""
+"""The kernels of `Edges`, which sort a graph's edges and move data along them.
+
+None stores a row for each edge. They build on the sort and the folds of `indexing/`, and use its
+words: an edge is an entry, and its receiver is its target.
+"""
 
 from .aggregate import prepare_aggregate
 from .dot import prepare_dot

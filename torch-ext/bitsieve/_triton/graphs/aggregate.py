@@ -1,6 +1,7 @@
 """Gathering, weighing and reducing in one kernel: a fold over sorted runs, with its own load.
 
-All receivers of one panel of columns come before the next panel, so that it stays in L2.
+A panel is the columns of one tile. All receivers are done for one panel before the next begins, so
+that the senders' part of it stays in L2.
 """
 
 from __future__ import annotations
@@ -45,7 +46,7 @@ def prepare_aggregate(
     back_starts: Tensor | None,
     op: Op,
 ) -> Run[..., Tensor]:
-    """Only a derivative reads the lists that go back."""
+    """It ignores the three `back_` lists, which only the operator's derivatives need."""
     arguments = x, weights, ties, neighbours, pairs, starts, None, None, None, op
     (n,), shape = neighbours.shape, (starts.shape[0] - 2, *x.shape[1:])
     new_out = allocator(x, shape, x.dtype)
@@ -92,13 +93,14 @@ def prepare_aggregate(
 
 
 def _tile(job: Reduction, itemsize: int) -> Tile:
-    """It depends on no stride, since the ways set the order of additions."""
+    """Choose a warp's tile. It must depend on no stride, as its ways set the order of additions."""
     (_, n, size), itemsize = job.lines, max(itemsize, 2)
     is_long, panel = n >= Aggregation.LONG_FROM * size, Aggregation.PANEL_BYTES // itemsize
     share = Aggregation.LONG if is_long else Aggregation.SHORT
     most = min(Aggregation.MOST_BYTES // itemsize, Aggregation.MOST_COLUMNS)
     columns = panel if is_long and job.width % panel == 0 else lanes_up_to(most, job.width)
     vector = dividing_all(_VECTOR_BYTES // itemsize, job.width)
+    # A warp folds this many runs side by side, or fewer if each run is shared among several ways.
     lanes = _WARP * max(vector * share.vectors, Aggregation.FEWEST_PER_THREAD) // columns
     lanes = min(max(lanes, share.vectors if columns < most else 1), _WARP)
     ways = min(max(lanes // share.fewest_runs, 1), Aggregation.MOST_WAYS)
@@ -109,13 +111,17 @@ def _tile(job: Reduction, itemsize: int) -> Tile:
 
 
 def _shortest_chunk(job: Reduction, itemsize: int, tile: Tile) -> int:
-    """A lane's steps follow one another, so a small graph's longest piece must have few."""
+    """Return the fewest edges in a chunk, which is lower for a small graph.
+
+    A lane's loads follow one another, so there the longest piece would decide the kernel's time.
+    """
     nbytes = job.lines.taken * max(job.width * itemsize, SortedWeights.ROW_BYTES)
     steps = max(nbytes // Aggregation.BYTES_PER_STEP, Aggregation.FEWEST_STEPS)
     return min(steps * tile.unroll * tile.ways, Aggregation.CHUNK)
 
 
 def _pays_to_sort(weights: Tensor, x: Tensor, tile: Tile) -> bool:
+    """Whether to copy the weights into sorted order first, for the reason in `weights.py`."""
     width, heads = math.prod(x.shape[1:]), math.prod(weights.shape[1:])
     panels, row_bytes = tiles(width, tile.columns), width * x.itemsize
     if weights.shape[0] < SortedWeights.FEWEST_EDGES or row_bytes <= SortedWeights.ROW_BYTES:
@@ -126,7 +132,8 @@ def _pays_to_sort(weights: Tensor, x: Tensor, tile: Tile) -> bool:
 
 
 def _sharing(weights: Matrix, columns: int) -> int:
-    """A layout begins with the innermost stride, and then that dim's size if there is another."""
+    """Return how many neighbouring columns of a tile have the same weight."""
+    # A layout begins with the innermost stride. That dim's size follows if there are more dims.
     stride, *outer = weights.column_layout
     return 1 if stride else dividing_all(columns, outer[0] if outer else 0)
 
@@ -187,7 +194,7 @@ def _aggregate(
     ROWS: tl.constexpr,
     COLUMNS: tl.constexpr,
 ) -> None:
-    """With ties, it only sums."""
+    """Fold each receiver's messages. If `ties_ptr` is given, the fold must be a sum."""
     is_chunk, item, left = take_turn(chunk_tiles, period, down, width, ROWS, COLUMNS)
     column, item = left + tl.arange(0, COLUMNS), item.to(starts_ptr.dtype.element_ty)
     position, target = tl.where(is_chunk, item, 0) * chunk, item

@@ -41,9 +41,10 @@ def prepare_dot(
     kept: Dims,
     is_wide: bool,
 ) -> Run[..., Tensor]:
-    """The result is `[E, *kept]`, as weights are: a dim of a row that is 1 or absent is summed.
+    """The result is `[E, *kept]`, a shape that weights can have.
 
-    If it `is_wide`, it is float32 where the rows have 16 bits.
+    A row is summed over each dim that is 1 in `kept`, or is past its end. If the result `is_wide`,
+    it is float32 although the rows have 16 bits. The three `back_` lists are only for derivatives.
     """
     arguments = a, b, ties, neighbours, pairs, starts, None, None, None, kept, is_wide
     (n,) = neighbours.shape
@@ -102,7 +103,7 @@ def prepare_dot(
 
 
 def _needs_panels(a: Tensor, heads: int, channels: int) -> bool:
-    """Whether there are several panels, each of one or two heads, and L2 cannot hold them all."""
+    """Whether rows overflow L2, and can be cut into several panels of one or two heads each."""
     head_bytes, panel = channels * a.itemsize, Aggregation.PANEL_BYTES
     is_large = a.shape[0] * heads * head_bytes > caches(a).of_l2(Dots.RESIDENT_L2)
     return is_large and heads > 1 and 2 * head_bytes >= panel and heads * head_bytes >= 2 * panel
@@ -133,9 +134,11 @@ def _dot(
     HEADS: tl.constexpr,
     CHANNELS: tl.constexpr,
 ) -> None:
-    """A vector is `FACTOR` neighbouring columns. It spans several heads only if none has a gap.
+    """Compute `HEADS` heads of `EDGES` edges, adding `CHANNELS` channels at a time.
 
-    `BY_PANELS`, programs go down all edges before the next heads, and the result is left sorted.
+    A vector is `FACTOR` neighbouring columns. It may span several heads only if each head has
+    exactly `CHANNELS` channels. With `BY_PANELS`, programs go through all edges before the next
+    heads, and the result is `[heads, E]` in sorted order.
     """
     if BY_PANELS:
         down = tl.cdiv(n, EDGES)

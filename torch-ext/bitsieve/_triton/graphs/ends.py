@@ -1,7 +1,8 @@
-"""From two vectors of nodes to the lists that the other kernels walk.
+"""From the two vectors of nodes to the sorted lists that the other kernels read.
 
-Edges are sorted by their near end, as an index is. `neighbours` then has the far end of the edge at
-each position, so that finding a row takes one look-up and not two.
+Edges are sorted by one end, the "near" one, as an index is. That is the receiver, or for a gradient
+the sender. `neighbours` holds the other, "far" end of the edge at each sorted position, so that
+finding its row takes one look-up and not two.
 """
 
 from __future__ import annotations
@@ -22,7 +23,7 @@ from .tuning import Ends
 def prepare_keep_edges(
     senders: Tensor, receivers: Tensor, size: tuple[int, int]
 ) -> Run[[Tensor, Tensor], tuple[Tensor, Tensor]]:
-    """Copy both ends. An edge with either out of range gets -1 in both."""
+    """The `run` copies both ends. An edge with either end out of range gets -1 in both."""
     (n,) = senders.shape
     new_senders, new_receivers = (allocator(senders, (n,), position_dtype(0, s)) for s in size)
     if n == 0:
@@ -48,7 +49,7 @@ def prepare_keep_edges(
 def prepare_sort_edges(
     near: Tensor, far: Tensor, size: int
 ) -> Run[[Tensor, Tensor], tuple[Tensor, Tensor, Tensor]]:
-    """It gives the neighbours, the pairs and the starts. `size` counts the near nodes."""
+    """The `run` gives the neighbours, the pairs and the starts. `size` counts the near nodes."""
     (n,), sort = near.shape, prepare_sort_index(near, size)
     new_neighbours = allocator(far, (n,), far.dtype)
     if n == 0:
@@ -102,7 +103,10 @@ def _list_neighbours(
 def edges_at(
     neighbours_ptr: tl.tensor, pairs_ptr: tl.tensor, position: tl.tensor, n: tl.tensor
 ) -> tl.tuple:
-    """The edge at each position, its far end and its near one. Past the last, the last again."""
+    """Return the edge at each sorted position, its far end and its near end.
+
+    A position past the end gives the last edge again, so the loads need no mask.
+    """
     position = tl.minimum(position, n - 1)
     edge, near = tl.load(pairs_ptr + 2 * position + 1), tl.load(pairs_ptr + 2 * position)
     return edge, tl.load(neighbours_ptr + position), near

@@ -12,13 +12,13 @@ from ..primitives.payload import widened
 
 
 class Weighing(NamedTuple):
-    """A `Reading` of the senders' rows, and of the weights.
+    """The fields of a `Reading` for the senders' rows, and four more for the weights.
 
     Attributes:
         weight_factor: the same as `factor`, for the weights.
         sharing: how many neighbouring columns have one weight, which is then loaded once.
-        in_order: whether the weights go by position, and not by edge.
-        fuses: whether the load leaves its products to `add_product`.
+        in_order: whether the weights have been sorted, and so are indexed by position, not by edge.
+        fuses: whether the load leaves the multiplication to `add_product`.
     """
 
     factor: int
@@ -40,7 +40,7 @@ def load_messages(
     nothing: tl.tuple,
     READING: tl.constexpr,
 ) -> tl.tuple:
-    """The source ends with the weights and the ties, each an empty tuple if there are none."""
+    """A fold's load. `source` ends with the weights and the ties, each `()` if there are none."""
     x_ptr, in_row, neighbours_ptr, pairs_ptr, weighing, tying = source
     senders = look_up(neighbours_ptr, 1, position, left, READING)
     edges = look_up(pairs_ptr + 1, 2, position, left, READING)  # If unused, it is compiled away.
@@ -68,7 +68,7 @@ def load_messages(
 
 @triton.jit
 def add_product(total: tl.tuple, other: tl.tuple) -> tl.tuple:
-    """The other is a row and its weights, or else a total."""
+    """A fold's combine. `other` is either a row and its weights, or a plain total."""
     return (tl.fma(other[0], other[1], total[0]) if len(other) > 1 else total[0] + other[0],)
 
 

@@ -9,9 +9,10 @@ from ..primitives.matrix import Matrix
 
 
 def is_transposed(x: Tensor) -> bool:
-    """Whether memory runs down the nodes, so that each element of a row is a fetch of its own.
+    """Whether the nodes' dim has the smallest stride, so that a row's elements lie far apart.
 
-    A copy of such rows costs little beside reading them once for each edge.
+    Each element then takes a fetch of its own. A contiguous copy costs little beside doing that for
+    every edge.
     """
     columns = [stride for size, stride in zip(x.shape[1:], x.stride()[1:]) if size > 1 and stride]
     return x.shape[0] > 1 and bool(columns) and all(0 < x.stride(0) < step for step in columns)

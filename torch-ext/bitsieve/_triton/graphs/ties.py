@@ -1,6 +1,7 @@
-"""Which messages are their receiver's extreme: a bit for each column of each edge.
+"""Marking the ties: the messages that equal their receiver's maximum or minimum.
 
-The derivatives of a maximum are sums over those alone, and so need no row for each edge.
+There is one bit for each column of each edge. The derivatives of an extreme are sums over the
+marked messages alone, and so need no row for each edge.
 """
 
 from __future__ import annotations
@@ -31,7 +32,7 @@ def prepare_ties(
     pairs: Tensor,
     starts: Tensor,
 ) -> Run[..., Tensor]:
-    """It gives int32 `[E, words]`. With weights, the extremes must not have been rounded."""
+    """The `run` gives int32 `[E, words]`. With weights, `extremes` must not have been rounded."""
     (n,), width = neighbours.shape, math.prod(x.shape[1:])
     new_words = allocator(x, (n, tiles(width, 32)), torch.int32)
     if 0 in (n, *x.shape, *extremes.shape):
@@ -84,7 +85,7 @@ def _find_ties(
     EDGES: tl.constexpr,
     COLUMNS: tl.constexpr,
 ) -> None:
-    """A NaN is the extreme wherever it occurs."""
+    """A message that is NaN always counts as a tie, because it makes the extreme NaN."""
     across = tl.cdiv(width, COLUMNS)
     position = (tl.program_id(0) // across).to(tl.int64) * EDGES + tl.arange(0, EDGES)
     left = narrow(tl.program_id(0) % across, width) * COLUMNS

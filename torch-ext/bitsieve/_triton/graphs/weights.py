@@ -1,7 +1,8 @@
 """Moving a few numbers for each edge between the edges' own order and the sorted one.
 
-A kernel that goes through the sorted edges once for each panel would otherwise fetch a sector for
-each of them every time. Sorted, they are `[heads, E]`, so that a panel reads only its own.
+Some kernels go through the sorted edges once for each panel of columns. In the edges' own order,
+each number would cost a whole sector of memory on every pass. The sorted copy is `[heads, E]`, so
+that a panel reads only the numbers of its own heads.
 """
 
 from __future__ import annotations
@@ -24,7 +25,10 @@ from .tuning import SortedWeights
 
 
 def prepare_sort_weights(weights: Tensor) -> tuple[Any, Run[[Tensor, Tensor], Tensor]]:
-    """Return an outline of the sorted weights, and `run(sizes, weights, pairs)`. It widens them."""
+    """Return a stand-in for the sorted weights, and `run(sizes, weights, pairs)` to make them.
+
+    They have the dtype of a sum, which is at least 32 bits wide.
+    """
     (n, *row), dtype = weights.shape, sum_dtype(weights.dtype)
     permute = bind_permute(weights, sorts=True)
     new_sorted = allocator(weights, (math.prod(row), n), dtype)
@@ -38,7 +42,10 @@ def prepare_sort_weights(weights: Tensor) -> tuple[Any, Run[[Tensor, Tensor], Te
 
 
 def bind_permute(by_edge: Tensor, sorts: bool) -> Launch:
-    """`launch(sizes, by_edge, pairs, in_order)` writes the last if it `sorts`, else the first."""
+    """Return `launch(sizes, by_edge, pairs, in_order)`.
+
+    If it `sorts`, it copies `by_edge` to `in_order`. Otherwise it copies the other way.
+    """
     n, heads, matrix = by_edge.shape[0], math.prod(by_edge.shape[1:]), rows_of(by_edge)
     head_lanes = lanes_up_to(SortedWeights.TILE, heads)
     edges = SortedWeights.TILE // head_lanes

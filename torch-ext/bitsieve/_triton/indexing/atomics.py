@@ -4,7 +4,7 @@ Integer addition is associative, so sums in fixed point do not depend on the ord
 target gets a scale of its own, from its largest addend, in an int64 cell:
 
     bits 0 to 7    the largest float32 exponent among the addends
-    bits 8 to 63   their sum; or, if that exponent is 255, a flag for +inf and one for -inf
+    bits 8 to 63   their sum; or, if that exponent is 255, a bit for +inf and one for -inf
 """
 
 from __future__ import annotations
@@ -29,18 +29,19 @@ from .tuning import Atomics, Panels
 from .walk import Geometry, load_index, positions, targets
 
 _SUM_BITS, _FLOAT32_BITS = 54, 24
-# Each of n addends loses up to n * 2^-54 of the largest. Together, so many lose less than one
-# float32 rounding of it.
+# Each of n addends loses up to n * 2^-54 of the largest one. Up to this many addends, they together
+# lose less than one float32 rounding of it.
 MAX_FIXED_POINT_ADDENDS = 1 << (_SUM_BITS - _FLOAT32_BITS) // 2
 _NOT_FINITE = tl.constexpr(255)
 
 
 def prepare_add_alone(base: Tensor | None, values: Tensor, job: Sum) -> Add:
-    """For one index a line, where no two can collide."""
+    """Add with a plain load and store. Each line has one entry, so no two can collide."""
     return _prepare_send(base, values, job, _add_alone)
 
 
 def prepare_add(base: Tensor | None, values: Tensor, job: Sum) -> Add:
+    """Add with atomics. Data of under 32 bits goes through a buffer of wider sums."""
     wide = sum_dtype(values.dtype)
     if wide is values.dtype:
         by_lines = None if job.in_place else _prepare_by_lines(base, values, job, base is not None)
@@ -61,6 +62,7 @@ def prepare_add(base: Tensor | None, values: Tensor, job: Sum) -> Add:
 
 
 def prepare_add_in_fixed_point(base: Tensor | None, values: Tensor, job: Sum) -> Add:
+    """Add with the same bits every time: find each target's scale, add integers, convert back."""
     new_cells, onto_zeros = allocator(values, job.shape, torch.int64), job._replace(alpha=1)
     bits = _SUM_BITS - (values.shape[job.dim] - 1).bit_length()
     scale = _bind_send(None, values, onto_zeros, 8, _raise_exponent, base is not None)
@@ -77,7 +79,7 @@ def prepare_add_in_fixed_point(base: Tensor | None, values: Tensor, job: Sum) ->
 
 
 def _prepare_send(base: Tensor | None, values: Tensor, job: Sum, deliver: Any) -> Add:
-    """Straight to the result, with no buffer."""
+    """Deliver the values straight to the result, with no buffer."""
     target, start = base if job.in_place else None, job.starter(values)
     send = _bind_send(target, values, job, values.itemsize, deliver, base is not None)
 
@@ -97,7 +99,10 @@ def _bind_send(
     checks: bool,
     bits: int = 0,
 ) -> Launch:
-    """`launch(sizes, values, index, target)`, where None stands for a contiguous tensor."""
+    """Return `launch(sizes, values, index, target)`. A `target` of None will be contiguous.
+
+    If it `checks`, an index out of range is an error. Otherwise its value is skipped.
+    """
     strides = contiguous_strides(job.shape) if target is None else target.stride()
     geometry = Geometry(
         caches(values), job.shape, strides, itemsize, job.dim, values.shape, job.index_strides
@@ -121,9 +126,12 @@ def _bind_send(
 
 
 def _ways(geometry: Geometry) -> int:
-    """Among how many of the outer dims' slices the programs take turns, all of them in L2."""
+    """Return how many slices of the outer dims are worked on at once, with programs taking turns.
+
+    That spreads the atomics over more cache lines. All of those slices must fit in L2 together.
+    """
     shape, dim = geometry.index_shape, geometry.dim
-    if math.prod(shape[dim:]) < Atomics.LONG_SLICE:  # the GPU holds many at once anyway
+    if math.prod(shape[dim:]) < Atomics.LONG_SLICE:  # The GPU works on many such slices anyway.
         return 1
     row_bytes, room = geometry.inner * geometry.itemsize, geometry.caches.of_l2(Panels.RESIDENT_L2)
     fitting = room // min(geometry.size * row_bytes, shape[dim] * max(row_bytes, 32))
@@ -131,7 +139,10 @@ def _ways(geometry: Geometry) -> int:
 
 
 def _prepare_by_lines(base: Tensor | None, values: Tensor, job: Sum, checks: bool) -> Add | None:
-    """Into new, wide sums, if it pays to give each contiguous line to one program."""
+    """Give each contiguous line to one program, or return None if that does not pay.
+
+    The result is a new tensor in the dtype of the sums, which has at least 32 bits.
+    """
     dim, size, taken = job.dim, job.shape[job.dim], values.shape[job.dim]
     lines = math.prod(job.shape) // size
     is_small = lines <= Atomics.OWNED_FEW_LINES and taken <= Atomics.OWNED_FEW_ADDENDS
@@ -209,8 +220,9 @@ def _send(
     PANEL: tl.constexpr,
     TILE: tl.constexpr,
 ) -> None:
-    """One lane to each value, which `DELIVER` takes to the target that its index names."""
+    """Each lane loads one value, and `DELIVER` takes it to the target that its index names."""
     program, each = tl.program_id(0), tl.num_programs(0) // ways
+    # Consecutive programs go to different ones of the `ways` parts of the work.
     program = tl.where(program < each * ways, program % ways * each + program // ways, program)
     position, inside, _ = positions(program, n, inner, PANEL, TILE)
     target, valid = targets(index_ptr, position, inside, (index_layout, line_layout, stride, size))
@@ -237,7 +249,10 @@ def _add_by_lines(
     CHECKS: tl.constexpr,
     TILE: tl.constexpr,
 ) -> None:
-    """A line's start is still in L2 when its addends come, so it goes to memory only once."""
+    """One program writes a line's starting values, and then adds to them.
+
+    They are still in L2 when the addends come, so the line goes to memory only once.
+    """
     line, lane = tl.program_id(0).to(tl.int64), tl.arange(0, TILE)
     sums_ptr += line * size
     first = 0
@@ -287,9 +302,9 @@ def _add_integer(cell_ptr: tl.tensor, value: tl.tensor, valid: tl.tensor, bits: 
     # under 2^bits, and `bits` leaves room to sum all of a line's addends in _SUM_BITS.
     scaled = tl.where(valid & is_finite, value, 0).to(tl.float64) * _two_to(bits + 126 - exponent)
     tl.atomic_add(cell_ptr, tl.floor(scaled + 0.5).to(tl.int64) << 8, valid & is_finite, "relaxed")
-    # NaN sets both flags, as if it were inf - inf.
-    flags = tl.where(value < float("inf"), 0, 1) | tl.where(value > float("-inf"), 0, 2)
-    tl.atomic_or(cell_ptr, flags.to(tl.int64) << 8, valid & (flags != 0), "relaxed")
+    # NaN sets both bits, as if it were inf - inf.
+    signs = tl.where(value < float("inf"), 0, 1) | tl.where(value > float("-inf"), 0, 2)
+    tl.atomic_or(cell_ptr, signs.to(tl.int64) << 8, valid & (signs != 0), "relaxed")
 
 
 @kernel(pointers=3, unspecialized="n alpha bits")
@@ -309,7 +324,7 @@ def _finish(
     if base_ptr is not None:
         base_ptr += offsets(position, base_layout)
     sums_ptr, out_ptr = sums_ptr + position, out_ptr + offsets(position, out_layout)
-    if first_position(TILE) + TILE <= n:  # unmasked, so that it is vectorised
+    if first_position(TILE) + TILE <= n:  # A whole tile needs no mask, so it is vectorised.
         _finish_tile(sums_ptr, base_ptr, out_ptr, tl.full((TILE,), 1, tl.int1), alpha, bits)
     else:
         _finish_tile(sums_ptr, base_ptr, out_ptr, position < n, alpha, bits)

@@ -1,13 +1,18 @@
-"""How the rows of a run become one: a load, a combine and a finish, which plug into `fold_runs`.
+"""Folds: the ways to reduce the rows of a run to one row, such as a sum, a maximum or an argmax.
 
-    LOAD(source, layout, position, left, nothing, READING)   a total for each of the next few rows
-    COMBINE(total, other)                                    one more row, or a long run's piece
-    FINISH(total, length, nothing)                           a run's result, before it is rounded
+A fold is three functions, which kernels take as constexprs:
 
-A total is a tuple of one tile, or of two where a fold keeps a second value beside each element. A
-tile has a lane for each column of each run. A load takes several rows, of the `left` that each run
-still has, so that it can issue all of its reads of one kind before it awaits any. The layout of the
-rows is no part of the source, because Triton loses the constants of a tuple within another.
+    LOAD(source, layout, position, left, nothing, READING)   reads a few more rows, each as a total
+    COMBINE(total, other)                                    merges two totals
+    FINISH(total, length, nothing)                           gives a run's result, not yet rounded
+
+A total is a tuple of one tile, or of two if the fold keeps a second value beside each element, as
+argmax keeps an entry. A tile has a lane for each column of each run. `nothing` is the total that
+stands for no row, and `left` is the number of rows that each run has still to read.
+
+A load takes several rows, so that it can issue all their reads before it waits for any. `source` is
+a tuple of pointers and masks. The rows' `layout` is passed beside it, because Triton loses the
+constants in a tuple that is inside another.
 """
 
 from __future__ import annotations
@@ -27,14 +32,14 @@ from ..primitives.sort import log2
 
 
 class Reading(NamedTuple):
-    """What a load is compiled for.
+    """The compile-time constants of a load.
 
     Attributes:
         factor: how many columns at a time are contiguous and aligned.
-        unroll: the rows of each lane that are in flight together.
-        ways: the lanes that share one column of a run, and take its rows in turn.
+        unroll: how many rows each lane loads at once.
+        ways: how many lanes share one column of a run, and take its rows in turn.
         streams: whether rows are not needed again, and should leave L2 first.
-        step: the distance between a run's positions.
+        step: the distance between the positions of a run's consecutive rows.
     """
 
     factor: int
@@ -45,10 +50,12 @@ class Reading(NamedTuple):
 
 
 class Fold(NamedTuple):
-    """`identity` changes no total. An infinite one stands for an integer dtype's extreme.
+    """A fold's three functions, and the values that it starts from.
 
     Attributes:
-        second: the same for a total's second tile, or None if it has none.
+        identity: the value that changes no total. For integers, an infinite one stands for the
+            dtype's lowest or highest value.
+        second: the starting value of a total's second tile, or None if there is no such tile.
     """
 
     load: Any
@@ -79,7 +86,11 @@ def fold_runs(
     COMBINE: tl.constexpr,
     READING: tl.constexpr,
 ) -> tl.tuple:
-    """Combine `count` rows from each `first`. A source begins with `at_columns`."""
+    """Return the total of each run, which has `count` rows from the position `first` on.
+
+    `source` begins with the pointers and the mask that `at_columns` returns. What follows them
+    depends on the load.
+    """
     UNROLL: tl.constexpr = READING.unroll
     WAYS: tl.constexpr = READING.ways
     if WAYS > 1:
@@ -105,6 +116,7 @@ def fold_runs(
 
 @triton.jit
 def _combine_neighbours(total: tl.tuple, COMBINE: tl.constexpr) -> tl.tuple:
+    """Halve the ways of each run, by combining them in pairs."""
     evens, odds = (), ()  # type: tuple[tl.tensor, ...], tuple[tl.tensor, ...]
     for part in tl.static_range(len(total)):
         even, odd = total[part].reshape(total[0].shape[0], total[0].shape[1] // 2, 2).split()
@@ -121,7 +133,7 @@ def no_row(
     second_ptr: tl.tensor,
     starts_ptr: tl.tensor,
 ) -> tl.tuple:
-    """The `nothing` that a load gives where no row exists. An entry is as wide as the starts."""
+    """Return `nothing`, which a load gives where no row exists. Entries take the starts' dtype."""
     nothing: tl.tuple = (from_bits(tl.full((), IDENTITY, tl.int64), like_ptr),)
     if second_ptr is not None:
         like_second = second_ptr if second_ptr.dtype.element_ty.is_floating() else starts_ptr
@@ -143,10 +155,11 @@ def read_rows(
     FACTOR: tl.constexpr,
     STREAMS: tl.constexpr = False,
 ) -> tl.tuple:
-    """A tile for each of the rows that `positions` or `look_up` gives, in the data's dtype."""
+    """Load a tile in the data's dtype for each of the `rows`, from `positions` or `look_up`."""
     tiles: tl.tuple = ()
     EVICTION: tl.constexpr = "evict_first" if STREAMS else ""
-    left = left[None, :]  # Widened before it is compared, it changes its layout only once.
+    # With the new dim added before the comparisons, Triton converts its layout only once.
+    left = left[None, :]
     for i in tl.static_range(len(rows)):
         row_ptr = columns_ptr + row_offsets(rows[i], layout, FACTOR)
         tiles += (tl.load(row_ptr, in_row & (left > i), other, eviction_policy=EVICTION),)
@@ -171,7 +184,7 @@ def look_up(
     left: tl.tensor,
     READING: tl.constexpr,
 ) -> tl.tuple:
-    """What a sorted list holds at each run's next few positions."""
+    """Load a list's values at each run's next few positions. The list is in sorted order."""
     found: tl.tuple = ()
     list_ptr += STRIDE * position
     for i in tl.static_range(tl.constexpr(READING.unroll)):
@@ -188,7 +201,10 @@ def _read_entries(
     other: tl.tensor,
     READING: tl.constexpr,
 ) -> tl.tuple:
-    """Return the entries and their rows. A source ends with the pairs, unless it is in order."""
+    """Return the next few entries of each run, and their rows.
+
+    `source` ends with the sort's pairs. If there are none, each position is its own entry.
+    """
     if len(source) > 2:
         entries = look_up(source[2] + 1, 2, position, left, READING)
     else:
@@ -241,7 +257,10 @@ def _load_as_peaks(
     nothing: tl.tuple,
     READING: tl.constexpr,
 ) -> tl.tuple:
-    """A score is its own peak, and so adds exp(0). One of -inf is scaled away by any other."""
+    """Load each score as a total for `_add_exponentials`: it is its own peak, with a sum of 1.
+
+    The 1 of a score of -inf is scaled to 0 when it is combined with any greater score.
+    """
     _, scores = _read_entries(source, layout, position, left, nothing[0], READING)
     totals: tl.tuple = ()
     for i in tl.static_range(len(scores)):
@@ -296,7 +315,10 @@ def _first_nan_or_winner(total: tl.tuple, other: tl.tuple, wins: tl.tensor) -> t
 
 @triton.jit
 def _first_winner(total: tl.tuple, other: tl.tuple, wins: tl.tensor, ties: tl.tensor) -> tl.tuple:
-    """The other takes over if it wins, or ties with an earlier entry. Unsigned, -1 is the last."""
+    """Take `other` where it wins, or where it ties and has the earlier entry.
+
+    Entries are compared unsigned, so that -1, which stands for no entry, comes last.
+    """
     unsigned: tl.constexpr = integers_of(total[1].dtype.primitive_bitwidth, False)
     wins |= ties & (other[1].to(unsigned) < total[1].to(unsigned))
     return tl.where(wins, other[0], total[0]), tl.where(wins, other[1], total[1])
@@ -304,7 +326,7 @@ def _first_winner(total: tl.tuple, other: tl.tuple, wins: tl.tensor, ties: tl.te
 
 @triton.jit
 def _add_exponentials(total: tl.tuple, other: tl.tuple) -> tl.tuple:
-    """Each total is a peak, and a sum of exponentials relative to it."""
+    """Merge two totals, each a peak (the largest score) and the sum of `exp(score - peak)`."""
     scale = tl.where(total[0] == other[0], 1, tl.exp(-tl.abs(total[0] - other[0])))
     rises = other[0] > total[0]
     lower, upper = tl.where(rises, total[1], other[1]), tl.where(rises, other[1], total[1])
@@ -327,7 +349,7 @@ def _zero_if_empty(total: tl.tuple, length: tl.tensor, nothing: tl.tuple) -> tl.
 
 @triton.jit
 def _zero_if_unbeaten(total: tl.tuple, length: tl.tensor, nothing: tl.tuple) -> tl.tuple:
-    """A run that holds only NaN and the identity counts as empty, unless they are integers."""
+    """A run of floats that holds only NaN and the identity counts as empty."""
     is_empty = length[None, :] == 0
     if total[0].dtype.is_floating():
         is_empty = total[0] == widened(nothing[0])

@@ -1,4 +1,12 @@
-"""Gather: choosing a path, and the paths that pick single elements."""
+"""Gather: choosing a kernel, and the kernels that pick single elements.
+
+    direct    Each lane loads one index, and the element that it names.
+    planes    Leading dims share the index, so one load of it serves several planes. A plane is all
+              the data at one position of those dims.
+    staged    A program copies a whole line to shared memory, and picks from it there.
+
+`gather_rows.py` and `gather_slabs.py` have the other kernels.
+"""
 
 from __future__ import annotations
 
@@ -25,7 +33,7 @@ from .walk import Geometry, Rows, Walk, check_range, load_index, positions, stor
 def prepare_gather(
     x: Tensor, index: Tensor, dim: int, fill: Scalar | None, sparse_grad: bool = False
 ) -> Run[[Tensor, Tensor], Tensor]:
-    """`sparse_grad` concerns only the operator's backward."""
+    """It ignores `sparse_grad`, which only the operator's backward needs."""
     if x.dtype is torch.complex128:
         return by_parts(prepare_gather, x, index, dim, complex_fill(fill))
     return into(bind_gather(x, index, dim, fill), allocator(x, index.shape, x.dtype))
@@ -34,7 +42,7 @@ def prepare_gather(
 def bind_gather(
     x: Tensor, index: Tensor, dim: int, fill: Scalar | None
 ) -> Run[[Tensor, Tensor, Tensor], None]:
-    """`run(sizes, x, index, out)`, for up to 8 bytes an element, and a contiguous `out`."""
+    """Return `run(sizes, x, index, out)`. Elements have up to 8 bytes, and `out` is contiguous."""
     if 0 in index.shape:
         return lambda *_: None
     geometry = Geometry(
@@ -57,6 +65,7 @@ def bind_gather(
 
 
 def _rows_or_elements(geometry: Geometry) -> Rows:
+    """Return whole rows if it pays to copy those, and otherwise rows of one element."""
     narrowest = RowGather.MIN_BYTES // geometry.itemsize
     if geometry.inner >= narrowest and 0 in geometry.index_strides:
         rows = geometry.rows()
@@ -70,7 +79,7 @@ def _rows_or_elements(geometry: Geometry) -> Rows:
 def _bind_elements(geometry: Geometry, walk: Walk, fill: int | None) -> Launch:
     (n, index_layout, line_layout, stride, size), itemsize = walk, geometry.itemsize
     tiling = DirectGather.PLAIN
-    if len(index_layout) > 3 or len(line_layout) > 3:  # more than one division
+    if len(index_layout) > 3 or len(line_layout) > 3:  # An offset takes more than one division.
         tiling = DirectGather.DIVIDING
     reuses_long_lines = (
         size > StagedGather.ABOVE
@@ -91,7 +100,10 @@ def _bind_elements(geometry: Geometry, walk: Walk, fill: int | None) -> Launch:
 
 
 def _bind_planes(geometry: Geometry, dims: int, fill: int | None) -> Launch | None:
-    """Where the first `dims` dims share the index, if L1 can hold the planes that an SM reads."""
+    """Bind the kernel for an index that the first `dims` dims share, or return None.
+
+    It pays only if L1 can hold all the planes that one SM reads at a time.
+    """
     shape, tile = geometry.index_shape, PlaneGather.TILE
     planes, walk = math.prod(shape[:dims]), geometry.walk(dims)
     together, across = lanes_up_to(PlaneGather.PLANES, planes), tiles(walk.n, tile)
@@ -153,7 +165,7 @@ def _gather_direct(
     PANEL: tl.constexpr,
     TILE: tl.constexpr,
 ) -> None:
-    """One lane to each index."""
+    """Each lane loads one index, and the element that it names."""
     position, inside, is_whole = positions(tl.program_id(0), n, inner, PANEL, TILE)
     at, line = paired_offsets(position, index_layout, line_layout)
     index_ptr, line_ptr = index_ptr + at, x_ptr + line
@@ -197,7 +209,7 @@ def _gather_planes(
     PLANES: tl.constexpr,
     TILE: tl.constexpr,
 ) -> None:
-    """Work out a tile's offsets once, and pick at them from several planes of `n` results."""
+    """Work out a tile's offsets once, and use them in several planes. Each gives `n` results."""
     across = ((n - 1) // TILE + 1).to(tl.int32)
     position, inside, _ = positions(tl.program_id(0) % across, n, 1, 0, TILE)
     source, valid = targets(index_ptr, position, inside, (index_layout, line_layout, stride, size))
@@ -224,7 +236,7 @@ def _gather_staged(
     SEGMENT: tl.constexpr,
     TILE: tl.constexpr,
 ) -> None:
-    """Load a whole line, and pick from it in shared memory for one segment of its indices."""
+    """Load a whole line into shared memory, and pick from it for `SEGMENT` of its indices."""
     line, segment = tl.program_id(0) // segments, tl.program_id(0) % segments
     column = tl.arange(0, LINE)
     staged = tl.load(x_ptr + offsets(line, line_layout) + column, column < size)

@@ -20,10 +20,17 @@ from .walk import Geometry, Rows, store_picked, targets
 def bind_rows(
     like: Tensor, geometry: Geometry, rows: Rows, fill: int | None
 ) -> Run[[Tensor, Tensor, Tensor], None]:
+    """Return `run(sizes, x, index, out)`, which copies a row for each index.
+
+    Where the table of rows overflows L2, it goes a panel of columns at a time. If even the
+    narrowest panel overflows it and rows are taken often enough, it sorts the index first.
+    """
     walk, itemsize = rows.walk, geometry.itemsize
     fits_narrowed = geometry.stays_in_l2(walk.size * Panels.MIN_ROW_BYTES)
     if not fits_narrowed and _pays_in_order(geometry, rows, RowGather.SORTED):
         lines = Lines(1, walk.n, walk.size)
+        # Order does not matter within a window of rows that L2 holds, so the sort ignores the
+        # lowest bits.
         window = geometry.caches.of_l2(RowGather.WINDOW_L2) // itemsize // rows.width
         ignored = pinned(min(max(window, 1), walk.size).bit_length()) - 1
         sort = prepare_sort(like, walk.index_layout, lines, starts=None, ignored_bits=ignored)
@@ -33,7 +40,7 @@ def bind_rows(
 
 
 def bind_rows_in_order(x: Tensor, index: Tensor, fill: Scalar) -> Launch | None:
-    """Along dim 0, `launch(sizes, x, pairs, out)` with the sorted pairs, if that is faster."""
+    """Return `launch(sizes, x, pairs, out)` along dim 0, or None if sorted order is no faster."""
     geometry = Geometry(caches(x), x.shape, x.stride(), x.itemsize, 0, index.shape, index.stride())
     rows = geometry.rows()
     if not _pays_in_order(geometry, rows, RowGather.IN_ORDER):
@@ -42,7 +49,7 @@ def bind_rows_in_order(x: Tensor, index: Tensor, fill: Scalar) -> Launch | None:
 
 
 def _pays_in_order(geometry: Geometry, rows: Rows, least: Reuse) -> bool:
-    """Whether one table of rows is used so often that L2 cannot keep up."""
+    """Whether there is one table, too large for L2, with wide rows that are each taken often."""
     walk, itemsize = rows.walk, geometry.itemsize
     return (
         walk.n == geometry.index_shape[geometry.dim] >= walk.size * least.uses
@@ -52,8 +59,9 @@ def _pays_in_order(geometry: Geometry, rows: Rows, least: Reuse) -> bool:
 
 
 def _row_panel(geometry: Geometry, rows: Rows) -> int:
+    """Return the number of columns in a panel, or 0 to copy whole rows."""
     itemsize, size, narrowest = geometry.itemsize, geometry.size, Panels.ROW_BYTES
-    if rows.factor * itemsize < 16:  # such rows lose more at a panel's edges than they gain
+    if rows.factor * itemsize < 16:  # Such rows lose more at a panel's edges than they gain.
         return 0
     room = geometry.caches.of_l2(Panels.NARROWED_L2)
     if (
@@ -105,9 +113,12 @@ def _gather_rows(
     ROWS: tl.constexpr,
     COLUMNS: tl.constexpr,
 ) -> None:
-    """Load one index for each row, and copy the row with vectors. `IN_ORDER`, indices are pairs."""
+    """Load one index for each row, and copy the row with vector loads and stores.
+
+    With `IN_ORDER`, the index is the sort's pairs, which also say where each row goes.
+    """
     program, width = tl.program_id(0), known_multiple(width, FACTOR)
-    if BY_PANELS:  # programs go down all rows before they move to the next columns
+    if BY_PANELS:  # Programs go down all rows before they move to the next columns.
         down = (n - 1) // ROWS + 1
         top, left = program % down, program // down
     else:

@@ -1,7 +1,8 @@
 """Gathering down the columns of a huge input, from copies of a few columns at a time.
 
-A panel's reads are spread over all of the input's pages. Past a few hundred MiB of those, each read
-waits for its address to be translated. A slab of columns, copied together, lies on a few pages.
+The reads of a panel (a few neighbouring columns) are spread over all of the input's pages. Past a
+few hundred MiB of those, each read waits for its address to be translated. A slab is a contiguous
+copy of one or more panels, so it lies on few pages.
 """
 
 from __future__ import annotations
@@ -20,7 +21,7 @@ from .walk import Geometry, Walk, load_index, positions, store_picked
 def bind_slabs(
     like: Tensor, geometry: Geometry, walk: Walk, fill: int | None
 ) -> Run[[Tensor, Tensor, Tensor], None] | None:
-    """`run(sizes, x, index, out)`, if the copies pay."""
+    """Return `run(sizes, x, index, out)`, or None if the copies would not pay."""
     size, dim, itemsize = walk.size, geometry.dim, geometry.itemsize
     if size * walk.stride * itemsize < Slabs.FROM_BYTES:
         return None
@@ -88,7 +89,7 @@ def _copy_slab(
     COLUMNS: tl.constexpr,
     TILE: tl.constexpr,
 ) -> None:
-    """Copy the `here` columns from `left` on, into rows of `width`."""
+    """Copy `here` columns, starting at column `left`, into a slab whose rows have `width`."""
     row, column = row_tile(width, COLUMNS, TILE)
     inside = (row < size) & (column < here)
     x_ptr += row * stride + offsets(left + column, column_layout)
@@ -112,7 +113,7 @@ def _gather_slab(
     PANEL: tl.constexpr,
     TILE: tl.constexpr,
 ) -> None:
-    """Go `down` each of the slab's panels, with one lane to each index."""
+    """Gather from a slab, with one lane for each index and `down` programs for each panel."""
     position, inside, _ = positions(first_panel * down + tl.program_id(0), n, inner, PANEL, TILE)
     index, valid = load_index(index_ptr + offsets(position, index_layout), inside, size)
     column = tl.program_id(0) // down * PANEL + tl.arange(0, TILE) % PANEL

@@ -1,6 +1,6 @@
-"""What an `Index` does: sort once, then move rows in either direction.
+"""The launchers behind `Index`: sort once, then move rows from targets to entries or back.
 
-An index that is given by offsets is None here, as `offsets.py` describes.
+For an `Index` that was given by offsets, `index` is None and `pairs` has no columns.
 """
 
 from __future__ import annotations
@@ -114,7 +114,7 @@ def prepare_reduce_rows(
 def prepare_extreme_rows(
     source: Tensor, index: Tensor | None, pairs: Tensor, starts: Tensor, op: Winner, missing: int
 ) -> FoldTwo:
-    """It gives the extremes and their entries. `missing` is -1 or the number of entries."""
+    """The `run` gives the extremes and their entries. `missing` is -1 or the number of entries."""
     shape = _reduced_shape(source, index, starts)
     if 0 in (*shape, *source.shape):
         new_out, new_entries = (allocator(source, shape, t) for t in (source.dtype, torch.int64))
@@ -164,6 +164,7 @@ def _prepare_logsumexp(source: Tensor, index: Tensor | None, starts: Tensor) -> 
 
 
 def _prepare_exponentials(source: Tensor, index: Tensor | None, starts: Tensor) -> FoldTwo:
+    """The `run` gives each target's largest score, and its sum of `exp(score - largest)`."""
     wide = sum_dtype(source.dtype)
     return _prepare_two(source, index, starts, EXPONENTIALS, wide, wide)
 
@@ -171,7 +172,7 @@ def _prepare_exponentials(source: Tensor, index: Tensor | None, starts: Tensor) 
 def _prepare_two(
     source: Tensor, index: Tensor | None, starts: Tensor, fold: Fold, *dtypes: torch.dtype
 ) -> FoldTwo:
-    """For a fold with a second tile, and the dtypes of its two results."""
+    """Prepare a fold that has two results, with these `dtypes`."""
     shape = _reduced_shape(source, index, starts)
     new_first, new_second = (allocator(source, shape, dtype) for dtype in dtypes)
     reduce = prepare_reduce(source, _reduction(source, index, starts, fold))

@@ -1,6 +1,6 @@
-"""An index that is given by offsets. Its entries are in order, so its starts are all that it needs.
+"""An index that is given by offsets. Its entries are in order already, so it needs only starts.
 
-Its `pairs` have no columns, and only tell the number of entries.
+Its `pairs` have the shape `[entries, 0]`: they hold no data, and only carry the number of entries.
 """
 
 from __future__ import annotations
@@ -21,7 +21,7 @@ _BAD_OFFSETS = tl.constexpr(BAD_OFFSETS)
 
 
 def prepare_read_offsets(offsets: Tensor, entries: int) -> Run[[Tensor], tuple[Tensor, Tensor]]:
-    """It gives the pairs and the starts."""
+    """The `run` gives the empty pairs and the starts."""
     size = offsets.shape[0] - 1
     dtype, stride = position_dtype(entries, size), offsets.stride(0)
     new_pairs = allocator(offsets, (entries, 0), dtype)
@@ -32,7 +32,7 @@ def prepare_read_offsets(offsets: Tensor, entries: int) -> Run[[Tensor], tuple[T
 
     def run(sizes: Sizes, offsets: Tensor) -> tuple[Tensor, Tensor]:
         pairs = new_pairs(sizes)
-        if INTERPRETED:  # It skips device assertions.
+        if INTERPRETED:  # The interpreter skips device assertions.
             assert_offsets(offsets, len(pairs))
         return pairs, read(sizes, offsets)
 
@@ -40,7 +40,10 @@ def prepare_read_offsets(offsets: Tensor, entries: int) -> Run[[Tensor], tuple[T
 
 
 def prepare_list_pairs(pairs: Tensor, starts: Tensor) -> tuple[Tensor, Run[[Tensor], Tensor]]:
-    """Return an outline of the whole pairs, and what makes them from the starts."""
+    """Prepare to compute the `[entries, 2]` pairs, for a kernel that needs each entry's target.
+
+    Return a stand-in with their shape and dtype, and `run(sizes, starts)`, which makes them.
+    """
     n, size = pairs.shape[0], starts.shape[0] - 2
     launch = _list_pairs.bind(tiles(n, Offsets.TILE), size=size, n=n, TILE=Offsets.TILE)
     return pairs.new_empty((n, 2)), into(launch, allocator(starts, (n, 2), starts.dtype))

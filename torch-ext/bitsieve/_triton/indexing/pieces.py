@@ -1,4 +1,7 @@
-"""The second launch of a fold over sorted runs, which joins the pieces of each long run."""
+"""The second launch of a fold over sorted runs, which joins the pieces of each long run.
+
+A piece is the total of one chunk's part of a long run, as `runs.py` describes.
+"""
 
 from __future__ import annotations
 
@@ -21,7 +24,7 @@ from .tuning import SortedRuns
 
 
 class Delivery(TypedDict):
-    """The arguments with which a kernel finds a run, and writes its result."""
+    """The arguments that `_reduce_runs` and `_join_pieces` share, to find a run and store it."""
 
     n: int
     taken: int
@@ -64,7 +67,11 @@ def delivery(job: Reduction, dtype: torch.dtype, cut: Cut) -> Delivery:
 
 
 def bind_join(job: Reduction, dtype: torch.dtype, cut: Cut) -> Launch:
-    """A run's pieces are joined in two steps, each about as long as the root of their number."""
+    """Bind the launch that joins the pieces.
+
+    A run with many pieces is joined in two steps, so that each takes about the square root of their
+    number in additions.
+    """
     lines, taken, size = job.lines
     is_few = cut.chunks <= SortedRuns.FEW_CHUNKS * lines
     # Where most runs have many pieces, all but one lane of a tall tile would idle.
@@ -95,7 +102,7 @@ def _load_pieces(
     nothing: tl.tuple,
     READING: tl.constexpr,
 ) -> tl.tuple:
-    """A source ends with the columns of the second tile's pieces, if there are any."""
+    """A fold's load for pieces. If totals have a second tile, `source[2]` points to its pieces."""
     pieces = positions(piece, READING)
     firsts = read_rows(source[0], source[1], layout, pieces, left, nothing[0], READING.factor)
     if len(nothing) > 1:
@@ -137,7 +144,7 @@ def _join_pieces(
     ROWS: tl.constexpr,
     COLUMNS: tl.constexpr,
 ) -> None:
-    """The first chunk of each long run joins its pieces."""
+    """Each lane takes a chunk. The first chunk of each long run joins all of that run's pieces."""
     across, lane = tl.cdiv(width, COLUMNS), tl.arange(0, ROWS)
     column = tl.program_id(0) % across * COLUMNS + tl.arange(0, COLUMNS)
     piece = tl.program_id(0) // across * ROWS + lane
@@ -153,7 +160,9 @@ def _join_pieces(
         pieces = at_columns(pieces_ptr, column, width, (1,), READING.factor)
         if second_ptr is not None:
             pieces += at_columns(second_pieces_ptr, column, width, (1,), READING.factor)
-        if most > ROWS:  # One run at most reaches so far. Fold all its pieces into its first few.
+        if most > ROWS:
+            # Only one run of this tile can have so many pieces. All lanes first fold them into its
+            # first `ROWS` pieces.
             kept = tl.max(tl.where(count == most, piece, 0)) + lane
             each = tl.cdiv(most - lane, ROWS)
             folded = fold_runs(

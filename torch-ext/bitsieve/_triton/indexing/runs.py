@@ -1,8 +1,9 @@
 """Sharing a sorted index's runs among programs, for the kernels that fold them.
 
-A lane folds one column of one target's run, row after row. So that a long run is not one long
-chain, the positions are cut into chunks. Each chunk that begins inside a long run folds its piece
-of that run, and `pieces.py` then joins those. No order depends on strides or on timing.
+A lane folds one column of one target's run, row after row. A long run would keep that lane busy
+long after the others, so the sorted positions are also cut into chunks of equal length. Each chunk
+that begins inside a long run folds its part of that run into a "piece", and `pieces.py` then joins
+the pieces. The order of the additions depends on neither strides nor timing.
 """
 
 from __future__ import annotations
@@ -23,13 +24,16 @@ from .tuning import SortedRuns
 
 
 class Reduction(NamedTuple):
-    """`out = base + alpha * fold(source)`, over a sorted index's runs. With no base, alpha is 1.
+    """Describes `out = base + alpha * fold(source)` over a sorted index. With no base, alpha is 1.
 
     Attributes:
-        adjacent: how many of the `width` columns lie together in the source, between its rows.
+        width: the number of columns in a row.
+        adjacent: how many of those columns lie together in the source's memory, before the next
+            row.
         fills: whether a target with no entries is written too.
-        by_entry: how `starts` goes, as the sort was told.
-        in_order: whether each position is its own entry, so that there are no pairs.
+        by_entry: whether the sort lists its starts "by entry", and not "by target".
+        in_order: whether the index came from offsets. Each position is then its own entry, and
+            there are no pairs.
     """
 
     lines: Lines
@@ -46,7 +50,7 @@ class Reduction(NamedTuple):
 
 
 class Tile(NamedTuple):
-    """A warp's runs and columns, and how it reads them: see `Reading`."""
+    """How many runs (`rows`) and columns a warp takes. `Reading` describes the other two fields."""
 
     rows: int
     columns: int
@@ -55,7 +59,10 @@ class Tile(NamedTuple):
 
 
 class Cut(NamedTuple):
-    """A run is long if it has more than `chunk` entries. With no `chunks`, none can be."""
+    """How the sorted positions are cut: into `chunks` chunks, of `chunk` positions each.
+
+    A run is long if it has more than `chunk` entries. If `chunks` is 0, no run can be long.
+    """
 
     chunk: int
     chunks: int
@@ -70,7 +77,13 @@ class Cut(NamedTuple):
 
 
 class Turns(TypedDict):
-    """The arguments of `take_turn`. A panel of columns has `down` programs."""
+    """The arguments of `take_turn`.
+
+    Attributes:
+        chunk_tiles: how many of the `down` programs take chunks. The others take whole runs.
+        period: every `period`-th program takes chunks, until none is left.
+        down: how many programs work on each panel, which is the columns of one tile.
+    """
 
     chunk_tiles: int
     period: int
@@ -93,10 +106,11 @@ def take_turn(
     ROWS: tl.constexpr,
     COLUMNS: tl.constexpr,
 ) -> tl.tuple:
-    """Return whether this program has chunks or runs, their numbers, and its first column.
+    """Return whether this program takes chunks or whole runs, their numbers, and its first column.
 
-    For some columns, programs go down the runs, and each `period`-th one down the chunks. So long
-    runs, which need bandwidth, overlap short ones, which wait, and none is left for last.
+    Programs finish one panel of columns before the next, and those with chunks are spread among
+    those with runs. Long runs are bound by bandwidth and short ones by latency, so they overlap
+    well, and no long run is left for last.
     """
     panel = divide(tl.program_id(0), down)
     tile = tl.program_id(0) - panel * down
@@ -129,7 +143,10 @@ def find_run(
     size: tl.tensor,
     BY_ENTRY: tl.constexpr,
 ) -> tl.tuple:
-    """Return a target's row of the result, and its run's start and length: 0 for `size`."""
+    """Return a target's row in the result, and the start and the length of its run.
+
+    The target `size` stands for dropped entries, and gets a length of 0.
+    """
     row = line.to(tl.int64) * size + target
     starts_ptr += 2 * (position if BY_ENTRY else line).to(tl.int64) + (0 if BY_ENTRY else row)
     start = tl.load(starts_ptr, target < size, 0)
@@ -140,7 +157,7 @@ def find_run(
 def stretch(
     is_chunk: tl.tensor, position: tl.tensor, start: tl.tensor, length: tl.tensor, chunk: tl.tensor
 ) -> tl.tuple:
-    """The first position and the count of a whole run, or of a chunk's piece of it."""
+    """Return the first position and the length of what a lane folds: a run, or a piece of one."""
     # A long run's first piece also takes the rows before its chunk.
     first = tl.where(is_chunk & (position - start >= chunk), position, start).to(start.dtype)
     stop = tl.where(is_chunk, tl.minimum(start + length, position + chunk), start + length)
@@ -159,7 +176,7 @@ def store_rows(
     column_layout: tl.tuple,
     FACTOR: tl.constexpr,
 ) -> None:
-    """It stores nothing if there is no tensor."""
+    """Store a tile's rows where `is_stored`. If `x_ptr` is None, nothing is stored."""
     if x_ptr is not None:
         to_ptr, in_row = at_columns(x_ptr, column, width, column_layout, FACTOR)
         to_ptr += at_rows(row, row_layout, FACTOR)
@@ -174,7 +191,7 @@ def onto_base(
     alpha: tl.tensor,
     out_ptr: tl.tensor,
 ) -> tl.tensor:
-    """Round once. A target with no entries keeps the bits of its base."""
+    """Return `base + alpha * total`, rounded once. An empty run keeps the bits of its base."""
     if base is None:
         return rounded(total, out_ptr)
     else:

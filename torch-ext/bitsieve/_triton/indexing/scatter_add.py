@@ -26,7 +26,7 @@ from .walk import check_range
 def prepare_scatter_add(
     values: Tensor, index: Tensor, dim: int, shape: Dims
 ) -> Run[[Tensor, Tensor], Tensor]:
-    """Onto zeros. An index out of range adds nothing."""
+    """Sum onto zeros of this `shape`. An index out of range adds nothing."""
     add = _prepare(None, values, Sum(tuple(shape), dim, index.stride()))
     return lambda sizes, values, index: add(sizes, None, values, index)
 
@@ -41,7 +41,10 @@ def prepare_scatter_add_onto(
     in_place: bool = False,
     repeats: bool = False,
 ) -> Run[[Tensor, Tensor, Tensor], Tensor]:
-    """Every index must be in range. `run` also takes one that `index` is an expanded view of."""
+    """Sum onto `base`. An index out of range is an error.
+
+    If `index` is an expanded view, `run` also accepts the tensor that it is a view of.
+    """
     add = _prepare(
         base, values, Sum(tuple(base.shape), dim, index.stride(), alpha, in_place, repeats)
     )
@@ -54,7 +57,7 @@ def prepare_scatter_add_onto(
 
 
 def _prepare(base: Tensor | None, values: Tensor, job: Sum) -> Add:
-    """Sums are at least 32 bits wide until they are complete."""
+    """Choose the kernels. All of them keep sums in at least 32 bits until they are complete."""
     dtype, elements = values.dtype, math.prod(job.shape)
     if elements == 0 or values.numel() == 0:
         start = job.starter(values)
@@ -80,7 +83,8 @@ def _sorts(values: Tensor, job: Sum, width: int, must_repeat: bool) -> bool:
     dtype, elements = values.dtype, math.prod(job.shape)
     if width >= SortedRuns.MIN_WIDTH:
         return dtype not in (torch.int32, torch.int64) or values.numel() >= SortedRuns.MIN_INTEGERS
-    # Sorting costs by the entry; a buffer of wider sums costs by the element.
+    # A sort's cost grows with the entries, and that of a buffer of wider sums with the result's
+    # elements.
     is_cheap = values.numel() // width * SortedRuns.SPARSITY <= max(elements, values.numel())
     if must_repeat:
         return is_cheap or not _allows_fixed_point(values, job)
@@ -88,7 +92,7 @@ def _sorts(values: Tensor, job: Sum, width: int, must_repeat: bool) -> bool:
 
 
 def _allows_fixed_point(values: Tensor, job: Sum) -> bool:
-    """It drops small addends beside large ones that cancel, so only deterministic mode gets it."""
+    """Only in deterministic mode, since it loses small addends beside large ones that cancel."""
     return (
         torch.are_deterministic_algorithms_enabled()
         and values.shape[job.dim] <= atomics.MAX_FIXED_POINT_ADDENDS
@@ -97,13 +101,13 @@ def _allows_fixed_point(values: Tensor, job: Sum) -> bool:
 
 
 def _converted(base: Tensor | None, values: Tensor, job: Sum) -> Add:
-    """Sum what the kernels cannot take as something that they can: a view of it, or a copy."""
+    """Sum complex, bool, float8 or 0-dim data, through a view or a copy that the kernels take."""
     dtype, in_place, shape_of = values.dtype, job.in_place, later(job.shape)
     plain = job._replace(shape=job.shape or (1,), index_strides=job.index_strides or (1,))
     if dtype.is_complex:  # Both parts of a number are columns of one row.
         plain = plain._replace(shape=(*plain.shape, 2), index_strides=(*plain.index_strides, 0))
     factor = job.alpha if isinstance(job.alpha, complex) else None
-    if factor is not None:  # The kernels get a scaled copy.
+    if factor is not None:  # The kernels have no complex product, so they get a scaled copy.
         plain, values = plain._replace(alpha=1), values.new_empty(values.shape)
     add = _prepare(None if base is None else _summable(base), _summable(values), plain)
 
@@ -128,7 +132,10 @@ def _summable(x: Tensor) -> Tensor:
 def _prepare_sorted(
     base: Tensor | None, values: Tensor, job: Sum, own: list[int], shared: list[int]
 ) -> Add:
-    """Along its `own` dims each line has another index, and along the `shared` ones the same."""
+    """Sort the index, and sum each run.
+
+    Lines have different indices along the `own` dims, and the same index along the `shared` dims.
+    """
     dim, shape, rows = job.dim, values.shape, [*own, job.dim]
     lines = Lines(math.prod(shape[d] for d in own), shape[dim], job.shape[dim])
     by_entry = is_sparse(lines)
@@ -136,6 +143,7 @@ def _prepare_sorted(
     starts: Starts = "by entry" if by_entry else "by target"
     sort = prepare_sort(values, layout, lines, starts, checks=base is not None)
 
+    # The index may be smaller than the result in the other dims, and then reaches only a part.
     reached = (*shape[:dim], lines.size, *shape[dim + 1 :])
     fills = reached == job.shape and not (by_entry or job.in_place)
     columns, adjacent = columns_by_stride(values, shared, values.stride(dim))

@@ -1,4 +1,8 @@
-"""A softmax over each target's entries: one pass by runs for the totals, and one by entries."""
+"""The second pass of a softmax over each target's entries, which gives each entry its share.
+
+The first pass is a fold. It gives each target's peak, which is its largest score, and its sum of
+`exp(score - peak)`.
+"""
 
 from __future__ import annotations
 
@@ -20,7 +24,7 @@ _NO_PEAK = tl.constexpr(-math.inf)
 
 
 def bind_shares(scores: Tensor, index: Tensor, size: int) -> Launch:
-    """`launch(sizes, scores, index, peaks, sums, out)`. The index is contiguous or a vector."""
+    """Return `launch(sizes, scores, index, peaks, sums, out)`, for a contiguous or 1-D index."""
     n, width = index.numel(), math.prod(scores.shape[index.ndim :])
     matrix = Matrix.cut(scores.shape, scores.stride(), index.ndim)
     columns = lanes_up_to(Shares.TILE, width)
@@ -57,7 +61,7 @@ def _shares(
     ROWS: tl.constexpr,
     COLUMNS: tl.constexpr,
 ) -> None:
-    """Peak and sum stay apart, because their logsumexp would round off a large score's share."""
+    """Peak and sum are kept apart: as one logsumexp, a large peak would round the sum off."""
     across = tl.cdiv(width, COLUMNS)
     entry = (tl.program_id(0) // across).to(tl.int64) * ROWS + tl.arange(0, ROWS)
     column = narrow(tl.program_id(0) % across, width) * COLUMNS + tl.arange(0, COLUMNS)

@@ -1,13 +1,17 @@
 """A stable radix sort of each line of an index, over only the bits that its `size` needs.
 
-Entries are numbered through all lines, and so are their sorted positions. An entry out of range
-gets the target `size`, which sorts last. The results are:
+Entries are numbered consecutively across all lines, and so are their positions after the sort. An
+entry out of range gets the target `size`, which sorts last. The results are:
 
-    pairs     for each position, its target and its entry: side by side, they move in one piece
+    pairs     for each position, its target and its entry, side by side so that they move together
     starts    for each line, the first position of each target up to `size`, then the line's end
 
-Where targets far outnumber entries, `starts` can go "by entry" instead: for each position, the
-start and the stop of the run that holds it.
+Those starts are "by target". Where targets far outnumber entries, they can be listed "by entry"
+instead: for each position, the start and the stop of the run that holds it.
+
+Each pass sorts by one digit, whose values are called bins. A line is cut into blocks.
+`_sort_blocks` sorts each block and writes its counts to a table, and `_merge_blocks` uses the table
+to move each entry to its place in the line.
 """
 
 from __future__ import annotations
@@ -34,12 +38,12 @@ from .walk import load_index
 Starts = Optional[Literal["by target", "by entry"]]
 # It gives the pairs, and any starts.
 Sort = Run[[Tensor], tuple[Tensor, Any]]
-WIDE_FROM = 2**30  # below it, the sum of two positions fits in int32
+WIDE_FROM = 2**30  # Below this, the sum of two positions fits in int32.
 _SUM_TILE = tl.constexpr(RadixSort.SUM_TILE)
 
 
 class Lines(NamedTuple):
-    """So many lines of `taken` entries, each of which names one of its line's `size` targets."""
+    """An index of `lines` lines. Each has `taken` entries, which name one of its `size` targets."""
 
     lines: int
     taken: int
@@ -80,13 +84,15 @@ def prepare_sort(
     checks: bool = False,
     ignored_bits: int = 0,
 ) -> Sort:
-    """If it `checks`, all entries must be in range.
+    """Return `run(sizes, index)`, which gives the pairs and the starts, or None for no `starts`.
 
-    With no `starts`, it can ignore the lowest bits of each target, which saves passes.
+    If it `checks`, an entry out of range is an error. With no `starts`, it can leave the lowest
+    `ignored_bits` of each target unsorted, which saves passes.
     """
     lines, taken, size = shape
     dtype, digits = position_dtype(lines * taken, size), _digits(shape, ignored_bits)
-    counts_targets = len(digits) == 1 and starts == "by target"  # then its totals are the starts
+    # If one digit covers the whole target, the starts of its bins are the starts of the runs.
+    counts_targets = len(digits) == 1 and starts == "by target"
     first = _bind_pass(like, layout, shape, digits[0], dtype, counts_targets, checks)
     if counts_targets:
         return first
@@ -109,7 +115,7 @@ def prepare_sort(
 
 
 def _block(shape: Lines) -> Tiling:
-    """The smallest that holds a line, or else the largest that pays."""
+    """Choose the smallest block that holds a whole line, or else the largest one that pays."""
     *_, usual, largest = RadixSort.BLOCKS
     if shape.taken <= largest.tile:
         return next(each for each in RadixSort.BLOCKS if shape.taken <= each.tile)
@@ -117,7 +123,7 @@ def _block(shape: Lines) -> Tiling:
 
 
 def _digits(shape: Lines, ignored_bits: int) -> list[_Digit]:
-    """As few as a block's keys and the size of the table of counts allow, the lowest first."""
+    """Split a target into as few digits as a block's keys and the table allow, the lowest first."""
     (lines, taken, size), (block, _) = shape, _block(shape)
     size >>= ignored_bits
     bits, widest = max(pinned(size.bit_length()), 1), KEY_BITS - (block - 1).bit_length()
@@ -139,7 +145,11 @@ def _bind_pass(
     wants_totals: bool = False,
     checks: bool = False,
 ) -> Sort:
-    """Sort an index, or with no layout pairs, by a digit. Also return where its bins start."""
+    """Bind one pass, whose `run` gives the pairs sorted by `digit`, and where each bin starts.
+
+    It reads an index with this `layout`, or the previous pass's pairs if that is None. For lines of
+    one block, the bins' starts are None unless it `wants_totals`.
+    """
     (lines, taken, size), (block, warps) = shape, _block(shape)
     n, blocks, width = lines * taken, tiles(taken, block), digit.bins + 1
     has_table = blocks > 1 or wants_totals
@@ -196,7 +206,7 @@ def _bind_pass(
 
 
 def _summed_bins(shape: Lines, digit: _Digit) -> int:
-    """The lanes with which each block adds up the table for itself, or 0 if a scan must."""
+    """Return the lanes with which each block sums the table for itself, or 0 if a scan must."""
     if digit.bins > RadixSort.MOST_SUMMED_BINS:
         return 0
     lanes = power_of_two(max(digit.bins, RadixSort.FEWEST_SUMMED_BINS))
@@ -214,6 +224,7 @@ def _locate(block: tl.tensor, taken: tl.tensor, BLOCK: tl.constexpr) -> tl.tuple
 
 @triton.jit
 def _both(pairs_ptr: tl.tensor, position: tl.tensor) -> tl.tensor:
+    """Return pointers to both halves of the pair at each position."""
     return pairs_ptr + 2 * position[:, None].to(tl.int64) + tl.arange(0, 2)[None, :]
 
 
@@ -221,7 +232,7 @@ def _both(pairs_ptr: tl.tensor, position: tl.tensor) -> tl.tensor:
 def _load_targets(
     unsorted_ptr: tl.tensor, at: tl.tensor, inside: tl.tensor, layout: tl.tuple, size: tl.tensor
 ) -> tl.tensor:
-    """From an index, or with no layout from pairs."""
+    """Load targets from an index with this `layout`, or from pairs if that is None."""
     if layout is None:
         return tl.load(unsorted_ptr + 2 * at.to(tl.int64), inside, 0)
     else:
@@ -240,7 +251,7 @@ def _sorted_pairs(
     pairs_ptr: tl.tensor,
     CHECKS: tl.constexpr,
 ) -> tl.tuple:
-    """Return a block's targets and entries in the order of these lanes."""
+    """Return a block's targets and entries, where each lane gets those of the lane `came_from`."""
     dtype: tl.constexpr = pairs_ptr.dtype.element_ty
     at = first + tl.arange(0, came_from.numel)
     if layout is None:
@@ -275,9 +286,10 @@ def _sort_blocks(
     THREADS: tl.constexpr,
     BLOCK: tl.constexpr,
 ) -> None:
-    """Sort a block by a digit. Its row of the table counts its entries below each bin.
+    """Sort a block by a digit, and count its entries below each bin into its row of the table.
 
-    A block that is a whole line gives its pairs. Others give only the lane that each came from.
+    If the block is a whole line, `out` gets the sorted pairs. Otherwise it gets only the lane that
+    each entry came from. `copies` programs sort the same block, and each counts some of its bins.
     """
     block, copy = tl.program_id(0) // copies, tl.program_id(0) % copies
     line, earlier, count = _locate(block, taken, BLOCK)
@@ -297,7 +309,9 @@ def _sort_blocks(
             tl.store(out_ptr + first + lane, keys & BLOCK - 1, inside)
     if table_ptr is not None:
         table_ptr += block.to(tl.int64) * (bins + 1)
-        lead = tl.where(earlier == 0, first, 0)  # the scan carries earlier lines to every row
+        # A line's first block adds the entries of earlier lines, and the scan carries them to the
+        # other blocks.
+        lead = tl.where(earlier == 0, first, 0)
         tl.store(table_ptr, lead, copy == 0)
         lowest = copy * BIN_TILE
         while lowest < bins:
@@ -327,8 +341,9 @@ def _merge_blocks(
 ) -> None:
     """Move a sorted block's entries to their places in the line.
 
-    Before an entry come those of earlier blocks up to its bin, those before it in its own block,
-    and those of later blocks below its bin. With `SUMMED_BINS`, the table has not been scanned.
+    An entry is preceded by the entries of earlier blocks up to and including its bin, by those
+    before it in its own block, and by those of later blocks below its bin. With `SUMMED_BINS`, the
+    table has not been scanned, and each block sums it for itself.
     """
     line, earlier, count = _locate(tl.program_id(0), taken, BLOCK)
     first, lane = narrow(line * taken + earlier, n), tl.arange(0, BLOCK)
@@ -361,7 +376,10 @@ def _sum_table(
     BINS: tl.constexpr,
     BLOCK: tl.constexpr,
 ) -> tl.tensor:
-    """For each bin, other blocks' entries before it. A line's first block stores the totals."""
+    """For each bin, count the entries of other blocks that precede this block's entries in it.
+
+    A line's first block also stores the totals, which say where each bin starts.
+    """
     ROWS: tl.constexpr = _SUM_TILE // BINS
     bin, blocks_before = tl.arange(0, BINS), earlier // BLOCK
     # Blocks are numbered from this one.
@@ -376,7 +394,7 @@ def _sum_table(
     if earlier == 0:
         tl.store(totals_ptr + bin, in_others + tl.load(row_ptr + bin, bin < bins, 0), bin < bins)
         tl.store(totals_ptr + bins, first + taken)
-        in_others += first.to(in_others.dtype)  # Later blocks find it in this one's row.
+        in_others += first.to(in_others.dtype)  # Later blocks read `first` from this one's row.
     return in_others
 
 
@@ -390,7 +408,10 @@ def _search(
     BY_ENTRY: tl.constexpr,
     TILE: tl.constexpr,
 ) -> None:
-    """Bisect a line for the first position whose target is at least each slot's."""
+    """Find the starts by bisecting the sorted pairs. A slot is one element of the starts.
+
+    Each slot wants a target, and gets the first position in its line whose target is at least that.
+    """
     at = first_position(TILE) + tl.arange(0, TILE)
     slot = narrow(tl.minimum(at, slots - 1), slots)
     if BY_ENTRY:

@@ -37,12 +37,12 @@ Reduce = Run[[Tensor, Tensor, Tensor, Optional[Tensor], Tensor, Optional[Tensor]
 
 
 def is_sparse(lines: Lines) -> bool:
-    """Whether to start from a filled result, and visit only the targets that have entries."""
+    """Whether so few targets have entries that it pays to fill the result, and visit only those."""
     return lines.size > lines.taken * SortedRuns.TARGETS_PER_ENTRY
 
 
 def prepare_reduce(like: Tensor, job: Reduction) -> Reduce:
-    """The base may be the result itself."""
+    """Prepare the launches of a fold. The `run` may be given one tensor as both base and result."""
     tile = _tile(job, like.itemsize)
     cut = Cut.of(job, Ways.SHORTEST_CHUNK if tile.ways > 1 else SortedRuns.SHORTEST_CHUNK)
     reduce_runs = _bind_reduce(job, like.dtype, tile, cut)
@@ -67,7 +67,7 @@ def prepare_reduce(like: Tensor, job: Reduction) -> Reduce:
         seconds = None if second_out is None else new_seconds(sizes)
         pairs = new_pairs(sizes) if in_order else pairs
         shared = starts, pairs, base, out, second_out, new_pieces(sizes), seconds
-        if out is base:  # A kernel that cannot be built must leave it as it was.
+        if out is base:  # Build before any write, so that a failure leaves the base unchanged.
             join_pieces.build(sizes, *shared)
         reduce_runs(sizes, source, *shared)
         join_pieces(sizes, *shared)
@@ -158,9 +158,11 @@ def _reduce_runs(
     ROWS: tl.constexpr,
     COLUMNS: tl.constexpr,
 ) -> None:
-    """A lane finds a run by its target, or with `BY_HEADS` by standing on its first position.
+    """Fold short runs into the result, and the chunks of long runs into pieces.
 
-    `IN_ORDER`, the pairs are scratch with room for each chunk's target, which the join reads too.
+    Each lane takes a target and finds its run. With `BY_HEADS` it takes a sorted position instead,
+    and folds a run only if that position is the run's first. With `IN_ORDER` there are no sorted
+    pairs, and `pairs_ptr` is scratch space for each chunk's target, which the join reads too.
     """
     is_chunk, item, left = take_turn(chunk_tiles, period, down, width, ROWS, COLUMNS)
     column, position = left + tl.arange(0, COLUMNS), tl.where(is_chunk, item * chunk, item)
@@ -168,7 +170,8 @@ def _reduce_runs(
         line = (narrow(position, n) // taken).to(tl.int64)
         pair_ptr, exists = pairs_ptr + 2 * (item if IN_ORDER else position), position < n
         if IN_ORDER:
-            # Kept in registers, the bisection's layout would cost every load a shuffle.
+            # The target goes through memory. In registers it would keep the bisection's layout,
+            # which would cost every later load a shuffle.
             tl.store(pair_ptr, target_at(starts_ptr, position, exists, size), exists)
             tl.debug_barrier()
         target = tl.load(pair_ptr, exists, size).to(tl.int64)

@@ -1,4 +1,4 @@
-"""What every way to sum by an index is asked to do."""
+"""The description of a sum by an index, which every kernel that can compute it is given."""
 
 from __future__ import annotations
 
@@ -17,14 +17,18 @@ Add = Run[[Optional[Tensor], Tensor, Tensor], Tensor]
 
 
 def alpha_bits(alpha: Scalar, dtype: torch.dtype) -> int | None:
-    """As the kernels take it for data of this dtype. None compiles the product away."""
+    """Return `alpha` as a kernel argument. For 1 it is None, which compiles the product away."""
     return None if alpha == 1 else fill_bits(alpha, sum_dtype(dtype))
 
 
 class Sum(NamedTuple):
-    """`result = base + alpha * sums`; no base means zeros. The index is shaped as the values.
+    """Describes `result = base + alpha * sums`, where a base of None means zeros.
 
-    If it `repeats`, it has the same bits every time, as all sums do in deterministic mode.
+    Attributes:
+        shape: the result's shape.
+        index_strides: the strides of the index, which has the shape of the values.
+        in_place: whether the result is the base itself.
+        repeats: whether it must have the same bits every time, even outside deterministic mode.
     """
 
     shape: Dims
@@ -35,7 +39,10 @@ class Sum(NamedTuple):
     repeats: bool = False
 
     def starter(self, like: Tensor, is_overwritten: bool = False) -> Run[[Any], Tensor]:
-        """`start(sizes, base)` gives the result as it is before any value is added."""
+        """Return `start(sizes, base)`, which gives the result as it is before any value is added.
+
+        If the kernel writes every element, the result `is_overwritten`, and is left uninitialised.
+        """
         if self.in_place:
             return lambda sizes, base: base
         new = allocator(like, self.shape, like.dtype)

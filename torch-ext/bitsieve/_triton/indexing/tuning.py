@@ -6,7 +6,7 @@ from ..tuning import Tiling
 
 
 class DirectGather:
-    """Cases `gather`, and `make sweep`."""
+    """A gather of single elements. Timed by the cases `gather`, and `make sweep`."""
 
     # A larger tile shares the setup of divisions among more elements.
     PLAIN, DIVIDING = Tiling(256), Tiling(512)
@@ -15,86 +15,92 @@ class DirectGather:
 
 
 class PlaneGather:
-    """`make sweep` on `index_select`."""
+    """A gather whose leading dims share the index. Timed by `make sweep` on `index_select`."""
 
-    # Where leading dims share an index, a program takes up to so many planes with one load of it.
+    # One load of the index serves up to PLANES planes.
     TILE, PLANES = 512, 4
-    # It pays while the planes of the programs on one SM mostly stay in its L1.
+    # That pays while the planes of one SM's programs mostly stay in its L1. These are the programs
+    # that an SM and the whole GPU hold at once.
     SM_PROGRAMS, GPU_PROGRAMS = 16, 2048
 
 
 class Panels:
-    """Cases `gather` along dim 0."""
+    """Working on a few neighbouring lines at a time. Timed by the cases `gather` along dim 0."""
 
-    # What stays in L2 when every SM reads it, and what a panel aims for.
+    # Data of up to RESIDENT_L2 stays in L2 even when every SM reads it. A panel aims for PANEL_L2.
     RESIDENT_L2, PANEL_L2 = 0.4, 0.08
     FEWEST_LINES, MOST_LINES = 16, 64
-    # A panel of rows is this wide if that fits, and may narrow to a cache line until it does.
+    # A panel of rows is ROW_BYTES wide. If each row is taken NARROWED_USES times, the panel narrows
+    # until it fits in NARROWED_L2, but not below a cache line.
     ROW_BYTES, MIN_ROW_BYTES, NARROWED_L2, NARROWED_USES = 1024, 128, 0.56, 4
-    # A panel needs an index for every so many elements of a line.
+    # Panels pay only with at least one index for every MIN_USE elements of a line.
     MIN_USE = 16
 
 
 class Slabs:
-    """Cases `scale gather dim 0`."""
+    """A gather from copies of a few columns. Timed by the cases `scale gather dim 0`."""
 
-    # From lines that span so many bytes, with so many indices for each of their elements.
+    # Slabs pay if a line spans FROM_BYTES, and has MIN_USE indices for each of its elements.
     FROM_BYTES, MIN_USE = 512 << 20, 3 / 4
     SLAB_L2, TILE = 0.8, 2048
 
 
 class Reuse(NamedTuple):
-    """Rows of at least so many bytes, each of which is taken so many times."""
+    """A threshold: rows have at least `row_bytes`, and are taken `uses` times on average."""
 
     row_bytes: int
     uses: int
 
 
 class RowGather:
-    """Cases `gather tokens` and `gather ... rows`."""
+    """A gather of whole rows. Timed by the cases `gather tokens` and `gather ... rows`."""
 
     MIN_BYTES = 16
     TILE: Final = {1: 4096, 2: 2048, 4: 1024, 8: 512}
-    # Rows that move in single elements of 8 bytes must fill so much of their tile.
+    # Rows of 8-byte elements that cannot move as vectors must fill this share of their tile.
     MIN_FILL = 0.75
-    # Cases `index_select`. In the order of their sources, rows are each fetched once. That pays
-    # from this much reuse: if the order is at hand, and if it must be sorted.
+    # Visited in sorted order, each row is fetched only once. That pays from IN_ORDER if the index
+    # is sorted already, and from SORTED if it must be sorted first. Timed by the cases
+    # `index_select`.
     IN_ORDER, SORTED = Reuse(row_bytes=128, uses=2), Reuse(row_bytes=512, uses=4)
-    # Within so much of the table any order will do.
+    # Within a window of the table of this size, rows need not be in order.
     WINDOW_L2 = 0.04
 
 
 class StagedGather:
-    """Cases `gather` along dim 1."""
+    """A gather from lines in shared memory. Timed by the cases `gather` along dim 1."""
 
-    # A line is staged in shared memory if it is too long for L1 to serve, fits, and is used enough.
-    # The bytes are all that a program has on sm_75 and gfx942.
+    # A line is staged in shared memory if it has more than ABOVE elements, which is too long for L1
+    # to serve, and if it fits and is used enough. MAX_BYTES is all the shared memory that a program
+    # has on sm_75 and gfx942.
     ABOVE, MAX_BYTES = 1024, 65536
     MIN_USE, MIN_LINES = 1 / 8, 128
     # A program serves this many line lengths of indices, so that a few long lines fill the GPU.
     SEGMENT_LINES = 4
-    # By the line's length, rounded up to a power of two.
+    # The keys are the line's length, rounded up to a power of two.
     SHORT: Final = {2048: Tiling(512), 4096: Tiling(1024, warps=8), 8192: Tiling(1024, warps=8)}
     LONG = Tiling(4096, warps=32)
 
 
 class Atomics:
-    """Cases `gather backward` and `gather deterministic`, on single elements."""
+    """Sums of single elements. Timed by the cases `gather backward` and `gather deterministic`."""
 
     SEND = Tiling(256)
-    # Atomics on one cache line queue up, so programs take turns among so many slices at most.
+    # Atomics on one cache line queue up, so programs take turns among up to MOST_WAYS slices of the
+    # outer dims, if a slice has LONG_SLICE values or more.
     MOST_WAYS, LONG_SLICE = 64, 1 << 13
     FINISH_TILE = 1024
     # Within these limits, one program owns a line: it zeroes it and adds to it.
     OWNED = Tiling(1024, warps=16)
     OWNED_SHORTEST, OWNED_LONGEST = 1024, 8192
     OWNED_MIN_LINES, OWNED_MAX_ADDENDS = 1024, 32768
-    # So does a sum that the GPU does at once, where it saves the host a launch: case `eager`.
+    # A program also owns a line in a sum so small that the GPU does all of it at once, because that
+    # saves the host a launch. Timed by the case `eager`.
     OWNED_FEW_LINES, OWNED_FEW_ADDENDS = 512, 1024
 
 
 class RadixSort:
-    """The bound `sort` in cases `reduce`, and cases `new size index_add_`."""
+    """The sort. Timed by the bound `sort` in the cases `reduce`, and by `new size index_add_`."""
 
     BLOCKS = (
         Tiling(64, warps=1),
@@ -103,10 +109,12 @@ class RadixSort:
         Tiling(2048, warps=8),
         Tiling(4096, warps=8),
     )
-    # From here on throughput counts for more than latency: loops unroll, and the last block serves.
+    # From this many entries on, throughput counts for more than latency. Loops are unrolled, and
+    # the largest block is used.
     MANY_ENTRIES = 3 << 19
     DIGIT_BITS = 11
-    # With no more counts than this, one pass sorts by all bits. So many programs fill the GPU.
+    # If the table has no more than SMALL_TABLE counts, one pass sorts by all bits. PROGRAMS
+    # programs fill the GPU.
     SMALL_TABLE, PROGRAMS = 1 << 20, 256
     MERGED_PER_WARP, SEARCH_TILE = 256, 256
     # Each block adds up the table for itself, which saves the scan's launch, if all together read
@@ -116,7 +124,13 @@ class RadixSort:
 
 
 class RunTile(NamedTuple):
-    """From a mean run's length on: a warp's bytes, its most runs, and the rows it loads at once."""
+    """A warp's tile, for runs whose mean length is at least `mean_run`.
+
+    Attributes:
+        nbytes: the bytes in the tile.
+        most_runs: the most runs that it takes.
+        unroll: how many rows of each run it loads at once.
+    """
 
     mean_run: int
     nbytes: int
@@ -125,16 +139,21 @@ class RunTile(NamedTuple):
 
 
 class SortedRuns:
-    """Cases `index_add`, `reduce` and `gather backward`, and `make sweep`."""
+    """Folds over sorted runs.
 
-    # A sum always sorts if so many columns share an index.
+    Timed by the cases `index_add`, `reduce` and `gather backward`, and `make sweep`.
+    """
+
+    # A sum is sorted if this many columns share an index.
     MIN_WIDTH = 32
-    # Atomics give integers the same bits too, and win up to so many.
+    # The exception is int32 and int64, where atomics also give the same bits every time, and are
+    # faster for fewer values than this.
     MIN_INTEGERS = 1 << 23
-    # A narrower one sorts to spare a buffer, if that has so many elements for each entry. Unless
-    # it must be deterministic, there must also be enough of them to repay the sort's launches.
+    # A sum of narrower rows is sorted to spare a buffer of wider sums, if that would have SPARSITY
+    # elements for each entry. Unless the sum must be deterministic, the buffer must also have
+    # MIN_ELEMENTS, to repay the sort's launches.
     SPARSITY, MIN_ELEMENTS = 16, 1 << 24
-    # With more targets than this, programs go through the entries instead.
+    # With more targets for each entry than this, programs go through the entries, not the targets.
     TARGETS_PER_ENTRY = 8
 
     TILES = (
@@ -143,9 +162,9 @@ class SortedRuns:
         RunTile(mean_run=0, nbytes=2048, most_runs=64, unroll=1),
     )
     MOST_SCALARS, FEWEST_COLUMNS = 256, 4
-    # Rows that are read in pieces this long are not needed again, and should leave L2 first.
+    # Rows that are read this many bytes at a time are not needed again, and should leave L2 first.
     STREAMED_BYTES = 128
-    # The share of a launch's programs among which those of the chunks are spread.
+    # The programs that take chunks are spread over this first share of the programs.
     CHUNKS_WITHIN_PERCENT = 75
 
     # These fix the order of the additions, so a change to them changes the last bits of sums.
@@ -161,7 +180,11 @@ class Sharing(NamedTuple):
 
 
 class Ways:
-    """Cases `softmax`, `scatter_max` and `segment_csr`. All of it fixes the order of additions."""
+    """Several lanes that share one run.
+
+    Timed by the cases `softmax`, `scatter_max` and `segment_csr`. All of these fix the order of the
+    additions.
+    """
 
     # Several lanes share each run of narrow rows, so that longer runs need not be cut.
     MOST_BYTES, MEAN_RUN, SHORTEST_CHUNK = 64, 8, 128
@@ -169,12 +192,12 @@ class Ways:
 
 
 class Offsets:
-    """Cases `segment_csr`."""
+    """An index that is given by offsets. Timed by the cases `segment_csr`."""
 
     TILE = 512
 
 
 class Shares:
-    """Cases `softmax`."""
+    """The second pass of a softmax. Timed by the cases `softmax`."""
 
     TILE = 1024

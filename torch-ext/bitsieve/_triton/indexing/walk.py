@@ -1,6 +1,8 @@
-"""A gather's dims, folded, and the order in which programs visit its indices.
+"""The shapes and strides of a gather or scatter, and the order in which programs visit its index.
 
-Each index picks from one line: the `size` elements along the gathered dim, `stride` apart.
+Each index picks from one line: the `size` elements along the gathered dim, `stride` apart. A
+position counts the index's elements in row-major order. A panel is a group of neighbouring lines
+that programs finish before they start the next, so that it stays in L2.
 """
 
 from __future__ import annotations
@@ -40,7 +42,12 @@ class _WalkArguments(TypedDict):
 class Walk(NamedTuple):
     """What a kernel needs to find an index, and the element that it names, from its position.
 
-    Kernels take the fields one by one: Triton 3.6 loses constants inside a nested argument.
+    Kernels take the fields one by one, because Triton 3.6 loses constants inside a nested argument.
+
+    Attributes:
+        n: the number of positions.
+        index_layout: gives the offset of a position's index.
+        line_layout: gives the offset of the first element of a position's line.
     """
 
     n: int
@@ -60,7 +67,7 @@ class Walk(NamedTuple):
 
 
 class Rows(NamedTuple):
-    """A walk in which each index names `width` elements."""
+    """A walk in which each index names a row of `width` elements, `factor` of them to a vector."""
 
     walk: Walk
     width: int
@@ -69,7 +76,7 @@ class Rows(NamedTuple):
 
 
 class Geometry:
-    """The sizes and strides of the indexed tensor and of the index. Neither is 0-dim."""
+    """The sizes and strides of the indexed tensor and its index. 0-dim ones count as vectors."""
 
     def __init__(
         self,
@@ -88,14 +95,14 @@ class Geometry:
         self.inner = math.prod(self.index_shape[dim + 1 :])
 
     def walk(self, first: int = 0, stop: int | None = None) -> Walk:
-        """Over these dims of the index, by default all."""
+        """Return the walk over the index's dims from `first` to `stop`, by default all."""
         shape, line_strides = self.index_shape[first:stop], list(self.strides)
         stride, line_strides[self.dim] = line_strides[self.dim], 0
         indices, lines = fold_pair(shape, self.index_strides[first:], line_strides[first:])
         return Walk(math.prod(shape), indices, lines, stride, self.size)
 
     def rows(self) -> Rows:
-        """Split off the last dims, as far as they share one index and lie within a row."""
+        """Return the walk by rows. A row is the last dims, as far as they share one index."""
         shape, dims = self.index_shape, len(self.index_shape)
         while dims - 1 > self.dim and self._extends_row(dims - 1):
             dims -= 1
@@ -105,6 +112,7 @@ class Geometry:
         return Rows(walk, width, columns, factor)
 
     def _extends_row(self, dim: int) -> bool:
+        """Whether `dim` shares the index, and is contiguous or has a smaller stride than a line."""
         shape, strides = self.index_shape[dim:], self.strides[dim:]
         if shape[0] == 1:
             return True
@@ -134,7 +142,7 @@ class Geometry:
         return panel if panel < self.inner else 0
 
     def tiling(self, n: int, tile: int) -> tuple[int, int, int]:
-        """Return the programs for `n` indices, and `inner` and `PANEL` for `positions`."""
+        """Return how many programs cover `n` indices, and `inner` and `PANEL` for `positions`."""
         inner = self.inner
         panel = inner > 1 and self.panel(Panels.FEWEST_LINES, Panels.MOST_LINES)
         if not panel or self._neighbours_share_sectors():
@@ -143,7 +151,7 @@ class Geometry:
         return tiles(n // inner, tile // panel) * tiles(inner, panel), inner, panel
 
     def _neighbours_share_sectors(self) -> bool:
-        """Lines that share an index and a sector use it up without a panel."""
+        """Whether neighbouring lines share an index and a 32-byte sector, and so need no panel."""
         return (
             self.index_strides[-1] == 0
             and self.strides[-1] * self.itemsize < 32
@@ -152,7 +160,7 @@ class Geometry:
 
 
 def check_range(index: Tensor, x: Tensor, dim: int) -> None:
-    """Stands in for a kernel's assertion, which the interpreter skips."""
+    """Raise for an index out of range. The interpreter skips the kernels' own assertions."""
     size = (x.shape or (1,))[dim]
     for extreme in map(int, index.aminmax()):
         if not 0 <= extreme < size:
@@ -165,9 +173,10 @@ def check_range(index: Tensor, x: Tensor, dim: int) -> None:
 def positions(
     program: tl.tensor, n: tl.tensor, inner: tl.tensor, PANEL: tl.constexpr, TILE: tl.constexpr
 ) -> tl.tuple:
-    """A program's positions, which of them exist, and whether all do.
+    """Return a program's positions, which of them exist, and whether all of them do.
 
-    With a `PANEL`, programs go down that many of the `inner` columns before they start the next.
+    With a `PANEL`, the positions are seen as a matrix of `inner` columns. Programs go down `PANEL`
+    of the columns before they start on the next ones.
     """
     lane = tl.arange(0, TILE)
     if PANEL == 0:
@@ -187,7 +196,7 @@ def positions(
 
 @triton.jit
 def load_index(index_ptr: tl.tensor, inside: tl.tensor, size: tl.tensor) -> tl.tuple:
-    """Return the indices, and which are both `inside` and in range, judged at full width."""
+    """Return the indices, and which are `inside` and in range. They are compared at full width."""
     index = tl.load(index_ptr, inside, 0)
     return index, inside & (index >= 0) & (index < size)
 
@@ -207,7 +216,7 @@ def targets(
 def store_picked(
     out_ptr: tl.tensor, value: tl.tensor, inside: tl.tensor, valid: tl.tensor, fill: tl.tensor
 ) -> None:
-    """An index that is not `valid` gives the fill value, or without one an error."""
+    """Store values. An index that is not `valid` gives `fill`, or an error if that is None."""
     if fill is not None:
         value = tl.where(valid, value, from_bits(fill, out_ptr))
     tl.store(out_ptr, value, inside, eviction_policy="evict_first")
