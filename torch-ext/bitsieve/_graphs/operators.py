@@ -38,15 +38,18 @@ def _reversed(lists: Any) -> Any:
             "these edges were traced for data that needs no gradient: trace them again with "
             "data that requires grad"
         )
-    return lists[0], *lists[4:], *lists[1:4]
+    ties, forward, back = lists[0], lists[1:4], lists[4:]
+    return ties, *back, *forward
 
 
 def _keep_for_aggregate(ctx: Any, result: Tensor, x: Tensor, weights: Any, *lists: Any) -> Any:
-    ctx.weights = None if weights is None else (tuple(weights.shape[1:]), weights.dtype != x.dtype)
+    ctx.dot_options = None
+    if weights is not None:  # `dot` gives their gradient, and needs its `kept` and `is_wide`.
+        ctx.dot_options = tuple(weights.shape[1:]), weights.dtype != x.dtype
     if ctx.options[0] in EXTREMES:
         return x, weights, result, *lists
     for_x, for_weights = ctx.needs_input_grad[:2]
-    return x if for_weights else None, weights if for_x else None, None, *lists
+    return (x if for_weights else None), (weights if for_x else None), None, *lists
 
 
 def _aggregate_backward(ctx: Any, grad: Tensor, op: Op) -> tuple[Tensor | None, Tensor | None]:
@@ -59,7 +62,7 @@ def _aggregate_backward(ctx: Any, grad: Tensor, op: Op) -> tuple[Tensor | None, 
     for_x, for_weights = ctx.needs_input_grad[:2]
     return (
         aggregate.call((grad, weights, *_reversed(lists)), ("sum",)) if for_x else None,
-        dot.call((x, grad, *lists), ctx.weights) if for_weights else None,
+        dot.call((x, grad, *lists), ctx.dot_options) if for_weights else None,
     )
 
 
@@ -90,7 +93,7 @@ def _with_ties(x: Tensor, weights: Any, extremes: Tensor, lists: Any, op: Op) ->
 
 def _keep_for_dot(ctx: Any, result: Tensor, a: Tensor, b: Tensor, *lists: Any) -> Any:
     for_a, for_b = ctx.needs_input_grad[:2]
-    return a if for_b else None, b if for_a else None, *lists
+    return (a if for_b else None), (b if for_a else None), *lists
 
 
 def _dot_backward(ctx: Any, grad: Tensor, *_: Any) -> tuple[Tensor | None, Tensor | None]:

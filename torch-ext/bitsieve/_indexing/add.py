@@ -170,6 +170,7 @@ def _index_add_entry(
     bind: Callable[..., Add], twin: Callable[..., Tensor], *, in_place: bool = False
 ) -> Callable[..., Tensor]:
     """Make the entry of one form of `index_add`. `bind` gives its `run`, and `twin` serves CPUs."""
+
     def by_address(input: Tensor, source: Tensor, index: Tensor, dim: int, alpha: Scalar) -> Add:
         """The expanded index has the vector's address, so `run` can take the vector itself."""
         return bind(Track.DIRECT, input, source, spread(input, dim, index), dim, alpha)

@@ -24,7 +24,8 @@ def _keep_index(ctx: Any, result: Tensor, *tensors: Tensor) -> tuple[Tensor]:
     A saved-tensor hook may copy what is saved. A copy of an expanded index would take more memory,
     and the gradient would then be summed by another kernel.
     """
-    ctx.shape, index, ctx.expansion = tensors[0].shape, tensors[-1], None
+    index = tensors[-1]
+    ctx.shape, ctx.expansion = tensors[0].shape, None
     if 0 not in index.stride():
         return (index,)
     entries, dims = unexpanded(index)
@@ -81,11 +82,8 @@ def _onto_batch(
     batch: Batch, input: Tensor, src: Tensor, index: Tensor, dim: int, alpha: Any
 ) -> Any:
     input, src, index = map(batch.spread, ("input", "src", "index"), (input, src, index))
-    return (
-        scatter_add_onto(input, src, index, dim + 1, alpha)
-        if input.ndim == index.ndim > 1
-        else None
-    )
+    fits = input.ndim == index.ndim > 1
+    return scatter_add_onto(input, src, index, dim + 1, alpha) if fits else None
 
 
 gather = Operator(

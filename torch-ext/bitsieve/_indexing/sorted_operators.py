@@ -68,9 +68,10 @@ def _take_backward(ctx: Any, grad: Tensor, fill: Any) -> tuple[Tensor]:
 
 
 def _keep_for_reduce(ctx: Any, result: Tensor, source: Tensor, *lists: Tensor) -> Any:
-    if ctx.options[0] == "logsumexp":
+    op = ctx.options[0]
+    if op == "logsumexp":
         return *lists, source
-    return (*lists, source, result) if ctx.options[0] in EXTREMES else lists
+    return (*lists, source, result) if op in EXTREMES else lists
 
 
 def _reduce_backward(ctx: Any, grad: Tensor, op: IndexOp) -> tuple[Tensor]:

@@ -101,12 +101,14 @@ class Index(Movable):
         """Return each target's extreme and its first entry. Only that entry gets the gradient."""
         checks.first_extremes(source, self._index, self._index.shape, op)
         rows, n = self._rows(source), self._index.numel()
-        compared, beaten = rows.detach(), -math.inf if "max" in op else math.inf
-        if passes_over := op not in checks.EXTREMES and rows.is_floating_point():
-            compared = compared.where(~compared.isnan(), beaten)
-        wins = self._is_tied(compared, self._scatter(compared, "amax" if "max" in op else "amin"))
-        if passes_over:
-            wins = wins & (compared != beaten)
+        extreme, worst = ("amax", -math.inf) if "max" in op else ("amin", math.inf)
+        ignores_nan = op not in checks.EXTREMES and rows.is_floating_point()
+        compared = rows.detach()
+        if ignores_nan:
+            compared = compared.where(~compared.isnan(), worst)
+        wins = self._is_tied(compared, self._scatter(compared, extreme))
+        if ignores_nan:
+            wins = wins & (compared != worst)
         # Counted from the end, the first entry is the largest, and 0 stands for none.
         from_end = views.by_row(torch.arange(n, 0, -1, device=rows.device), rows.ndim)
         from_end = self._scatter(from_end * wins, "amax")[:-1]

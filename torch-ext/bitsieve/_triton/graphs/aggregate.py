@@ -83,7 +83,8 @@ def prepare_aggregate(
         ties, neighbours, pairs, starts = lists[:4]
         if sort_weights:
             weights = sort_weights(sizes, weights, pairs)
-        out, pieces = new_out(sizes), new_pieces(sizes) if join_pieces else None
+        out = new_out(sizes)
+        pieces = new_pieces(sizes) if join_pieces else None
         fold_messages(sizes, x, weights, ties, neighbours, pairs, starts, out, pieces)
         if join_pieces:
             join_pieces(sizes, starts, pairs, None, out, None, pieces, None)

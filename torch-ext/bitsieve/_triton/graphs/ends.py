@@ -50,7 +50,8 @@ def prepare_sort_edges(
     near: Tensor, far: Tensor, size: int
 ) -> Run[[Tensor, Tensor], tuple[Tensor, Tensor, Tensor]]:
     """The `run` gives the neighbours, the pairs and the starts. `size` counts the near nodes."""
-    (n,), sort = near.shape, prepare_sort_index(near, size)
+    (n,) = near.shape
+    sort = prepare_sort_index(near, size)
     new_neighbours = allocator(far, (n,), far.dtype)
     if n == 0:
         return lambda sizes, near, far: (new_neighbours(sizes), *sort(sizes, near))

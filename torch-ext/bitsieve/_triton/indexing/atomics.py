@@ -31,7 +31,7 @@ from .walk import Geometry, load_index, positions, targets
 _SUM_BITS, _FLOAT32_BITS = 54, 24
 # Each of n addends loses up to n * 2^-54 of the largest one. Up to this many addends, they together
 # lose less than one float32 rounding of it.
-MAX_FIXED_POINT_ADDENDS = 1 << (_SUM_BITS - _FLOAT32_BITS) // 2
+MAX_FIXED_POINT_ADDENDS = 1 << ((_SUM_BITS - _FLOAT32_BITS) // 2)
 _NOT_FINITE = tl.constexpr(255)
 
 
@@ -43,10 +43,11 @@ def prepare_add_alone(base: Tensor | None, values: Tensor, job: Sum) -> Add:
 def prepare_add(base: Tensor | None, values: Tensor, job: Sum) -> Add:
     """Add with atomics. Data of under 32 bits goes through a buffer of wider sums."""
     wide = sum_dtype(values.dtype)
+    checks = base is not None
     if wide is values.dtype:
-        by_lines = None if job.in_place else _prepare_by_lines(base, values, job, base is not None)
+        by_lines = None if job.in_place else _prepare_by_lines(base, values, job, checks)
         return by_lines or _prepare_send(base, values, job, _add)
-    onto_zeros, checks = job._replace(alpha=1, in_place=False), base is not None
+    onto_zeros = job._replace(alpha=1, in_place=False)
     finish, new_sums = _prepare_finish(base, values, job), allocator(values, job.shape, wide)
     if by_lines := _prepare_by_lines(None, values, onto_zeros, checks):
         return lambda sizes, base, values, index: finish(
@@ -65,8 +66,8 @@ def prepare_add_in_fixed_point(base: Tensor | None, values: Tensor, job: Sum) ->
     """Add with the same bits every time: find each target's scale, add integers, convert back."""
     new_cells, onto_zeros = allocator(values, job.shape, torch.int64), job._replace(alpha=1)
     bits = _SUM_BITS - (values.shape[job.dim] - 1).bit_length()
-    scale = _bind_send(None, values, onto_zeros, 8, _raise_exponent, base is not None)
-    add = _bind_send(None, values, onto_zeros, 8, _add_integer, False, bits)
+    scale = _bind_send(None, values, onto_zeros, 8, _raise_exponent, checks=base is not None)
+    add = _bind_send(None, values, onto_zeros, 8, _add_integer, checks=False, bits=bits)
     finish = _prepare_finish(base, values, job, bits)
 
     def run(sizes: Sizes, base: Tensor | None, values: Tensor, index: Tensor) -> Tensor:
@@ -80,7 +81,8 @@ def prepare_add_in_fixed_point(base: Tensor | None, values: Tensor, job: Sum) ->
 
 def _prepare_send(base: Tensor | None, values: Tensor, job: Sum, deliver: Any) -> Add:
     """Deliver the values straight to the result, with no buffer."""
-    target, start = base if job.in_place else None, job.starter(values)
+    target = base if job.in_place else None
+    start = job.starter(values)
     send = _bind_send(target, values, job, values.itemsize, deliver, base is not None)
 
     def run(sizes: Sizes, base: Tensor | None, values: Tensor, index: Tensor) -> Tensor:
@@ -176,7 +178,8 @@ def _prepare_finish(
     base: Tensor | None, like: Tensor, job: Sum, bits: int | None = None
 ) -> Run[[Tensor, Tensor | None], Tensor]:
     """`run(sizes, sums, base)` gives the result. With `bits`, the sums are cells in fixed point."""
-    n, tile, start = math.prod(job.shape), Atomics.FINISH_TILE, job.starter(like, True)
+    n, tile = math.prod(job.shape), Atomics.FINISH_TILE
+    start = job.starter(like, is_overwritten=True)
     base_layout = CONTIGUOUS if base is None else layout_of(base)
     finish = _finish.bind(
         tiles(n, tile),

@@ -188,11 +188,15 @@ def _prepare_two(
 
 
 def _reduced_shape(source: Tensor, index: Tensor | None, starts: Tensor) -> tuple[int, ...]:
-    return starts.shape[0] - 2, *source.shape[1 if index is None else index.ndim :]
+    return starts.shape[0] - 2, *source.shape[_entry_dims(index) :]
+
+
+def _entry_dims(index: Tensor | None) -> int:
+    return 1 if index is None else index.ndim
 
 
 def _reduction(source: Tensor, index: Tensor | None, starts: Tensor, fold: Fold) -> Reduction:
-    shape, ndim = _reduced_shape(source, index, starts), 1 if index is None else index.ndim
+    shape, ndim = _reduced_shape(source, index, starts), _entry_dims(index)
     rows, dims = list(range(ndim)), list(range(ndim, source.ndim))
     row_stride = min((source.stride(dim) for dim in rows if source.shape[dim] > 1), default=0)
     columns, adjacent = columns_by_stride(source, dims, row_stride)

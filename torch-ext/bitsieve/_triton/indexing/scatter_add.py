@@ -151,7 +151,9 @@ def _prepare_sorted(
     onto = out = Matrix.of(reached, contiguous_strides(job.shape), rows, columns)
     if base is not None:
         onto = Matrix.of(reached, base.stride(), rows, columns)
-    width, out = math.prod(shape[d] for d in shared), onto if job.in_place else out
+    if job.in_place:
+        out = onto
+    width = math.prod(shape[d] for d in shared)
     sums = Reduction(
         lines, width, adjacent, source, onto, out, FOLDS["sum"], job.alpha, fills, by_entry
     )

@@ -109,7 +109,7 @@ def prepare_sort(
         pairs, _ = first(sizes, index)
         for sort_by_digit in others:
             pairs, _ = sort_by_digit(sizes, pairs)
-        return pairs, find_starts(sizes, pairs) if starts else None
+        return pairs, (find_starts(sizes, pairs) if starts else None)
 
     return run
 
@@ -181,9 +181,10 @@ def _bind_pass(
     new_table = allocator(like, (lines * blocks * width,), dtype)
 
     def run_alone(sizes: Sizes, unsorted: Tensor) -> tuple[Tensor, Tensor | None]:
-        results = new_pairs(sizes), new_table(sizes) if has_table else None
-        sort_blocks(sizes, unsorted, *results)
-        return results
+        pairs = new_pairs(sizes)
+        table = new_table(sizes) if has_table else None
+        sort_blocks(sizes, unsorted, pairs, table)
+        return pairs, table
 
     if blocks == 1:
         return run_alone

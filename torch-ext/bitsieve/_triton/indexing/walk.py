@@ -85,11 +85,13 @@ class Geometry:
         strides: Dims,
         itemsize: int,
         dim: int,
-        index: Dims,
+        index_shape: Dims,
         index_strides: Dims,
     ) -> None:
-        self.size, self.strides = shape[dim] if shape else 1, strides or (1,)
-        self.index_shape, self.index_strides = tuple(index) or (1,), index_strides or (1,)
+        self.size = shape[dim] if shape else 1
+        self.strides = strides or (1,)
+        self.index_shape = tuple(index_shape) or (1,)
+        self.index_strides = index_strides or (1,)
         self.caches, self.itemsize, self.dim = caches, itemsize, dim
         # How many lines lie side by side.
         self.inner = math.prod(self.index_shape[dim + 1 :])
@@ -122,8 +124,10 @@ class Geometry:
 
     def planes(self) -> int:
         """How many of the first dims share one index."""
-        is_own = (size > 1 and stride for size, stride in zip(self.index_shape, self.index_strides))
-        return next((dim for dim, own in zip(range(self.dim), is_own) if own), self.dim)
+        for dim in range(self.dim):
+            if self.index_shape[dim] > 1 and self.index_strides[dim]:
+                return dim
+        return self.dim
 
     def stays_in_l2(self, nbytes: int) -> bool:
         return nbytes <= self.caches.of_l2(Panels.RESIDENT_L2)
@@ -144,7 +148,7 @@ class Geometry:
     def tiling(self, n: int, tile: int) -> tuple[int, int, int]:
         """Return how many programs cover `n` indices, and `inner` and `PANEL` for `positions`."""
         inner = self.inner
-        panel = inner > 1 and self.panel(Panels.FEWEST_LINES, Panels.MOST_LINES)
+        panel = self.panel(Panels.FEWEST_LINES, Panels.MOST_LINES) if inner > 1 else 0
         if not panel or self._neighbours_share_sectors():
             return tiles(n, tile), 1, 0
         panel = max(panel, tile // lanes_up_to(tile, n // inner))
