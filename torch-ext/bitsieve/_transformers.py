@@ -107,7 +107,9 @@ def _read(module: Any) -> Parts:
     try:
         has_gate = module.has_gate
         up, down = module.gate_up_proj if has_gate else module.up_proj, module.down_proj
-        if not (type(up) is type(down) is nn.Parameter and up.dtype is down.dtype in checks.DTYPES):
+        # The usual weights would pass the full checks, so they skip them.
+        are_parameters = type(up) is type(down) is nn.Parameter
+        if not (are_parameters and up.dtype in checks.DTYPES and down.dtype in checks.DTYPES):
             checks.weight(module, up)
             checks.weight(module, down)
         transpose, up_bias, down_bias = not module.is_transposed, None, None

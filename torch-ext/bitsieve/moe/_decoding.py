@@ -8,9 +8,9 @@ from torch import Tensor
 
 from .._checks import experts as checks
 from .._ops import add_op_namespace_prefix
-from .._runtime import Operator, Run, refused
+from .._runtime import Operator, refused
 from .._triton import moe as kernels
-from ._product import NO_DERIVATIVE
+from ._product import NO_DERIVATIVE, checked_by
 
 
 def _fake_product(x: Tensor, matrices: Tensor, bias: Tensor | None, *rest: Any) -> Tensor:
@@ -19,20 +19,10 @@ def _fake_product(x: Tensor, matrices: Tensor, bias: Tensor | None, *rest: Any) 
     return x.new_empty((rows, checks.product(x, matrices, bias, transpose, is_gated)))
 
 
-def _prepare_product(*arguments: Any) -> Run[..., Tensor]:
-    _fake_product(*arguments)
-    return kernels.prepare_project_slots(*arguments)
-
-
 def _fake_layer(x: Tensor, ids: Tensor, weights: Tensor, *rest: Any) -> Tensor:
     up, up_bias, down, transpose = rest
     rows = _fake_product(x, up, up_bias, ids, None, transpose, True)
     return _fake_product(rows, down, None, ids, weights, transpose, False)
-
-
-def _prepare_layer(*arguments: Any) -> Run[..., Tensor]:
-    _fake_layer(*arguments)
-    return kernels.prepare_swiglu_slots(*arguments)
 
 
 # `x` has a row for each token or for each slot. The result has one for each slot, or with `scales`
@@ -41,7 +31,7 @@ project_slots = Operator(
     add_op_namespace_prefix("moe_project_slots"),
     "(Tensor x, Tensor matrices, Tensor? bias, Tensor ids, Tensor? scales, bool transpose,"
     " bool is_gated) -> Tensor",
-    prepare=_prepare_product,
+    prepare=checked_by(_fake_product, kernels.prepare_project_slots),
     fake=_fake_product,
     derivative=refused(NO_DERIVATIVE),
     contiguous="scales",
@@ -52,7 +42,7 @@ swiglu_slots = Operator(
     add_op_namespace_prefix("moe_swiglu_slots"),
     "(Tensor x, Tensor ids, Tensor weights, Tensor up, Tensor? up_bias, Tensor down,"
     " bool transpose) -> Tensor",
-    prepare=_prepare_layer,
+    prepare=checked_by(_fake_layer, kernels.prepare_swiglu_slots),
     fake=_fake_layer,
     derivative=refused(NO_DERIVATIVE),
     contiguous="weights",

@@ -70,7 +70,7 @@ def _only_infers(parts: Parts, fuses: bool, x: Tensor, weights: Tensor) -> bool:
     if not torch.is_grad_enabled():
         return not is_transformed()
     # Any other activation, or a norm, might learn.
-    tensors = x, weights, *parts.up[:2], *parts.down[:2]
+    tensors = x, weights, parts.up.matrices, parts.up.bias, parts.down.matrices, parts.down.bias
     return fuses and parts.norm is None and not may_be_differentiated(*tensors)
 
 

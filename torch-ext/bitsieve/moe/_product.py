@@ -11,7 +11,7 @@ that of r's token: it is read where it lies, and `project_back` adds up what it 
 from __future__ import annotations
 
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, Callable, NamedTuple
 
 import torch
 from torch import Tensor
@@ -24,6 +24,8 @@ from .._runtime import Derivative, Operator, Primal, Run, entry, keep_factors, l
 from .._triton import moe as kernels
 
 NO_DERIVATIVE = "experts_forward was traced without gradients, and has no derivative"
+
+_Prepare = Callable[..., Run[..., Tensor]]
 
 
 class Groups(NamedTuple):
@@ -63,7 +65,9 @@ def _saved(ctx: Any) -> tuple[Tensor, Tensor, Groups]:
 
 def _project_backward(ctx: Any, grad: Tensor, transpose: bool, is_gated: bool) -> tuple[Any, ...]:
     (x, matrices, groups), needed = _saved(ctx), ctx.needs_input_grad
-    if is_gated or (groups.row_to_slot is None) != (groups.slot_to_row is None):
+    # A stored program for inference may pass `row_to_slot` alone, which a gradient cannot use.
+    lacks_a_map = (groups.row_to_slot is None) != (groups.slot_to_row is None)
+    if is_gated or lacks_a_map:
         raise NotImplementedError(NO_DERIVATIVE)
     # The rows behind the tokens' gradient are freed before the matrices' gradient is made.
     x_grad = project_back(grad, matrices, groups, not transpose) if needed[0] else None
@@ -78,12 +82,13 @@ def _project_tangent(primal: Primal, tangents: Any) -> Tensor:
     (x, matrices, _, *groups, _), (transpose, is_gated) = primal.tensors, primal.options
     if is_gated:
         raise NotImplementedError(NO_DERIVATIVE)
-    by_x, by_matrices, by_bias = tangents[:3]
-    along = partial(project, groups=Groups(*groups), transpose=transpose)
-    if by_matrices is None:
-        return along(torch.zeros_like(x) if by_x is None else by_x, matrices, bias=by_bias)
-    total = along(x, by_matrices, bias=by_bias)
-    return total if by_x is None else total + along(by_x, matrices)
+    x_tangent, matrices_tangent, bias_tangent = tangents[:3]
+    product = partial(project, groups=Groups(*groups), transpose=transpose)
+    if matrices_tangent is None:
+        x_tangent = torch.zeros_like(x) if x_tangent is None else x_tangent
+        return product(x_tangent, matrices, bias=bias_tangent)
+    total = product(x, matrices_tangent, bias=bias_tangent)
+    return total if x_tangent is None else total + product(x_tangent, matrices)
 
 
 def _project_tokens_backward(ctx: Any, grad: Tensor, transpose: bool) -> tuple[Any, ...]:
@@ -98,25 +103,20 @@ def _outer_backward(ctx: Any, grad: Tensor, transpose: bool) -> tuple[Any, ...]:
     return x_grad, project(x, grad, groups, transpose) if needed[1] else None
 
 
-def _prepare_rows(*arguments: Any) -> Run[..., Tensor]:
-    _fake_rows(*arguments)
-    return kernels.prepare_project_rows(*arguments)
+def checked_by(fake: Callable[..., Tensor], prepare: _Prepare) -> _Prepare:
+    """Return a `prepare` that first calls the operator's fake, which checks the arguments."""
 
+    def check_and_prepare(*arguments: Any) -> Run[..., Tensor]:
+        fake(*arguments)
+        return prepare(*arguments)
 
-def _prepare_unseen_rows(*arguments: Any) -> Run[..., Tensor]:
-    _fake_rows(*arguments)
-    return partial(kernels.prepare_project_rows, clears=False)(*arguments)
+    return check_and_prepare
 
 
 def _fake_rows(x: Tensor, matrices: Tensor, bias: Tensor | None, *rest: Any) -> Tensor:
     _, row_to_slot, _, _, transpose, is_gated = rest
     rows = (x if row_to_slot is None else row_to_slot).shape[0]
     return x.new_empty((rows, checks.product(x, matrices, bias, transpose, is_gated)))
-
-
-def _prepare_tokens(*arguments: Any) -> Run[..., Tensor]:
-    _fake_tokens(*arguments)
-    return kernels.prepare_project_tokens(*arguments)
 
 
 def _fake_tokens(rows: Tensor, matrices: Tensor, *rest: Any) -> Tensor:
@@ -138,17 +138,14 @@ project_rows = Operator(
     add_op_namespace_prefix("moe_project_rows"),
     "(Tensor x, Tensor matrices, Tensor? bias, Tensor offsets, Tensor? row_to_slot, bool transpose,"
     " bool is_gated, Tensor? slot_to_row=None, Tensor? scales=None) -> Tensor",
-    prepare=_prepare_rows,
+    prepare=checked_by(_fake_rows, kernels.prepare_project_rows),
     fake=_fake_rows,
-    derivative=Derivative(
-        _keep_for_rows,
-        _project_backward,
-        _project_tangent,
-    ),
+    derivative=Derivative(_keep_for_rows, _project_backward, _project_tangent),
     contiguous=f"{_GROUPS} scales",
 )
 
 # The same for rows that only our next kernel reads. It skips the unused ones, which need no zeros.
+_prepare_unseen_rows = checked_by(_fake_rows, partial(kernels.prepare_project_rows, clears=False))
 project_unseen_rows = entry(
     shortcut(_prepare_unseen_rows, loses_gradients=True)(project_rows.bind),
     names=project_rows.schema.tensors + project_rows.schema.options,
@@ -158,13 +155,9 @@ _project_tokens = Operator(
     add_op_namespace_prefix("moe_project_tokens"),
     "(Tensor rows, Tensor matrices, Tensor offsets, Tensor row_to_slot, Tensor slot_to_row,"
     " bool transpose) -> Tensor",
-    prepare=_prepare_tokens,
+    prepare=checked_by(_fake_tokens, kernels.prepare_project_tokens),
     fake=_fake_tokens,
-    derivative=Derivative(
-        keep_factors,
-        _project_tokens_backward,
-        linear_in("rows", "matrices"),
-    ),
+    derivative=Derivative(keep_factors, _project_tokens_backward, linear_in("rows", "matrices")),
     contiguous=_GROUPS,
 )
 

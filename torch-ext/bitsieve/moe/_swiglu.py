@@ -101,13 +101,18 @@ def _backward(ctx: Any, grad: Tensor) -> tuple[Tensor, ...]:
 
 
 def _tangent(primal: Primal, tangents: Any) -> Tensor:
-    (x, scales, row_to_slot, _), (by_x, by_scales, *_) = primal.tensors, tangents
+    x, scales, row_to_slot, _ = primal.tensors
+    x_tangent, scales_tangent = tangents[:2]
     result, slopes = _unscaled(x)
-    total = torch.zeros_like(result) if by_x is None else torch.add(*(slopes * by_x).chunk(2, 1))
+    if x_tangent is None:
+        total = torch.zeros_like(result)
+    else:
+        from_gates, from_values = (slopes * x_tangent).chunk(2, 1)
+        total = from_gates + from_values
     if scales is not None:
         total = total * _through(row_to_slot, scales)[:, None]
-    if by_scales is not None:
-        total = total + result * _through(row_to_slot, by_scales)[:, None]
+    if scales_tangent is not None:
+        total = total + result * _through(row_to_slot, scales_tangent)[:, None]
     return total.to(x.dtype)
 
 

@@ -39,9 +39,12 @@ def route(
     ids = _best_first(merit)
     if top_groups < num_groups:
         members = merit.unflatten(1, (num_groups, -1))
-        leaders = members.gather(2, _best_first(members)[..., : 1 if bias is None else 2])
+        counted = 1 if bias is None else 2
+        leaders = members.gather(2, _best_first(members)[..., :counted])
         is_rejected = _best_first(leaders.sum(2)).argsort(1) >= top_groups
-        ids = ids.gather(1, is_rejected.gather(1, ids // members.shape[2]).argsort(stable=True))
+        # The experts of rejected groups move to the end, and the rest keep their order.
+        group = ids // members.shape[2]
+        ids = ids.gather(1, is_rejected.gather(1, group).argsort(stable=True))
     ids = ids[:, :k]
 
     weights = _scores.shares(logits.gather(1, ids), score) if renormalize else scores.gather(1, ids)
@@ -66,9 +69,9 @@ def plan(
     expert = ids.flatten().long()
     if expert_map is not None:
         expert = _look_up(expert_map, expert)
-    expert, slot = expert.where((expert >= 0) & (expert < num_experts), num_experts).sort(
-        stable=True
-    )
+    # A dropped slot gets the id after the last expert's, which sorts last.
+    expert = expert.where((expert >= 0) & (expert < num_experts), num_experts)
+    expert, slot = expert.sort(stable=True)
     starts = torch.searchsorted(expert, torch.arange(num_experts + 1, device=ids.device))
     counts = starts.diff().clamp(max=capacity)
     padded = (counts + align - 1) // align * align

@@ -71,6 +71,11 @@ def resized(shape: Sequence[int], dim: int, size: int) -> tuple[int, ...]:
     return (*shape[:dim], size, *shape[dim + 1 :])
 
 
+def delivered(result: Tensor, out: Tensor | None) -> Tensor:
+    """Return the result, copied into `out` if that is given."""
+    return result if out is None else out.copy_(result)
+
+
 def reduced_by(reduce: str, functions: dict[str, Callable[..., Any]], *arguments: Any) -> Tensor:
     """Call the function of this name, and drop any positions. "add" is a name for "sum"."""
     functions = {"add": functions["sum"], **functions}

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from .._indexing import scatter_add_
 from .._views import unexpanded_view
-from ._arguments import reduced_by, scattering
+from ._arguments import delivered, reduced_by, scattering
 
 
 def scatter_sum(
@@ -36,9 +36,8 @@ def scatter_mul(
 ) -> Tensor:
     """The product, which is torch's own. A position with no elements gets 1."""
     spread, dim, shape = scattering(src, index, dim, out, dim_size)
-    ones = src.new_ones(shape) if out is None else out.clone()
-    product = ones.scatter_reduce(dim, spread.long(), src, "prod")
-    return product if out is None else out.copy_(product)
+    start = src.new_ones(shape) if out is None else out.clone()
+    return delivered(start.scatter_reduce(dim, spread.long(), src, "prod"), out)
 
 
 def scatter_mean(
@@ -56,8 +55,8 @@ def scatter_mean(
     ones = torch.ones((), dtype=torch.int64, device=src.device).expand(entries.shape)
     counts = scatter_sum(ones, entries, job.dim, dim_size=size).clamp_(min=1)
     sums = scatter_sum(src, job.spread, job.dim, out, size)
-    is_whole = not (src.is_floating_point() or src.is_complex())
-    return sums.div_(counts, rounding_mode="floor" if is_whole else None)
+    is_integer = not (src.is_floating_point() or src.is_complex())
+    return sums.div_(counts, rounding_mode="floor" if is_integer else None)
 
 
 def scatter_min(

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from .._indexing import gather
 from .._views import by_row
-from ._arguments import reduced_by, resized, segment_dim, size_of_out
+from ._arguments import delivered, reduced_by, resized, segment_dim, size_of_out
 from ._scatter import scatter_max, scatter_mean, scatter_min, scatter_sum
 
 
@@ -64,5 +64,4 @@ def gather_coo(src: Tensor, index: Tensor, out: Tensor | None = None) -> Tensor:
     if out is not None:
         size_of_out(out, src, dim, index.shape[dim])
     spread = by_row(index, src.ndim).expand(resized(src.shape, dim, index.shape[dim]))
-    taken = gather(src, dim, spread)
-    return taken if out is None else out.copy_(taken)
+    return delivered(gather(src, dim, spread), out)

@@ -12,12 +12,12 @@ from .._checks.sizes import surely
 from .._indexing import Index
 from .._indexing.along import Along
 from .._views import by_row, targets_of
-from ._arguments import reduced_by, resized, segment_dim, size_of_out
+from ._arguments import delivered, reduced_by, resized, segment_dim, size_of_out
 
 
 def segment_sum_csr(src: Tensor, indptr: Tensor, out: Tensor | None = None) -> Tensor:
     """Sum `src[..., indptr[i]:indptr[i + 1]]`, along the last dim that `indptr` has."""
-    return _delivered(_segments_of(src, indptr, out).reduce(src), out)
+    return delivered(_segments_of(src, indptr, out).reduce(src), out)
 
 
 segment_add_csr = segment_sum_csr
@@ -27,9 +27,9 @@ def segment_mean_csr(src: Tensor, indptr: Tensor, out: Tensor | None = None) -> 
     """Integers round towards zero."""
     segments = _segments_of(src, indptr, out)
     if src.is_floating_point():
-        return _delivered(segments.reduce(src, "mean"), out)
+        return delivered(segments.reduce(src, "mean"), out)
     counts = segments.counts(src.ndim).clamp(min=1)
-    return _delivered(segments.reduce(src).div_(counts, rounding_mode="trunc"), out)
+    return delivered(segments.reduce(src).div_(counts, rounding_mode="trunc"), out)
 
 
 def segment_min_csr(
@@ -76,7 +76,7 @@ def gather_csr(src: Tensor, indptr: Tensor, out: Tensor | None = None) -> Tensor
 
 def _extremes(src: Tensor, indptr: Tensor, out: Tensor | None, op: Winner) -> tuple[Tensor, Tensor]:
     extremes, positions = _segments_of(src, indptr, out).first_extremes(src, op)
-    return _delivered(extremes, out), positions
+    return delivered(extremes, out), positions
 
 
 def _segments_of(src: Tensor, indptr: Tensor, out: Tensor | None) -> Along:
@@ -92,12 +92,8 @@ def _segments(shape: tuple[int, ...], indptr: Tensor) -> Along:
     if surely(indptr.shape[dim] == 0):
         indptr = indptr.new_zeros(*indptr.shape[:dim], 1)
     size = indptr.shape[dim] - 1
-    if all(surely(lines == 1) for lines in indptr.shape[:dim]):
+    if all(surely(length == 1) for length in indptr.shape[:dim]):
         return Along(Index.from_offsets(indptr.flatten(), shape[dim]), (dim,), (size,))
     assert_offsets(indptr, shape[dim])
     index = by_row(targets_of(indptr, shape[dim]), len(shape)).expand(shape)
     return Along.of(index, dim, size, read=Index)
-
-
-def _delivered(result: Tensor, out: Tensor | None) -> Tensor:
-    return result if out is None else out.copy_(result)
