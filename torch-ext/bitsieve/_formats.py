@@ -16,13 +16,18 @@ def ranked_length(groups: int) -> int:
 
 
 class Plan(NamedTuple):
-    """Slots sorted by expert, in int32 tensors. Slot `t * k + j` is token t's j-th choice.
+    """The order in which a mixture's E experts get their tokens, as `moe.plan` returns it.
+
+    Each of T tokens has k choices, and slot `t * k + j` is token t's j-th. A row is a position in
+    the buffer that is sorted by expert. All four fields are int32 tensors. You may edit a plan or
+    build your own: `dispatch` and `combine` count a slot only where the two maps agree.
 
     Attributes:
-        counts: `[E]`, the slots kept for each expert.
-        offsets: `[E]`, the end of each expert's rows, padding included: `grouped_mm`'s `offs`.
-        row_to_slot: `[rows]`, with -1 for padding and unused rows.
-        slot_to_row: `[T, k]`, with -1 for a dropped slot.
+        counts: `[E]`, how many slots each expert keeps.
+        offsets: `[E]`, where each expert's rows end, padding included. This is the `offs` that
+            `torch.nn.functional.grouped_mm` takes.
+        row_to_slot: `[rows]`, the slot in each row, or -1 for padding and unused rows.
+        slot_to_row: `[T, k]`, the row of each slot, or -1 for a dropped slot.
     """
 
     counts: Tensor

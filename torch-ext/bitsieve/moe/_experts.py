@@ -26,13 +26,20 @@ Model = TypeVar("Model", bound=nn.Module)
 
 
 def use_in(model: Model) -> Model:
-    """Make a transformers model run its experts through `experts_forward`, and return it.
+    """Make a transformers model run its experts on bitsieve's kernels, and return the same model.
 
-    Raises, and changes nothing, unless the model has modules in transformers' experts interface
-    and we can run them all. Experts outside that interface are left alone, with a warning.
+    It registers `experts_forward` with transformers, and selects it in every config of the model.
+    A checkpoint does not store this choice, and `model.set_experts_implementation("eager")` undoes
+    it. Experts outside transformers' experts interface keep their own forward, with a warning.
 
     Args:
         model: the model, or any module that holds it. It may be sharded.
+
+    Raises:
+        TypeError: if the experts' weights are quantized or of a tensor subclass, or an experts
+            module lacks an attribute of the interface. The model is then unchanged.
+        ValueError: if no module is in the interface, or one has an option that bitsieve does not
+            know, or a replaced forward. The model is then unchanged.
     """
     if not isinstance(model, nn.Module):
         raise TypeError(f"model must be a torch.nn.Module, got {type(model).__name__}")
@@ -43,16 +50,24 @@ def use_in(model: Model) -> Model:
 def experts_forward(
     module: nn.Module, hidden_states: Tensor, top_k_index: Tensor, top_k_weights: Tensor
 ) -> Tensor:
-    """Run each token through its experts, and sum their weighted outputs.
+    """Run each of T tokens through its k experts, and sum their weighted outputs.
 
-    `use_in(model)` makes a transformers model call this. On a GPU, and with transformers' default
-    SiLU gate, a token's result has the same bits in any batch, with gradients on or off.
+    `use_in(model)` makes a transformers model call this. Neither it nor its backward waits for the
+    GPU. It multiplies in the dtype of the module's weights, or under autocast in autocast's. On a
+    GPU, with transformers' default SiLU gate and no norm after the experts, a token's result has
+    the same bits in any batch, with gradients on or off.
 
     Args:
-        module: an experts module, with transformers' weights, flags and activation.
-        hidden_states: `[T, H]`.
-        top_k_index: `[T, k]`. An id that names none of the module's experts adds nothing.
-        top_k_weights: `[T, k]`.
+        module: a module with the attributes of transformers' experts interface, such as
+            `gate_up_proj`, `down_proj` and `has_gate`. It has at most 8192 experts, and its
+            weights are plain bfloat16, float16 or float32 tensors.
+        hidden_states: the tokens, `[T, H]` floats.
+        top_k_index: `[T, k]` integers, each token's experts. An id that names none of the
+            module's experts adds nothing.
+        top_k_weights: `[T, k]` floats, the router's weight for each of those experts.
+
+    Returns:
+        `[T, H]` in the dtype of `hidden_states`.
     """
     if not runs_kernels(hidden_states):
         return reference.experts_forward(module, hidden_states, top_k_index, top_k_weights)

@@ -27,15 +27,37 @@ from ..reference import moe as reference
 
 
 def dispatch(x: Tensor, plan: Plan) -> Tensor:
-    """Copy each token of `x`, `[T, H]`, to its rows of `[rows, H]`. The other rows are zero."""
+    """Copy each token to its rows in a buffer that is sorted by expert.
+
+    The copy is bit for bit, and never waits for the GPU.
+
+    Args:
+        x: the tokens, `[T, H]`, of any dtype.
+        plan: the `Plan` that `moe.plan` made from these tokens' ids. If it was edited, a slot
+            counts only where `slot_to_row` and `row_to_slot` agree.
+
+    Returns:
+        `[rows, H]` in the dtype of `x`, where `rows` is the length of `plan.row_to_slot`. Padding
+        and unused rows are zero.
+    """
     return _dispatch((x, *checks.links(plan)), ())
 
 
 def combine(y: Tensor, plan: Plan, weights: Tensor | None = None) -> Tensor:
-    """Sum each token's rows of `y`, `[rows, H]`, times its `weights`, `[T, k]`, into `[T, H]`.
+    """Bring the experts' rows back to their tokens, as a weighted sum for each token.
 
-    The sum is in float32 or wider, in the order of the token's choices. Rows without a slot, and
-    the weights of dropped slots, add nothing and get a gradient of zero.
+    The sum is in float32 or wider, in the order of the token's choices. Padding, unused rows and
+    the weights of dropped slots may hold NaN: they add nothing, and get a gradient of zero. The
+    call never waits for the GPU.
+
+    Args:
+        y: the experts' outputs, `[rows, H]` floats or complex numbers, in the plan's order.
+        plan: the `Plan` that `moe.plan` made from the tokens' `[T, k]` ids. If it was edited, a
+            slot counts only where `slot_to_row` and `row_to_slot` agree.
+        weights: `[T, k]` floats, one for each choice. With None, each weight is 1.
+
+    Returns:
+        `[T, H]` in the dtype of `y`.
     """
     return combine_by_links((y, weights, *checks.links(plan)), ())
 

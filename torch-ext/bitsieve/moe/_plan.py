@@ -23,14 +23,24 @@ def plan(
     capacity: int | None = None,
     expert_map: Tensor | None = None,
 ) -> Plan:
-    """Sort the slots of `ids`, `[T, k]`, by expert, keeping their order within each.
+    """Sort the tokens' choices by expert, for `dispatch`, `combine` and `grouped_mm`.
+
+    Slot `t * k + j` is token t's j-th choice. Each slot that is kept gets a row in a buffer that
+    is sorted by expert, and an expert's slots keep their order. The call never waits for the GPU.
 
     Args:
-        num_experts: a slot whose id is outside `[0, num_experts)` is dropped.
+        ids: `[T, k]` integers, the expert of each slot.
+        num_experts: E, at most 8192. A slot whose id is outside `[0, num_experts)` is dropped.
         align: each expert's rows are padded to a multiple of this.
-        capacity: each expert keeps this many of its first slots, and drops the rest.
-        expert_map: applied first: each global id's local id, or -1. `num_experts` then counts
-            local experts, and an id that the map does not cover is dropped.
+        capacity: each expert keeps this many of its first slots, and drops the rest. None keeps
+            them all.
+        expert_map: a vector of integers with each global id's local id, or -1. It is applied
+            first, so `num_experts` then counts local experts. An id outside the map is dropped.
+
+    Returns:
+        A `Plan` of four int32 tensors: `counts` `[E]`, `offsets` `[E]`, `row_to_slot` `[rows]`
+        and `slot_to_row` `[T, k]`. `rows` is the most that any ids could need, which is `T * k`
+        by default. Neither slots nor rows may number more than 2^31 - 2^16.
     """
     return _plan((ids, expert_map), (num_experts, align, capacity))
 
@@ -42,18 +52,25 @@ def align_block_size(
     expert_map: Tensor | None = None,
     pad_sorted_ids: bool = False,
 ) -> tuple[Tensor, Tensor, Tensor]:
-    """As vLLM's `moe_align_block_size`, with each expert's slots in their order.
+    """Sort the tokens' choices by expert into whole blocks, as vLLM's `moe_align_block_size` does.
+
+    Slot `t * k + j` is token t's j-th choice. Unlike in vLLM, an expert's slots always keep their
+    order. The call never waits for the GPU.
 
     Args:
-        ids: `[T, k]`. A slot whose id is outside `[0, num_experts)` is dropped.
-        num_experts: counts global experts.
-        expert_map: `[num_experts]`, each one's local id or -1. It changes only `expert_ids`.
-        pad_sorted_ids: rounds the length of `sorted_token_ids` up to whole blocks.
+        ids: `[T, k]` integers, the expert of each slot.
+        block_size: each expert's slots are padded to a multiple of this.
+        num_experts: E, the number of experts on all ranks together, at most 8192. A slot whose id
+            is outside `[0, num_experts)` is dropped.
+        expert_map: `[E]` integers, each expert's local id, or -1 if it is on another rank. It
+            changes only `expert_ids`.
+        pad_sorted_ids: whether the length of `sorted_token_ids` is rounded up to whole blocks.
 
     Returns:
-        Three int32 tensors. `sorted_token_ids`: slots, with each expert's padded by `T * k` to
-        whole blocks. `expert_ids`: each block's expert, or -1 if it is foreign or unused.
-        `num_tokens_post_padded`: `[1]`, where the last block in use ends.
+        Three int32 vectors, `(sorted_token_ids, expert_ids, num_tokens_post_padded)`. With
+        `n = T * k`, the first has `n + min(n, E) * (block_size - 1)` entries: the sorted slots,
+        with `n` as padding. The second has each block's expert, or -1 if the block is unused or
+        its expert is on another rank. The third has one entry: where the last block in use ends.
     """
     return _align_block_size((ids, expert_map), (block_size, num_experts, pad_sorted_ids))
 

@@ -38,20 +38,26 @@ def route(
     top_groups: int = 1,
     scale: float = 1.0,
 ) -> tuple[Tensor, Tensor]:
-    """Choose `k` distinct experts for each token. The lower id wins a tie, and NaN ranks last.
+    """Choose `k` distinct experts for each of T tokens, and give each choice a weight.
+
+    The lower id wins a tie, and NaN ranks last. The call never waits for the GPU. The weights have
+    a gradient for `logits`, but on a GPU no second derivative.
 
     Args:
-        logits: `[T, E]`.
-        score: `"softmax"`, `"sigmoid"` or `"sqrt_softplus"`. It is computed in float32, or in
-            float64 if `logits` or `bias` is.
-        renormalize: whether a token's weights are divided by their sum.
-        bias: `[E]`, added to the scores for choosing only.
-        num_groups: splits the experts into equal runs, of which the best `top_groups` compete. A
-            group ranks by the sum of its two best biased scores, or by its best with no bias.
-        scale: multiplies the weights.
+        logits: the router's output, `[T, E]` floats of 16 to 64 bits. E is at most 8192.
+        k: how many experts a token gets, from 1 to the number that compete.
+        score: the function that turns logits into scores: `"softmax"`, `"sigmoid"` or
+            `"sqrt_softplus"`. It is computed in float32, or in float64 if `logits` or `bias` is.
+        renormalize: whether a token's chosen scores are divided by their sum.
+        bias: `[E]` floats, added to the scores only for choosing. It gets no gradient.
+        num_groups: splits the experts into this many equal groups of consecutive ids. A group
+            ranks by the sum of its two best biased scores, or with no `bias` by its best score.
+        top_groups: only the experts in this many of a token's best groups compete.
+        scale: multiplies the weights, after any renormalizing.
 
     Returns:
-        `(weights, ids)`, float32 and int32 `[T, k]`, best first.
+        `(weights, ids)`, both `[T, k]` with the best choice first. `weights` is float32 and holds
+        the chosen scores. `ids` is int32 and holds the chosen experts.
     """
     return _choose((logits, bias), (k, score, renormalize, num_groups, top_groups, scale))
 

@@ -15,7 +15,11 @@ from .._transformers import Linear, parts_of
 def experts_forward(
     module: nn.Module, hidden_states: Tensor, top_k_index: Tensor, top_k_weights: Tensor
 ) -> Tensor:
-    """The pure-torch twin of `bitsieve.moe.experts_forward`."""
+    """The plain-torch twin of `bitsieve.moe.experts_forward`.
+
+    It runs each token of `hidden_states` through the experts of `module` that `top_k_index` names,
+    and sums their outputs times `top_k_weights`.
+    """
     up, activation, down, norm = parts_of(module, hidden_states, top_k_index, top_k_weights)
     dtype, (tokens, k) = checks.product_dtype(hidden_states, up.matrices), top_k_index.shape
     expert, experts = top_k_index.flatten().long(), up.matrices.shape[0]

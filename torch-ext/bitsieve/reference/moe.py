@@ -26,7 +26,12 @@ def route(
     top_groups: int = 1,
     scale: float = 1.0,
 ) -> tuple[Tensor, Tensor]:
-    """The pure-torch twin of `bitsieve.moe.route`."""
+    """The plain-torch twin of `bitsieve.moe.route`: each token's `k` experts, as `(weights, ids)`.
+
+    Experts rank by the `score` of their `logits` plus any `bias`, within the best `top_groups` of
+    `num_groups` groups. The weights are the chosen scores, divided by their sum if `renormalize`,
+    times `scale`.
+    """
     k, num_groups, top_groups, scale = checks.route(
         logits, k, score, bias, num_groups, top_groups, scale
     )
@@ -64,7 +69,11 @@ def plan(
     capacity: int | None = None,
     expert_map: Tensor | None = None,
 ) -> Plan:
-    """The pure-torch twin of `bitsieve.moe.plan`."""
+    """The plain-torch twin of `bitsieve.moe.plan`: a stable sort of the entries of `ids` by expert.
+
+    Ids go through any `expert_map` first. Each of the `num_experts` keeps at most `capacity`
+    entries, and its rows are padded to a multiple of `align`.
+    """
     num_experts, align, capacity, rows = checks.plan(ids, num_experts, align, capacity, expert_map)
     expert = ids.flatten().long()
     if expert_map is not None:
@@ -92,7 +101,11 @@ def align_block_size(
     expert_map: Tensor | None = None,
     pad_sorted_ids: bool = False,
 ) -> tuple[Tensor, Tensor, Tensor]:
-    """The pure-torch twin of `bitsieve.moe.align_block_size`."""
+    """The plain-torch twin of `bitsieve.moe.align_block_size`: vLLM's layout of `ids`.
+
+    Each of the `num_experts` gets whole blocks of `block_size`, labelled through any `expert_map`.
+    With `pad_sorted_ids`, the length of the first result is rounded up to whole blocks.
+    """
     block_size, num_experts, rows = checks.align_block_size(
         ids, block_size, num_experts, expert_map, pad_sorted_ids
     )
@@ -114,7 +127,10 @@ def _look_up(table: Tensor, index: Tensor) -> Tensor:
 
 
 def dispatch(x: Tensor, plan: Plan) -> Tensor:
-    """The pure-torch twin of `bitsieve.moe.dispatch`."""
+    """The plain-torch twin of `bitsieve.moe.dispatch`.
+
+    It copies each token of `x` to the rows that `plan` gives it, and zeroes the other rows.
+    """
     return _dispatch_by_links(x, *checks.links(plan))
 
 
@@ -125,7 +141,10 @@ def _dispatch_by_links(x: Tensor, slot_to_row: Tensor, row_to_slot: Tensor) -> T
 
 
 def combine(y: Tensor, plan: Plan, weights: Tensor | None = None) -> Tensor:
-    """The pure-torch twin of `bitsieve.moe.combine`."""
+    """The plain-torch twin of `bitsieve.moe.combine`.
+
+    It sums the rows of `y` that `plan` gives each token, times any `weights`.
+    """
     return _combine_by_links(y, weights, *checks.links(plan))
 
 

@@ -19,7 +19,19 @@ def scatter_sum(
     out: Tensor | None = None,
     dim_size: int | None = None,
 ) -> Tensor:
-    """Add each element of `src` to the position along `dim` that `index` names."""
+    """Sum the elements of `src` that have the same target. `scatter_add` is the same function.
+
+    Args:
+        src: the values.
+        index: each element's target. It is a vector along `dim`, or expands to the shape of `src`.
+        dim: the dim along which the targets lie.
+        out: a tensor to add the sums to, in place.
+        dim_size: the number of targets. Without it or `out`, the call waits for the GPU.
+
+    Returns:
+        `out`, or a new tensor like `src` with one entry for each target along `dim`. An empty
+        target's sum is 0.
+    """
     spread, dim, shape = scattering(src, index, dim, out, dim_size)
     return scatter_add_(src.new_zeros(shape) if out is None else out, dim, spread, src)
 
@@ -34,7 +46,19 @@ def scatter_mul(
     out: Tensor | None = None,
     dim_size: int | None = None,
 ) -> Tensor:
-    """The product, which is torch's own. A position with no elements gets 1."""
+    """Multiply the elements of `src` that have the same target, with torch's `scatter_reduce`.
+
+    Args:
+        src: the values.
+        index: each element's target. It is a vector along `dim`, or expands to the shape of `src`.
+        dim: the dim along which the targets lie.
+        out: a tensor to multiply by the products, in place.
+        dim_size: the number of targets. Without it or `out`, the call waits for the GPU.
+
+    Returns:
+        `out`, or a new tensor like `src` with one entry for each target along `dim`. An empty
+        target's product is 1.
+    """
     spread, dim, shape = scattering(src, index, dim, out, dim_size)
     start = src.new_ones(shape) if out is None else out.clone()
     return delivered(start.scatter_reduce(dim, spread.long(), src, "prod"), out)
@@ -47,7 +71,19 @@ def scatter_mean(
     out: Tensor | None = None,
     dim_size: int | None = None,
 ) -> Tensor:
-    """The sum over the count, which integers round down."""
+    """Average the elements of `src` that have the same target. Integers round down.
+
+    Args:
+        src: the values.
+        index: each element's target. It is a vector along `dim`, or expands to the shape of `src`.
+        dim: the dim along which the targets lie.
+        out: a tensor to add the sums to, which is then divided by the counts, in place.
+        dim_size: the number of targets. Without it or `out`, the call waits for the GPU.
+
+    Returns:
+        `out`, or a new tensor like `src` with one entry for each target along `dim`. An empty
+        target's mean is 0.
+    """
     job = scattering(src, index, dim, out, dim_size)
     if out is None and src.dtype is torch.float16:  # The sum itself could overflow.
         return job.sorted().reduce(src, "mean")
@@ -66,7 +102,20 @@ def scatter_min(
     out: Tensor | None = None,
     dim_size: int | None = None,
 ) -> tuple[Tensor, Tensor]:
-    """As `scatter_max`, for the smallest."""
+    """Find the smallest element of `src` for each target, ignoring NaN and +inf.
+
+    Args:
+        src: the values.
+        index: each element's target. It is a vector along `dim`, or expands to the shape of `src`.
+        dim: the dim along which the targets lie.
+        out: a tensor to update in place. A value stays if it is smaller, or its target is empty.
+        dim_size: the number of targets. Without it or `out`, the call waits for the GPU.
+
+    Returns:
+        `(values, positions)`, shaped as `src` with one entry for each target along `dim`. A
+        position is the int64 place along `dim` of the first such element. Where no element is
+        chosen it is `src.size(dim)`, and the value is 0 or that of `out`.
+    """
     return _extremes(src, index, dim, out, dim_size, "min")
 
 
@@ -77,9 +126,19 @@ def scatter_max(
     out: Tensor | None = None,
     dim_size: int | None = None,
 ) -> tuple[Tensor, Tensor]:
-    """The largest elements, and where along `dim` the first of each lies.
+    """Find the largest element of `src` for each target, ignoring NaN and -inf.
 
-    NaN and -inf are passed over. A position with nothing else gets 0 and `src.size(dim)`.
+    Args:
+        src: the values.
+        index: each element's target. It is a vector along `dim`, or expands to the shape of `src`.
+        dim: the dim along which the targets lie.
+        out: a tensor to update in place. A value stays if it is larger, or its target is empty.
+        dim_size: the number of targets. Without it or `out`, the call waits for the GPU.
+
+    Returns:
+        `(values, positions)`, shaped as `src` with one entry for each target along `dim`. A
+        position is the int64 place along `dim` of the first such element. Where no element is
+        chosen it is `src.size(dim)`, and the value is 0 or that of `out`.
     """
     return _extremes(src, index, dim, out, dim_size, "max")
 
@@ -92,7 +151,21 @@ def scatter(
     dim_size: int | None = None,
     reduce: str = "sum",
 ) -> Tensor:
-    """By "sum" or "add", "mul", "mean", "min" or "max"."""
+    """Reduce the elements of `src` that have the same target.
+
+    Args:
+        src: the values.
+        index: each element's target. It is a vector along `dim`, or expands to the shape of `src`.
+        dim: the dim along which the targets lie.
+        out: a tensor to update in place. Its values join the reduction, but a mean does not count
+            them.
+        dim_size: the number of targets. Without it or `out`, the call waits for the GPU.
+        reduce: "sum" (or "add"), "mul", "mean", "min" or "max".
+
+    Returns:
+        `out`, or a new tensor like `src` with one entry for each target along `dim`. In a new one,
+        an empty target gets 0, or 1 for "mul".
+    """
     return reduced_by(reduce, _BY_NAME, src, index, dim, out, dim_size)
 
 

@@ -16,7 +16,17 @@ from ._arguments import delivered, reduced_by, resized, segment_dim, size_of_out
 
 
 def segment_sum_csr(src: Tensor, indptr: Tensor, out: Tensor | None = None) -> Tensor:
-    """Sum `src[..., indptr[i]:indptr[i + 1]]`, along the last dim that `indptr` has."""
+    """Sum the slices of `src` in each segment. `segment_add_csr` is the same function.
+
+    Args:
+        src: the values.
+        indptr: offsets along dim `indptr.ndim - 1` of `src`. Segment i has the slices from
+            `indptr[..., i]` up to `indptr[..., i + 1]`.
+        out: a tensor to overwrite with the result.
+
+    Returns:
+        `out`, or a new tensor like `src` with one slice for each segment. An empty segment gets 0.
+    """
     return delivered(_segments_of(src, indptr, out).reduce(src), out)
 
 
@@ -24,7 +34,17 @@ segment_add_csr = segment_sum_csr
 
 
 def segment_mean_csr(src: Tensor, indptr: Tensor, out: Tensor | None = None) -> Tensor:
-    """Integers round towards zero."""
+    """Average the slices of `src` in each segment. Integers round towards zero.
+
+    Args:
+        src: the values.
+        indptr: offsets along dim `indptr.ndim - 1` of `src`. Segment i has the slices from
+            `indptr[..., i]` up to `indptr[..., i + 1]`.
+        out: a tensor to overwrite with the result.
+
+    Returns:
+        `out`, or a new tensor like `src` with one slice for each segment. An empty segment gets 0.
+    """
     segments = _segments_of(src, indptr, out)
     if src.is_floating_point():
         return delivered(segments.reduce(src, "mean"), out)
@@ -35,19 +55,56 @@ def segment_mean_csr(src: Tensor, indptr: Tensor, out: Tensor | None = None) -> 
 def segment_min_csr(
     src: Tensor, indptr: Tensor, out: Tensor | None = None
 ) -> tuple[Tensor, Tensor]:
+    """Find the smallest elements among each segment's slices of `src`, ignoring NaN and +inf.
+
+    Args:
+        src: the values.
+        indptr: offsets along dim `indptr.ndim - 1` of `src`. Segment i has the slices from
+            `indptr[..., i]` up to `indptr[..., i + 1]`.
+        out: a tensor to overwrite with the values.
+
+    Returns:
+        `(values, positions)`, shaped as `src` with one slice for each segment. A position is the
+        int64 number of the first slice that holds the value. Where no element is chosen it is the
+        number of slices in `src`, and the value is 0.
+    """
     return _extremes(src, indptr, out, "min")
 
 
 def segment_max_csr(
     src: Tensor, indptr: Tensor, out: Tensor | None = None
 ) -> tuple[Tensor, Tensor]:
+    """Find the largest elements among each segment's slices of `src`, ignoring NaN and -inf.
+
+    Args:
+        src: the values.
+        indptr: offsets along dim `indptr.ndim - 1` of `src`. Segment i has the slices from
+            `indptr[..., i]` up to `indptr[..., i + 1]`.
+        out: a tensor to overwrite with the values.
+
+    Returns:
+        `(values, positions)`, shaped as `src` with one slice for each segment. A position is the
+        int64 number of the first slice that holds the value. Where no element is chosen it is the
+        number of slices in `src`, and the value is 0.
+    """
     return _extremes(src, indptr, out, "max")
 
 
 def segment_csr(
     src: Tensor, indptr: Tensor, out: Tensor | None = None, reduce: str = "sum"
 ) -> Tensor:
-    """By "sum" or "add", "mean", "min" or "max"."""
+    """Reduce the slices of `src` in each segment, where offsets give the segments.
+
+    Args:
+        src: the values.
+        indptr: offsets along dim `indptr.ndim - 1` of `src`. Segment i has the slices from
+            `indptr[..., i]` up to `indptr[..., i + 1]`.
+        out: a tensor to overwrite with the result.
+        reduce: "sum" (or "add"), "mean", "min" or "max".
+
+    Returns:
+        `out`, or a new tensor like `src` with one slice for each segment. An empty segment gets 0.
+    """
     return reduced_by(reduce, _BY_NAME, src, indptr, out)
 
 
@@ -60,7 +117,18 @@ _BY_NAME: dict[str, Callable[..., Any]] = {
 
 
 def gather_csr(src: Tensor, indptr: Tensor, out: Tensor | None = None) -> Tensor:
-    """Repeat each slice of `src` over its segment. With no `out`, it waits for the last offset."""
+    """Repeat each slice of `src` over its segment.
+
+    Args:
+        src: one slice for each segment, along dim `indptr.ndim - 1`.
+        indptr: offsets into the result. Segment i has the slices from `indptr[..., i]` up to
+            `indptr[..., i + 1]`.
+        out: a tensor to write to. Without it, the call waits for the GPU to read the last offset.
+
+    Returns:
+        `out`, or a new tensor like `src` with as many slices as the last offset. A slice outside
+        all segments is 0, or keeps its value in `out`.
+    """
     dim = segment_dim(src, "indptr", indptr)
     if out is not None:
         entries = size_of_out(out, src, dim)

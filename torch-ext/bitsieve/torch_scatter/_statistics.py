@@ -15,13 +15,36 @@ from ._arguments import Scattering, scattering
 def scatter_softmax(
     src: Tensor, index: Tensor, dim: int = -1, dim_size: int | None = None
 ) -> Tensor:
-    """Each element's share among those with its index. If all of those are -inf, each gets 0."""
+    """Take a softmax over each set of elements of `src` that have the same target.
+
+    Args:
+        src: the values, which are floats.
+        index: each element's target. It is a vector along `dim`, or expands to the shape of `src`.
+        dim: the dim along which the targets lie.
+        dim_size: the number of targets. Without it, the call waits for the GPU to find it.
+
+    Returns:
+        A tensor with the shape and dtype of `src`. If all of a target's elements are -inf, each
+        gets 0.
+    """
     return _of_floats(src, index, dim, None, dim_size).sorted().softmax(src)
 
 
 def scatter_log_softmax(
     src: Tensor, index: Tensor, dim: int = -1, eps: float = 1e-12, dim_size: int | None = None
 ) -> Tensor:
+    """Take a log-softmax over each set of elements of `src` that have the same target.
+
+    Args:
+        src: the values, which are floats.
+        index: each element's target. It is a vector along `dim`, or expands to the shape of `src`.
+        dim: the dim along which the targets lie.
+        eps: a small number that is added to each sum of exponentials, before the logarithm.
+        dim_size: the number of targets. Without it, the call waits for the GPU to find it.
+
+    Returns:
+        A tensor with the shape and dtype of `src`.
+    """
     groups = _of_floats(src, index, dim, None, dim_size).sorted()
     below_peak, _, _ = _below_peaks(groups, summable(src))
     logarithms = (groups.reduce(below_peak.exp()) + eps).log()
@@ -36,7 +59,20 @@ def scatter_logsumexp(
     dim_size: int | None = None,
     eps: float = 1e-12,
 ) -> Tensor:
-    """NaN and -inf are passed over. A position with nothing else gets 0, or keeps that of `out`."""
+    """Take `log(sum(exp(x)))` over each target's elements of `src`, ignoring NaN and -inf.
+
+    Args:
+        src: the values, which are floats.
+        index: each element's target. It is a vector along `dim`, or expands to the shape of `src`.
+        dim: the dim along which the targets lie.
+        out: a tensor to update in place. Each of its values counts as one more element.
+        dim_size: the number of targets. Without it or `out`, the call waits for the GPU.
+        eps: a small number that is added to each sum of exponentials, before the logarithm.
+
+    Returns:
+        `out`, or a new tensor like `src` with one entry for each target along `dim`. An empty
+        target gets 0, or keeps its value in `out`.
+    """
     job = _of_floats(src, index, dim, out, dim_size)
     groups = job.sorted()
     below_peak, peaks, positions = _below_peaks(groups, summable(src))
@@ -56,7 +92,23 @@ def scatter_std(
     dim_size: int | None = None,
     unbiased: bool = True,
 ) -> Tensor:
-    """As in torch_scatter, the divisor gains 1e-6, and `out` takes the sums of squares."""
+    """Take the standard deviation of the elements of `src` that have the same target.
+
+    As in torch_scatter, 1e-6 is added to the divisor.
+
+    Args:
+        src: the values.
+        index: each element's target. It is a vector along `dim`, or expands to the shape of `src`.
+        dim: the dim along which the targets lie.
+        out: a tensor to add the sums of squared deviations to, in place. The result is computed
+            from those totals, and is not stored in it.
+        dim_size: the number of targets. Without it or `out`, the call waits for the GPU.
+        unbiased: whether the divisor is the count minus 1, and not the count. It is at least 1.
+
+    Returns:
+        A new tensor like `src` with one entry for each target along `dim`. Integers give torch's
+        default float dtype.
+    """
     groups = scattering(src, index, dim, out, dim_size).sorted()
     dtype = src.dtype if src.is_floating_point() else torch.get_default_dtype()
     wide = summable(src.to(dtype))
