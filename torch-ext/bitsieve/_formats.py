@@ -1,4 +1,4 @@
-"""Layouts that users' files hold. None of this can change without a migration."""
+"""Layouts that users' saved files hold. Changing one would need a way to convert those files."""
 
 from __future__ import annotations
 
@@ -6,12 +6,16 @@ from typing import NamedTuple
 
 from torch import Tensor
 
-# The flags in a group of ranked bits. A rank within a group fits in int16.
+# Ranked bits split a mask into groups of this many flags, so a rank within a group fits in int16.
 GROUP = 16384
 
 
 def ranked_length(groups: int) -> int:
-    """The int64s of ranked bits: each group's words, their ranks and its start, then the count."""
+    """Return how many int64s hold the ranked bits of this many groups.
+
+    Every 32 flags take a 4-byte word and a 2-byte rank. Each group also has one int64 for its
+    start, and one more at the end holds the count of true flags.
+    """
     return groups * (GROUP // 32 * (4 + 2) // 8 + 1) + 1
 
 

@@ -1,6 +1,8 @@
 """All that the package knows of transformers: how to read its experts, and how to replace them.
 
-It is never imported here. If the program has not loaded it, no module can come from it.
+transformers is never imported here. If the program has not loaded it, no module can come from it.
+
+A flag here is an option of an experts module, such as `has_bias`, and not an element of a mask.
 """
 
 from __future__ import annotations
@@ -23,8 +25,9 @@ _INTERFACE = "transformers.integrations.moe"
 
 _KNOWN_OPTIONS = {
     *("has_gate", "has_bias", "has_post_expert_norm", "is_transposed"),
-    *("is_concatenated", "experts_interface"),  # these concern `_apply_gate` and the caller
+    *("is_concatenated", "experts_interface"),  # Only `_apply_gate` and the caller use these.
 }
+# Attribute names that are known not to be flags, so that most calls need not search for any.
 _harmless_names: set[str] = set()
 
 Forward = Callable[[nn.Module, Tensor, Tensor, Tensor], Tensor]
@@ -51,9 +54,9 @@ class Parts(NamedTuple):
 
 
 def parts_of(module: Any, x: Tensor, ids: Tensor, weights: Tensor) -> Parts:
-    """Also checks the arguments of its forward.
+    """Return the module's parts, and check the arguments of its forward against them.
 
-    Call it once a forward: reading a weight is slow, and computes it if it is parametrized.
+    Call it once in each forward: reading a weight is slow, and computes it if it is parametrized.
     """
     parts = _read(module)
     up, down = parts.up.matrices, parts.down.matrices
@@ -83,13 +86,16 @@ def is_swiglu(module: Any) -> bool:
 
 
 def _is_defined_in(module_name: str, function: Any) -> bool:
-    """False for a patch from elsewhere, also one that `functools.wraps` has given the old names."""
+    """False for a patch from another module, even if `functools.wraps` gave it the old names."""
     is_named_so = getattr(function, "__module__", None) == module_name
     return is_named_so and not hasattr(function, "__wrapped__")
 
 
 def _loaded(name: str) -> Any:
-    """A module, or None. After a failed `get` or `in`, Dynamo would recompile at every import."""
+    """Return the Python module if it is imported, or None.
+
+    After a failed `sys.modules.get` or `in`, Dynamo would recompile at every later import.
+    """
     try:
         return sys.modules[name]
     except KeyError:
@@ -97,8 +103,8 @@ def _loaded(name: str) -> Any:
 
 
 def _read(module: Any) -> Parts:
-    """It also works outside a forward, where a sharded module's weights are still DTensors."""
-    if is_dynamo_compiling():  # which cannot list a module's attributes
+    """Return the module's parts. They may be DTensors, as sharded ones are outside a forward."""
+    if is_dynamo_compiling():  # Dynamo cannot list a module's attributes.
         _refuse_flags(module, _unknown_flags_of_transformers())
     elif not _harmless_names.issuperset(getattr(module, "__dict__", ())):
         _refuse_flags(module, _unknown_flags_of(module))
@@ -131,7 +137,10 @@ def _read(module: Any) -> Parts:
 
 
 def _unknown_flags_of_transformers() -> dict[str, Any]:
-    """The options of its decorator, with their defaults. It copies each to the module."""
+    """Return the options of transformers' experts decorator that we do not know, with defaults.
+
+    The decorator copies each of its options to the module, as an attribute.
+    """
     if (interface := _loaded(_INTERFACE)) is None:
         return {}
     options = interface.use_experts_implementation.__kwdefaults__
@@ -139,12 +148,12 @@ def _unknown_flags_of_transformers() -> dict[str, Any]:
 
 
 def _unknown_flags_of(module: Any) -> dict[str, Any]:
-    """Those of transformers, and whatever else the module names as they are named."""
+    """Return those of transformers, and the module's own unknown `has_...` and `is_...` options."""
     flags, names = _unknown_flags_of_transformers(), module.__dict__.keys()
     similar = {name for name in names - _KNOWN_OPTIONS if name.startswith(("has_", "is_"))}
     _harmless_names.update(names - similar - flags.keys())
     for name in similar:
-        # In a module that transformers has not decorated, `is_...` is its author's own business.
+        # In a module that transformers has not decorated, `is_...` may mean anything.
         is_flag = name.startswith("has_") or "is_concatenated" in names
         if is_flag and isinstance(getattr(module, name), int):
             flags.setdefault(name, False)
@@ -164,7 +173,7 @@ def _refuse_flags(module: Any, defaults: dict[str, Any]) -> None:
 
 
 def select(model: nn.Module, forward: Forward) -> None:
-    """Make every experts module of the model call this. If one cannot, raise and change nothing."""
+    """Make all of the model's experts call `forward`. If one cannot, raise and change nothing."""
     paths = [path for path, module in model.named_modules() if _is_in_interface(module)]
     outsider = next(_experts_outside_interface(model), None)
     if not paths:
@@ -180,8 +189,8 @@ def select(model: nn.Module, forward: Forward) -> None:
         warnings.warn(f"some experts keep their own forward: {outsider}", stacklevel=3)
 
     name = _register(functions, forward)
-    # `set_experts_implementation` passes over some sub-configs, and `generate` may overwrite the
-    # experts' choice with that of a config around them. So every config gets the name.
+    # `set_experts_implementation` skips some sub-configs, and `generate` may overwrite the name in
+    # the experts' config with that of an outer config. So every config gets the name.
     for module in model.modules():
         config: Any = getattr(module, "config", None)
         if hasattr(config, "_experts_implementation"):
@@ -224,14 +233,18 @@ def _refuse_other_forwards(model: nn.Module, path: str, functions: Any, ours: Fo
 
 
 def _has_foreign_forward(module: nn.Module, ours: Forward) -> bool:
-    """`kernelize` binds another method. Sharding and offloading wrap the module's own instead."""
+    """Whether the module's forward is neither its class's own nor that of `layers.Experts`.
+
+    `kernelize` binds another method. Sharding and offloading only wrap the module's own forward,
+    and so do not count.
+    """
     function = getattr(module.forward, "__func__", type(module).forward)
     is_our_layer = getattr(function, "__globals__", {}).get(ours.__name__) is ours
     return function is not type(module).forward and not is_our_layer
 
 
 def _register(functions: Any, forward: Forward) -> str:
-    """Under a name that no other function has, such as that of another copy of this package."""
+    """Register `forward` and return its name. Another copy of this package may have "bitsieve"."""
     names = (f"bitsieve_{n}" if n > 1 else "bitsieve" for n in count(1))
     name = next(name for name in names if functions.get(name) in (None, forward))
     functions.register(name, forward)

@@ -1,4 +1,4 @@
-"""Stateless layers, whose `forward` `kernels.kernelize` puts on a model's own modules."""
+"""Stateless layers. `kernels.kernelize` puts their `forward` on a model's own modules."""
 
 from torch import Tensor, nn
 

@@ -41,7 +41,7 @@ def activated(result: Tensor, rows: Tensor) -> None:
 def product(
     x: Tensor, matrices: Tensor, bias: Tensor | None, transpose: bool, is_gated: bool
 ) -> int:
-    """Return the width of `x` times an expert's matrix."""
+    """Check the operands, and return the width of `x` times an expert's matrix, after any gate."""
     values.tensor("the experts' weights", matrices, x)
     experts, width, depth = (matrices if transpose else matrices.mT).shape
     if not holds(x.shape[1] == depth):
@@ -63,7 +63,7 @@ def product(
 
 
 def gates(width: int) -> int:
-    """Return how many a gated product of this width has."""
+    """Return the number of gates in a row of this width, which has a value for each gate."""
     if not holds(width % 2 == 0):
         raise ValueError(f"the experts' gate_up_proj must have a value for each gate, got {width}")
     return width // 2
@@ -79,7 +79,7 @@ def weight(module: Any, weight: Any) -> None:
 
 
 def plain(module: Any, weight: Any) -> None:
-    """A subclass may give a product its own meaning, which the kernels would skip."""
+    """Refuse a tensor subclass. It may define its own product, which the kernels would skip."""
     kind = type(weight.to_local() if values.is_sharded(weight) else weight)
     if kind not in (nn.Parameter, Tensor) and not stands_for_plain_tensor(kind):
         raise TypeError(

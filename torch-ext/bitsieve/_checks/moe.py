@@ -7,7 +7,7 @@ from typing import Any, Literal, cast, get_args
 import torch
 from torch import Tensor
 
-from .._formats import Plan  # Files from commit bcfb04f look for it in this module.
+from .._formats import Plan  # Some saved files name it as a member of this module.
 from . import values
 from .sizes import holds, least, match, surely
 
@@ -15,7 +15,8 @@ Score = Literal["softmax", "sigmoid", "sqrt_softplus"]
 
 _SCORES = get_args(Score)
 MAX_EXPERTS = 8192
-MAX_ROWS = 2**31 - 2**16  # a plan is int32, and so are the positions in its last block
+# A plan is int32. The margin lets a kernel's last block count past the end without overflow.
+MAX_ROWS = 2**31 - 2**16
 
 _FLOATS = (torch.bfloat16, torch.float32, torch.float16, torch.float64)
 _INTEGERS = (
@@ -57,7 +58,7 @@ def route(
 
 
 def score_dtype(logits: Tensor, bias: Tensor | None = None) -> torch.dtype:
-    """What `route` computes in."""
+    """Return the dtype in which `route` computes its scores."""
     is_wide = logits.dtype == torch.float64 or (bias is not None and bias.dtype == torch.float64)
     return torch.float64 if is_wide else torch.float32
 
@@ -65,7 +66,7 @@ def score_dtype(logits: Tensor, bias: Tensor | None = None) -> torch.dtype:
 def plan(
     ids: Tensor, num_experts: int, align: int, capacity: int | None, expert_map: Tensor | None
 ) -> tuple[int, int, int, int]:
-    """Return `num_experts`, `align`, a capacity of at most all slots, and the number of rows."""
+    """Return `num_experts`, `align`, the capacity cut to the number of slots, and the rows."""
     _ids("ids", ids)
     num_experts = _between("num_experts", num_experts, 1, MAX_EXPERTS)
     align = _between("align", align, 1, MAX_ROWS)
@@ -104,7 +105,7 @@ def align_block_size(
 
 
 def links(plan: Any) -> tuple[Tensor, Tensor]:
-    """Return `slot_to_row` and `row_to_slot`, which are all that moving needs of a plan."""
+    """Return `slot_to_row` and `row_to_slot`, the only fields that dispatch and combine read."""
     # Not isinstance: a plan may come from another loaded copy of this package.
     if getattr(plan, "_fields", None) != Plan._fields:
         raise TypeError(f"plan must be a Plan, as moe.plan returns, got {type(plan).__name__}")

@@ -1,4 +1,8 @@
-"""The operators for a few slots without gradients, which find their experts with no plan."""
+"""The operators for inference on a few tokens, as in decoding.
+
+They need no plan: each slot (one choice of one token) keeps its own row, and the kernel finds its
+expert in the ids.
+"""
 
 from __future__ import annotations
 
@@ -25,8 +29,8 @@ def _fake_layer(x: Tensor, ids: Tensor, weights: Tensor, *rest: Any) -> Tensor:
     return _fake_product(rows, down, None, ids, weights, transpose, False)
 
 
-# `x` has a row for each token or for each slot. The result has one for each slot, or with `scales`
-# for each token: the weighted sum of its slots.
+# `x` has a row for each token or for each slot, and the result has a row for each slot. With
+# `scales`, the result instead has each token's weighted sum of those rows.
 project_slots = Operator(
     add_op_namespace_prefix("moe_project_slots"),
     "(Tensor x, Tensor matrices, Tensor? bias, Tensor ids, Tensor? scales, bool transpose,"
@@ -37,7 +41,8 @@ project_slots = Operator(
     contiguous="scales",
 )
 
-# Decoding is bound by the host, so the most common layer is one call.
+# Decoding is bound by the host, so the most common layer (SwiGLU, with no bias on `down`) is a
+# single operator.
 swiglu_slots = Operator(
     add_op_namespace_prefix("moe_swiglu_slots"),
     "(Tensor x, Tensor ids, Tensor weights, Tensor up, Tensor? up_bias, Tensor down,"

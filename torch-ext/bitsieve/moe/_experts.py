@@ -1,6 +1,11 @@
 """The experts layer of a transformers model.
 
-Every way through it rounds at the same points, so a token's bits do not tell which one it took.
+The layer multiplies by `up`, applies the gate (the activation), multiplies by `down`, and sums each
+token's rows times the router's weights. `fuses` says that the gate is a plain SwiGLU, which the
+first product's kernel applies. `infers` says that no derivative can be asked for.
+
+Small and large batches, and inference and training, take different kernels. All round at the same
+points, so that a token's result has the same bits in each.
 """
 
 from __future__ import annotations
@@ -82,9 +87,10 @@ def experts_forward(
 
 
 def _only_infers(parts: Parts, fuses: bool, x: Tensor, weights: Tensor) -> bool:
+    """Whether no derivative of this call can be asked for."""
     if not torch.is_grad_enabled():
         return not is_transformed()
-    # Any other activation, or a norm, might learn.
+    # Any other activation, or a norm, might have parameters of its own that need gradients.
     tensors = x, weights, parts.up.matrices, parts.up.bias, parts.down.matrices, parts.down.bias
     return fuses and parts.norm is None and not may_be_differentiated(*tensors)
 
@@ -97,12 +103,15 @@ def _ends_linearly(parts: Parts) -> bool:
 def _by_rows(
     parts: Parts, fuses: bool, infers: bool, x: Tensor, ids: Tensor, weights: Tensor
 ) -> Tensor:
+    """The layer on rows that a plan has sorted by expert."""
     (up, up_bias, transpose), activation, (down, down_bias, _), norm = parts
     if not infers:  # Autocast then converts the matrices once, and not in each product.
         up, down = _cast(up, x.dtype), _cast(down, x.dtype)
     _, offsets, row_to_slot, slot_to_row = plan(ids, up.shape[0])
+    # The first is for an operand with a row for each token, and the second for sorted rows.
     of_tokens, of_rows = Groups(offsets, row_to_slot, slot_to_row), Groups(offsets)
-    # If the gate applies the weights, the backward pass needs no rows of the second product.
+    # If the gate applies the router's weights, the backward needs no rows of the second product.
+    # `_by_slots` must apply them at the same step, or a token's bits would depend on its batch.
     gate_weighs = fuses and _ends_linearly(parts) and kernels.has_range_for_scales(x.dtype)
     scales = weights.contiguous() if gate_weighs else None
 
@@ -113,7 +122,7 @@ def _by_rows(
     else:
         rows = gated_product((x, up, up_bias, *of_tokens, scales), (transpose,))
 
-    # As two steps, inference frees the gate's rows before it makes the result.
+    # Inference multiplies and sums in two calls, to free the gate's rows before the sum allocates.
     if gate_weighs and not infers:
         return project_back(rows, down, of_tokens, transpose)
     if norm is None:
@@ -125,6 +134,7 @@ def _by_rows(
 
 
 def _by_slots(parts: Parts, fuses: bool, x: Tensor, ids: Tensor, weights: Tensor) -> Tensor:
+    """The layer for inference on a few tokens, with no plan and a row for each slot."""
     (up, up_bias, transpose), activation, (down, down_bias, _), _ = parts
     if fuses and _ends_linearly(parts):
         return swiglu_slots.call((x, ids, weights, up, up_bias, down), (transpose,))
@@ -141,13 +151,14 @@ def _activate(activation: Callable[[Tensor], Tensor], rows: Tensor) -> Tensor:
 
 
 def _normalize(norm: Callable[[Tensor, Tensor], Tensor], rows: Tensor, offsets: Tensor) -> Tensor:
+    """Call the module's norm on sorted rows, with each row's expert."""
     row = torch.arange(rows.shape[0], dtype=offsets.dtype, device=rows.device)
     expert = torch.searchsorted(offsets, row, right=True)
-    # Unused rows get a gradient of zero from `combine`, which stays zero only if they are finite
-    # inside the norm. Ones are, even with no epsilon.
+    # `combine` gives unused rows a gradient of zero, which stays zero only if the norm is finite
+    # on them. So they are set to 1, on which it is finite even with no epsilon.
     rows = rows.where(expert[:, None] < offsets.shape[0], 1)
     return norm(rows, expert.clamp(max=offsets.shape[0] - 1))
 
 
 def _cast(x: Tensor, dtype: torch.dtype) -> Tensor:
-    return x if x.dtype is dtype else x.to(dtype)  # even an idle `to` costs host time
+    return x if x.dtype is dtype else x.to(dtype)  # Even a `to` that does nothing costs host time.

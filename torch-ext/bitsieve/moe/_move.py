@@ -1,4 +1,7 @@
-"""Moving tokens to their experts' rows, and back."""
+"""Moving tokens to their experts' rows, and back.
+
+The links are a plan's two maps, `slot_to_row` and `row_to_slot`.
+"""
 
 from __future__ import annotations
 
@@ -98,6 +101,7 @@ def _dots_backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
 
 
 def _as_more_columns(batch: Batch, data: Tensor, *selector: Tensor | None) -> Any:
+    """The rule for `vmap`: if only the data is batched, its samples become more columns."""
     if not batch.varies_only_in_data():
         return None
     result = batch.operator(data.movedim(0, 1).flatten(1), *selector)
@@ -109,7 +113,7 @@ def _fake_dots(x: Tensor, y: Tensor, slot_to_row: Tensor, row_to_slot: Tensor) -
     return y.new_empty(slot_to_row.shape, dtype=dtype)
 
 
-# A row's columns are carried along.
+# A DTensor that is sharded by columns stays so, since each column moves on its own.
 _by_columns = carrying(lambda data, *selector: [(1, *[None] * len(selector), 1)])
 _dispatch = entry(_prepare_dispatch, reference._dispatch_by_links, sharded=_by_columns)
 combine_by_links = entry(_prepare_combine, reference._combine_by_links, sharded=_by_columns)
@@ -134,6 +138,7 @@ _to_tokens = Operator(
     contiguous="weights slot_to_row row_to_slot",
 )
 
+# Each slot's dot product of its token and its row, which is the gradient of its weight.
 _dots = Operator(
     add_op_namespace_prefix("moe_dots"),
     "(Tensor x, Tensor y, Tensor slot_to_row, Tensor row_to_slot) -> Tensor",
@@ -143,6 +148,7 @@ _dots = Operator(
     contiguous="slot_to_row row_to_slot",
 )
 
+# Both gradients of `combine` in one pass, for a backward that is not itself differentiated.
 _rows_and_dots = Operator(
     add_op_namespace_prefix("moe_dispatch_and_dots"),
     "(Tensor x, Tensor y, Tensor weights, Tensor slot_to_row, Tensor row_to_slot)"

@@ -1,4 +1,4 @@
-"""Sorting slots by expert."""
+"""Sorting the slots, which are the tokens' choices, by expert."""
 
 from __future__ import annotations
 

@@ -1,11 +1,14 @@
-"""The experts' product and its two gradients. Each of the three has the others for its own.
+"""The experts' product and its two gradients. The gradients of each are the other two.
 
 project        rows[r] = x[r] @ matrices[e]
 project_back   x[r] = rows[r] @ matrices[e]
 outer          matrices[e] = sum of x[r]^T @ rows[r]
 
-Here e is the expert of row r. With a plan's two maps, `x` has a row for each token, and `x[r]` is
-that of r's token: it is read where it lies, and `project_back` adds up what it gets.
+Here e is the expert of row r. If a plan's two maps are given, `x` has a row for each token, and
+`x[r]` stands for the token of row r. That token is read in place, with no sorted copy, and
+`project_back` sums the results of each token's rows.
+
+With `transpose`, a matrix is stored as `[out, in]`.
 """
 
 from __future__ import annotations
@@ -29,7 +32,7 @@ _Prepare = Callable[..., Run[..., Tensor]]
 
 
 class Groups(NamedTuple):
-    """Each expert's rows in an unpadded plan, and the plan's maps if `x` has the tokens."""
+    """An unpadded plan's offsets, and also its two maps if `x` has a row for each token."""
 
     offsets: Tensor
     row_to_slot: Tensor | None = None
@@ -39,7 +42,7 @@ class Groups(NamedTuple):
 def project(
     x: Tensor, matrices: Tensor, groups: Groups, transpose: bool, bias: Tensor | None = None
 ) -> Tensor:
-    """The rows of no expert are zero."""
+    """Multiply each row by its expert's matrix. Rows that belong to no expert give zeros."""
     return project_rows.call((x, matrices, bias, *groups, None), (transpose, False))
 
 
@@ -69,7 +72,7 @@ def _project_backward(ctx: Any, grad: Tensor, transpose: bool, is_gated: bool) -
     lacks_a_map = (groups.row_to_slot is None) != (groups.slot_to_row is None)
     if is_gated or lacks_a_map:
         raise NotImplementedError(NO_DERIVATIVE)
-    # The rows behind the tokens' gradient are freed before the matrices' gradient is made.
+    # `x_grad` comes first, so that its temporary rows are freed before `matrices_grad` is made.
     x_grad = project_back(grad, matrices, groups, not transpose) if needed[0] else None
     matrices_grad = outer(x, grad, groups, transpose) if needed[1] else None
     if not needed[2]:
@@ -133,7 +136,8 @@ def _fake_outer(x: Tensor, rows: Tensor, offsets: Tensor, *rest: Any) -> Tensor:
 
 _GROUPS = "offsets row_to_slot slot_to_row"
 
-# A gated product also applies SwiGLU and any `scales`. It is for inference, and has no derivative.
+# With `is_gated`, it also applies SwiGLU and any `scales`. That form is for inference, and has no
+# derivative.
 project_rows = Operator(
     add_op_namespace_prefix("moe_project_rows"),
     "(Tensor x, Tensor matrices, Tensor? bias, Tensor offsets, Tensor? row_to_slot, bool transpose,"
@@ -144,7 +148,8 @@ project_rows = Operator(
     contiguous=f"{_GROUPS} scales",
 )
 
-# The same for rows that only our next kernel reads. It skips the unused ones, which need no zeros.
+# `project_rows` for a result that only our next kernel reads. That kernel skips the unused rows, so
+# they need not be zeroed.
 _prepare_unseen_rows = checked_by(_fake_rows, partial(kernels.prepare_project_rows, clears=False))
 project_unseen_rows = entry(
     shortcut(_prepare_unseen_rows, loses_gradients=True)(project_rows.bind),

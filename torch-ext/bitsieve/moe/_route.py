@@ -94,10 +94,10 @@ def _route_backward(ctx: Any, grad: Tensor, *options: Any) -> tuple[Tensor]:
 
 
 def _route_tangent(primal: Primal, tangents: Any) -> Tensor:
-    """A weight's tangent is the weight times that of its logarithm."""
+    """Forward mode. A weight's tangent is the weight times the tangent of its logarithm."""
     (logits, _), (_, renormalize, *_, score) = primal.tensors, primal.options
     weights, ids = primal.operator(*primal.tensors, *primal.options)
-    if tangents[0] is None:  # the bias only chooses
+    if tangents[0] is None:  # The bias affects only the choice, and not the weights.
         return torch.zeros_like(weights)
     dtype = checks.score_dtype(logits)
     ids, logits, slopes = ids.long(), logits.to(dtype), tangents[0].to(dtype)
@@ -115,6 +115,7 @@ def _route_tangent(primal: Primal, tangents: Any) -> Tensor:
     return (weights * slopes).float()
 
 
+# A DTensor that is sharded by tokens stays so.
 _choose = entry(_prepare_route, reference.moe.route, sharded=carrying(lambda *_: [(0, None, 0)]))
 
 _SOFTMAX = StoredFlag("softmax", option="score", value="softmax")

@@ -1,6 +1,7 @@
-"""Operators that only saved programs name. Each is written on today's, and has their derivatives.
+"""Operators that only users' exported programs call.
 
-A program that was exported on a CPU names them too, and must run there without Triton.
+Each is built on the operators of `_product`, and so has their derivatives. A program that was
+exported on a CPU calls them too, and must run there without Triton.
 """
 
 from __future__ import annotations

@@ -1,4 +1,8 @@
-"""SwiGLU with the router's weights, and the product that applies both as it stores its rows."""
+"""SwiGLU times the router's weights, alone and fused into the product before it.
+
+A row holds its gates and then as many values, and SwiGLU is `silu(gate) * value`. The `scales` are
+the router's weights, one for each slot.
+"""
 
 from __future__ import annotations
 
@@ -26,13 +30,16 @@ from ._product import project_rows
 
 
 def _in_one_launch(*arguments: Any) -> Run[..., Tensor]:
-    """One kernel makes the results of both operators, and then autograd gets a node for each."""
+    """Compute the product and its SwiGLU in one kernel, and then give autograd a node for each."""
     x, matrices, bias, _, row_to_slot, _, _, transpose = arguments
     checks.product(x, matrices, bias, transpose, is_gated=True)
     launch = kernels.prepare_gates_and_swiglu(x, matrices, bias, row_to_slot, transpose)
 
     def given(*operands: Any) -> Tensor:
-        """A result comes last, in a list, where autograd does not take it for an input."""
+        """Stand in for a launch, and return the result that is already computed.
+
+        That result is passed last, inside a list, so that autograd does not take it for an input.
+        """
         return operands[-1][0]
 
     record_product = project_rows.recorded(given, (transpose, False))
@@ -73,7 +80,7 @@ def _prepare(x: Tensor, *selector: Any) -> Run[..., Tensor]:
 
 
 def _unscaled(x: Tensor) -> tuple[Tensor, Tensor]:
-    """The result in float32, and its derivatives by the gates and the values, laid out as those."""
+    """Return SwiGLU in float32, and its derivative by each element of `x`, shaped as `x`."""
     gate, value = x.float().chunk(2, 1)
     share = gate.sigmoid()
     slopes = torch.cat([value * share * (1 + gate * (1 - share)), gate * share], 1)
@@ -81,7 +88,7 @@ def _unscaled(x: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def _through(links: Tensor, values: Tensor) -> Tensor:
-    """A value for each row from those of the slots, or the reverse. A link of -1 gives 0."""
+    """Look `values` up through one of a plan's two maps, in float32. An entry of -1 gives 0."""
     return values.flatten()[links].where(links >= 0, 0).float()
 
 
@@ -92,6 +99,7 @@ def _backward(ctx: Any, grad: Tensor) -> tuple[Tensor, ...]:
             return (_gradient(x, grad),)
         return _scaled_gradient(x, grad, scales, row_to_slot, slot_to_row)
 
+    # The gradient's kernels have no derivative, so a higher derivative takes torch's operators.
     result, slopes = _unscaled(x)
     x_grad = slopes * grad.repeat(1, 2)
     if scales is None:
@@ -116,7 +124,7 @@ def _tangent(primal: Primal, tangents: Any) -> Tensor:
     return total.to(x.dtype)
 
 
-# `swiglu` of the tokens' product, with every derivative. Any scales are contiguous.
+# `project_rows` and then `swiglu`, with every derivative. The caller makes `scales` contiguous.
 gated_product = entry(_prepare_gated_product, names=[*project_rows.schema.tensors, "transpose"])
 
 swiglu = Operator(

@@ -1,4 +1,4 @@
-"""Pure-torch twins of the public functions: what each one means, and how it runs on the CPU."""
+"""Plain-torch twins of the public functions. They define each result, and serve CPU tensors."""
 
 from . import moe
 from ._add import index_add, index_add_, scatter_add, scatter_add_

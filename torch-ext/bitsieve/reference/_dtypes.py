@@ -1,4 +1,7 @@
-"""Exact data movement in the dtypes that torch refuses, or whose NaNs and trues it rewrites."""
+"""Moving data exactly in any dtype.
+
+torch's indexing refuses some dtypes. In others it may change the bits of a NaN, or of a true bool.
+"""
 
 from __future__ import annotations
 
@@ -10,6 +13,7 @@ from torch import Tensor
 from .._checks.values import INTEGER_OF_SIZE, Scalar, scalar_tensor
 from .._internals import in_forward_mode, in_func_transform
 
+# torch moves these bit for bit.
 _NATIVE = (
     *(torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64),
     *(torch.float32, torch.float64, torch.complex64, torch.complex128),
@@ -17,14 +21,14 @@ _NATIVE = (
 
 
 def summable(x: Tensor) -> Tensor:
-    """Return `x` with floats in at least 32 bits, which autocast also leaves alone."""
+    """Return `x` in a dtype to sum in. Floats get at least 32 bits, which autocast leaves alone."""
     if x.dtype in (*_NATIVE, torch.bool):
         return x
     return x.to(torch.complex64 if x.is_complex() else torch.float32)
 
 
 def computable(x: Tensor) -> Tensor:
-    """Return `x` in a dtype that torch computes with, with the same elements zero."""
+    """Return `x` in a dtype that torch can compute with. The same elements are zero."""
     return x if x.dtype in (torch.float16, torch.bfloat16) else summable(x)
 
 
@@ -37,7 +41,7 @@ def move_exactly(
         return move(*data)
     integer = INTEGER_OF_SIZE[dtype.itemsize]
     is_float = dtype.is_floating_point or dtype.is_complex
-    if in_func_transform():  # vmap cannot view bits, so only the numbers are exact
+    if in_func_transform():  # vmap cannot view bits, so only the values are exact.
         return move(*(widen(x) if is_float else x.to(integer) for x in data)).to(dtype)
     bits = move(*(x.resolve_conj().resolve_neg().view(integer) for x in data))
     if not (is_float and _may_be_differentiated(data)):

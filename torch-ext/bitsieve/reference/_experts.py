@@ -40,14 +40,14 @@ def experts_forward(
 
 
 def by_expert(rows: Tensor, expert: Tensor, linear: Linear) -> Tensor:
-    """Each row through its expert's matrix and bias. The id after the last expert's gives zeros."""
+    """Apply each row's expert to it. A row whose id is the number of experts gives zeros."""
     matrices, bias, transpose = linear
     checks.product(rows, matrices, bias, transpose, is_gated=False)
     matrices = (matrices if transpose else matrices.mT).to(rows.dtype)
     bias = rows.new_zeros(matrices.shape[:2]) if bias is None else bias.to(rows.dtype)
     expert, order = expert.sort(stable=True)
-    can_count = rows.is_cpu and not (torch.compiler.is_compiling() or is_observed())
-    products = (_in_a_loop if can_count else _in_blocks)(rows[order], expert, matrices, bias)
+    can_read_counts = rows.is_cpu and not (torch.compiler.is_compiling() or is_observed())
+    products = (_in_a_loop if can_read_counts else _in_blocks)(rows[order], expert, matrices, bias)
     return products[order.argsort()]
 
 
@@ -58,10 +58,10 @@ def _in_a_loop(rows: Tensor, expert: Tensor, matrices: Tensor, bias: Tensor) -> 
 
 
 def _in_blocks(rows: Tensor, expert: Tensor, matrices: Tensor, bias: Tensor) -> Tensor:
-    """The same with no size that depends on the ids, for a tracer, for `vmap` and for a GPU.
+    """Multiply sorted rows with no size that depends on the ids, for tracers, `vmap` and GPUs.
 
-    Each expert's rows fill blocks of about the mean expert's size. So there are at most twice as
-    many blocks as experts, and each can have a copy of its matrix.
+    Each expert's rows fill blocks of about the average number of rows for an expert. So there are
+    at most twice as many blocks as experts, and each block can have its own copy of its matrix.
     """
     count, experts = rows.shape[0], matrices.shape[0]
     size, blocks = count // experts + 2, least(count, 2 * experts)

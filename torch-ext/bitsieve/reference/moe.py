@@ -1,4 +1,4 @@
-"""Pure-torch twins of `bitsieve.moe`."""
+"""Plain-torch twins of `bitsieve.moe`."""
 
 from __future__ import annotations
 
@@ -57,7 +57,7 @@ def route(
 
 
 def _best_first(merit: Tensor) -> Tensor:
-    # An ascending sort puts NaN last, and on a GPU only if its sign is clear.
+    # An ascending sort puts NaN last, but on a GPU only a NaN whose sign bit is clear.
     return (0.0 - merit).masked_fill(merit.isnan(), torch.nan).argsort(stable=True)
 
 
@@ -120,7 +120,7 @@ def align_block_size(
 
 
 def _look_up(table: Tensor, index: Tensor) -> Tensor:
-    """An index outside the table gives -1."""
+    """Return `table[index]`, with -1 for an index outside the table."""
     size = table.shape[0]
     padded = torch.cat([table.long(), index.new_full((1,), -1)])
     return padded[index.where((index >= 0) & (index < size), size)]
@@ -160,7 +160,7 @@ def _combine_by_links(
 
 
 def _if_mutual(there: Tensor, back: Tensor) -> Tensor:
-    """One of a plan's maps, with -1 wherever the other does not lead back."""
+    """Return `there`, one of a plan's two maps, with -1 wherever the other does not lead back."""
     start = torch.arange(there.numel(), device=there.device).view(there.shape)
     return there.where(_look_up(back.flatten(), there.long()) == start, -1)
 

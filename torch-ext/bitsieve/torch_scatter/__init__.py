@@ -1,7 +1,10 @@
 """The functions of torch_scatter 2.1.2, on bitsieve's kernels.
 
-Each has that package's name, arguments and results. An index out of range is a RuntimeError on the
-CPU, and a device-side assertion on a GPU.
+Each has that package's name, arguments and results. A `scatter` function reduces the elements that
+have the same target, which is the position that an index names for them. A `segment` function
+reduces slices of a tensor, grouped by an index (`coo`) or by offsets (`csr`).
+
+An index out of range is a RuntimeError on the CPU, and a device-side assertion on a GPU.
 """
 
 from ._scatter import (

@@ -15,7 +15,13 @@ from .utils import broadcast
 
 
 class Scattering(NamedTuple):
-    """An index that is shaped as the source, its dim from the front, and the result's shape."""
+    """The checked arguments of a scatter.
+
+    Attributes:
+        spread: the index, expanded to the shape of `src`.
+        dim: the dim of the targets, which is not negative.
+        shape: the shape of the result.
+    """
 
     spread: Tensor
     dim: int
@@ -28,7 +34,7 @@ class Scattering(NamedTuple):
 def scattering(
     src: Tensor, index: Tensor, dim: int, out: Tensor | None, dim_size: int | None
 ) -> Scattering:
-    """With no `out` and no `dim_size`, it waits for the index's largest entry."""
+    """Check the arguments. With no `out` and no `dim_size`, wait for the index's largest entry."""
     values.tensor("src", src)
     values.tensor("index", index, src)
     checks.integers(index)
@@ -44,7 +50,7 @@ def scattering(
 
 
 def segment_dim(src: Tensor, name: str, given: Tensor) -> int:
-    """Segments lie along the last dim of their index or offsets."""
+    """Check an index or offsets, and return their last dim, along which the segments lie."""
     values.tensor("src", src)
     values.tensor(name, given, src)
     checks.integers(given, name)
@@ -56,7 +62,7 @@ def segment_dim(src: Tensor, name: str, given: Tensor) -> int:
 
 
 def size_of_out(out: Tensor, src: Tensor, dim: int, size: int | None = None) -> int:
-    """Return its size along `dim`, which must be `size` if that is given."""
+    """Check `out` and return its size along `dim`, which must be `size` if that is given."""
     values.tensor("out", out, src)
     values.same_dtype("out", out, src)
     if size is None and out.ndim == src.ndim:
@@ -77,7 +83,7 @@ def delivered(result: Tensor, out: Tensor | None) -> Tensor:
 
 
 def reduced_by(reduce: str, functions: dict[str, Callable[..., Any]], *arguments: Any) -> Tensor:
-    """Call the function of this name, and drop any positions. "add" is a name for "sum"."""
+    """Call the function that `reduce` names, and drop any positions. "add" means "sum"."""
     functions = {"add": functions["sum"], **functions}
     if reduce not in functions:
         raise ValueError(f"reduce must be one of {', '.join(functions)}, got {reduce!r}")

@@ -1,4 +1,4 @@
-"""The reductions of `_scatter`, along the last dim of the index. It need not be sorted here."""
+"""The reductions of `_scatter`, along the last dim of the index, which need not be sorted."""
 
 from __future__ import annotations
 

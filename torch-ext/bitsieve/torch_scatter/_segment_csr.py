@@ -155,7 +155,7 @@ def _segments_of(src: Tensor, indptr: Tensor, out: Tensor | None) -> Along:
 
 
 def _segments(shape: tuple[int, ...], indptr: Tensor) -> Along:
-    """For entries of this shape."""
+    """Return the segments of a tensor of this shape. Only several rows of offsets need a sort."""
     dim = indptr.ndim - 1
     if surely(indptr.shape[dim] == 0):
         indptr = indptr.new_zeros(*indptr.shape[:dim], 1)

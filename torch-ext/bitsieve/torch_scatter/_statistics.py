@@ -129,6 +129,6 @@ def _of_floats(
 
 
 def _below_peaks(groups: Along, src: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    """Each element less its target's peak, then the peaks and their positions."""
+    """Return each element minus its target's maximum, the maxima, and their positions."""
     peaks, positions = groups.first_extremes(src.detach(), "max")
     return src - groups.take(peaks), peaks, positions

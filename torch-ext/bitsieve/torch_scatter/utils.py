@@ -1,4 +1,7 @@
-"""Libraries import this as `torch_scatter.utils`, so it reaches no higher than its package."""
+"""torch_scatter's helper for broadcasting an index.
+
+Libraries import it as `torch_scatter.utils`, where an import from a parent package would fail.
+"""
 
 from torch import Tensor
 

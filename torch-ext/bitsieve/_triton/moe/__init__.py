@@ -1,4 +1,8 @@
-"""Mixture of experts: choosing, sorting, moving and multiplying."""
+"""Mixture of experts: choosing, sorting, moving and multiplying.
+
+Slot `t * k + j` is token t's j-th choice of an expert. A row is a position in the buffer that is
+sorted by expert, and a plan's two maps lead from slots to rows and back.
+"""
 
 from .blocks import prepare_align_block_size
 from .move import prepare_combine, prepare_dispatch, prepare_dispatch_and_dots, prepare_dots

@@ -1,6 +1,6 @@
 """vLLM's layout: a plan's rows in whole blocks, each labelled with its expert.
 
-Padding only ever follows a slot in its block, so a block's first row tells whose it is.
+A block in use never starts with padding, so the slot in its first row gives its expert.
 """
 
 from __future__ import annotations
@@ -57,7 +57,7 @@ def _label(
     blocks: tl.tensor,
     block_size: tl.tensor,
 ) -> None:
-    """Label each block with the expert of its first slot, through the map."""
+    """Label each block with the expert of its first slot, as a local id if there is a map."""
     block = first_position(_TILE) + tl.arange(0, _TILE)
     total = tl.load(ends_ptr + experts - 1)
     slot = tl.load(row_to_slot_ptr + block * block_size, block < blocks, n)

@@ -1,8 +1,9 @@
-"""Finding each row's best experts, among those of its best groups.
+"""Finding each token's best experts, among those of its best groups.
 
-A merit becomes an unsigned cost, of which the lowest is the best and NaN's is the highest. A choice
-is then a minimum over costs, and one over the ids that tie. In 32 bits, each is one instruction for
-a whole warp, which makes two of them quicker than one over both in 64 bits.
+An expert's merit is the float that it ranks by. That becomes an unsigned cost, which is lowest for
+the best merit and highest for NaN. A choice is then two minimums: of the costs, and of the ids that
+have that cost. A warp takes a 32-bit minimum in one instruction, so two of these are quicker than
+one over cost and id together in 64 bits.
 """
 
 from __future__ import annotations
@@ -14,7 +15,7 @@ from ..._checks.moe import MAX_EXPERTS
 from ..primitives.layout import integers_of
 from ..primitives.rows import lanes_for
 
-# As a float32, a 16-bit float has 13 low bits of zero, which leaves room for an id.
+# A 16-bit float that is widened to float32 ends in 13 zero bits, which leaves room for an id.
 _ID_MASK = tl.constexpr((1 << 13) - 1)
 assert _ID_MASK.value >= MAX_EXPERTS - 1, "every id must fit beside its cost"
 
@@ -36,13 +37,13 @@ def _cost(merit: tl.tensor) -> tl.tensor:
 
 @triton.jit
 def _unless(is_kept: tl.tensor, costs: tl.tensor) -> tl.tensor:
-    """Put the others behind even NaN."""
+    """Give the lanes that are not kept a cost above even NaN's."""
     return tl.where(is_kept, costs, (1 << costs.dtype.primitive_bitwidth) - 1)
 
 
 @triton.jit
 def _take_lowest(costs: tl.tensor, id: tl.tensor) -> tl.tuple:
-    """Along the last dim: the lowest cost, the lowest id that has it, and the costs without it."""
+    """Return the last dim's lowest cost, the lowest id with it, and the costs without that id."""
     LAST: tl.constexpr = len(costs.shape) - 1
     lowest = tl.min(costs, LAST, keep_dims=True)
     first = tl.min(tl.where(costs == lowest, id, _ID_MASK), LAST, keep_dims=True)
@@ -57,13 +58,14 @@ def _keep_best_groups(
     GROUPS: tl.constexpr,
     TOP_GROUPS: tl.constexpr,
 ) -> tl.tensor:
+    """Rule out the experts outside each token's `TOP_GROUPS` best groups."""
     MEMBERS: tl.constexpr = costs.shape[1] // lanes_for(GROUPS)
     grouped = costs.reshape(costs.shape[0], lanes_for(GROUPS), MEMBERS)
     best, _, others = _take_lowest(grouped, tl.arange(0, MEMBERS)[None, None, :])
     if BY_TWO:
         second = _mirror(tl.min(others, 2, keep_dims=True)).to(FLOAT, bitcast=True)
         best = _cost(_mirror(best).to(FLOAT, bitcast=True) + second)
-    # Each lane stands for its group, so that nothing moves between threads.
+    # Every lane gets a copy of its group's cost, so that nothing moves between threads.
     group = tl.arange(0, costs.shape[1])[None, :] // MEMBERS
     remaining = tl.broadcast_to(best, grouped.shape).reshape(costs.shape)
     group_costs = remaining
@@ -83,15 +85,19 @@ def best_experts(
     TOP_GROUPS: tl.constexpr,
     IS_SHORT: tl.constexpr,
 ) -> tl.tensor:
-    """The K of the highest merit. It `IS_SHORT` if it has come from 16 bits."""
+    """Return the ids of each token's `K` experts of the highest merit, best first.
+
+    With `BY_TWO`, a group ranks by the sum of its two best merits, and otherwise by its best.
+    `IS_SHORT` says that the merits were widened from 16 bits.
+    """
     costs = _unless(exists, _cost(merit))
     if TOP_GROUPS < GROUPS:
         costs = _keep_best_groups(costs, merit.dtype, BY_TWO, GROUPS, TOP_GROUPS)
     choice = tl.arange(0, lanes_for(K))[None, :]
     ids = tl.zeros((costs.shape[0], lanes_for(K)), tl.int32)
     if IS_SHORT:
-        # With their ids in them costs are distinct, and each choice is the lowest above the last.
-        # Those under that floor wrap around, to above all others.
+        # A key holds a cost and an id, so no two are equal. Each choice is the lowest key above
+        # the last. Subtracting `floor` makes the keys already chosen wrap around to the top.
         keys, floor = costs | expert.to(tl.uint32), tl.zeros((costs.shape[0], 1), tl.uint32)
         for place in tl.range(K, loop_unroll_factor=min(K, 16)):
             best = tl.min(keys - floor, 1, keep_dims=True) + floor

@@ -22,7 +22,10 @@ _FIRST_WITH_TENSOR_CORES, _HOPPER = (8, 0), (9, 0)
 def in_torchs_precision(
     x: Tensor, exact_method: str, bind: Callable[[str], Run[..., Tensor]]
 ) -> Run[..., Tensor]:
-    """`bind` takes one of Triton's methods for float32. Each call asks if torch allows TF32."""
+    """Return a product that multiplies float32 in TF32 only when torch's setting allows that.
+
+    `bind` takes one of Triton's `input_precision` methods. The setting is read on every call.
+    """
     has_tf32 = capability(x) >= _FIRST_WITH_TENSOR_CORES and not torch.version.hip
     if x.dtype is not torch.float32 or not has_tf32:
         return bind("ieee")
@@ -31,6 +34,7 @@ def in_torchs_precision(
 
 
 def for_rows(choices: dict[float, ProductTile], rows_per_expert: float) -> ProductTile:
+    """Return the first tile whose key is at least `rows_per_expert`."""
     return next(tile for most, tile in choices.items() if rows_per_expert <= most)
 
 
@@ -68,11 +72,12 @@ def _ever_smaller(tile: ProductTile) -> Iterator[ProductTile]:
 def plus_product(
     total: tl.tensor, left: tl.tensor, right: tl.tensor, METHOD: tl.constexpr
 ) -> tl.tensor:
-    """One step of a sum, which `finished` ends."""
+    """Return `total + left @ right`. The last total must go through `finished`."""
     if METHOD != "ieee" and METHOD != "tf32":
-        # Triton rounds each operand to a few parts, which takes the largest floats to infinity.
+        # These methods split each operand into rounded parts, and the largest floats would round
+        # to infinity. So both are halved.
         left, right = left * 0.5, right * 0.5
-    if _INTERPRETED:  # It multiplies only float32 correctly, and in one way.
+    if _INTERPRETED:  # The interpreter multiplies only float32 correctly, and has one method.
         total = tl.dot(left.to(tl.float32), right.to(tl.float32), total, input_precision="ieee")
     else:
         total = tl.dot(left, right, total, input_precision=METHOD)
@@ -81,4 +86,5 @@ def plus_product(
 
 @triton.jit
 def finished(total: tl.tensor, METHOD: tl.constexpr) -> tl.tensor:
+    """Undo the halving of both operands in `plus_product`."""
     return total * 4 if METHOD != "ieee" and METHOD != "tf32" else total

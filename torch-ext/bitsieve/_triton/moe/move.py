@@ -24,7 +24,7 @@ from ..primitives.payload import by_parts, in_float32, rounded, sum_dtype, widen
 from ..primitives.rows import lanes_up_to, row_sums, row_tile, row_tiling, tiles
 from .tuning import Moving
 
-# It takes the data, any weights, `slot_to_row` and `row_to_slot`.
+# Its `run` takes the data, any weights, `slot_to_row` and `row_to_slot`.
 Move = Run[[Tensor, Optional[Tensor], Tensor, Tensor], Tensor]
 
 
@@ -155,13 +155,16 @@ def _zeros(like: Tensor, shape: Dims, dtype: torch.dtype) -> Run[..., Tensor]:
 
 
 def _batch(k: int, columns: int, most: int) -> int:
-    """The choices looked up at once. With few columns, a thread holds those of several tokens."""
+    """Return how many of a token's choices are looked up at once.
+
+    With few columns, a thread holds the look-ups of several tokens, so the batch must be smaller.
+    """
     k = pinned(k)
     return tiles(k, tiles(k, min(columns, most)))
 
 
 def _factor(x: Tensor) -> int:
-    """Of the width and of every row's offset, so that loads are as wide as both allow."""
+    """Return a common factor of the width and the row stride, which sets how wide a load can be."""
     return dividing_all(16, x.shape[1], x.stride(0))
 
 
@@ -174,10 +177,10 @@ def _at(row: tl.tensor, column: tl.tensor, strides: tl.tuple, FACTOR: tl.constex
 def _follow(
     there_ptr: tl.tensor, back_ptr: tl.tensor, start: tl.tensor, exists: tl.tensor, size: tl.tensor
 ) -> tl.tuple:
-    """Where one map leads, whether that is below `size`, and whether the other map leads back."""
-    end = tl.load(there_ptr + start, exists, -1).to(tl.uint32)  # so a negative one is too large
+    """Where one map leads, whether that is below `size`, and whether the other leads back."""
+    end = tl.load(there_ptr + start, exists, -1).to(tl.uint32)  # A negative one becomes too large.
     in_range = end < size.to(tl.uint32)
-    # Read at random, so it should stay in L2 while the data streams through.
+    # This map is read at random, so it should stay in L2 while the data streams through.
     back = tl.load(back_ptr + end.to(tl.int64), in_range, eviction_policy="evict_last")
     return end.to(tl.int64), in_range, in_range & (back == start.to(tl.int32))
 
@@ -205,7 +208,7 @@ def _dispatch(
     in_row = column < width
     x_ptr += _at(token, column, x_strides, FACTOR)
     x = tl.load(x_ptr, (token < tokens) & in_row, 0, eviction_policy="evict_first")
-    # Each slot also looks after the row of its own number, in case no slot fills that.
+    # Slot s also zeroes row s if no slot fills that row, which spares a launch to clear them.
     own_slots = tl.where(token < tokens, K, 0)
     own_rows = tl.minimum(tl.maximum(rows - token * K, 0), K).to(tl.int32)
     for first in tl.range(0, K, BATCH):
@@ -262,7 +265,8 @@ def _combine(
             y = tl.load(y_ptr + _at(row, column, y_strides, FACTOR), in_range & in_row)
             weight = 1 if weights_ptr is None else tl.load(weights_ptr + slot, in_range)
             terms += ((y, weight, is_linked),)
-        if rows > 0:  # always, but without a branch ptxas waits for one row before loading the next
+        # This is always true, but without a branch ptxas waits for one row before loading the next.
+        if rows > 0:
             for i in tl.static_range(BATCH):
                 y, weight, is_linked = terms[i]
                 value = widened(y)
@@ -293,9 +297,9 @@ def _dots(
     COLUMNS: tl.constexpr,
     TILE: tl.constexpr,
 ) -> None:
-    """Multiply each of a few slots' tokens by its row, a stretch of columns at a time.
+    """For a few slots, take the dot product of token and row, a stretch of columns at a time.
 
-    With `weights_ptr`, also dispatch the tokens to `rows_ptr`, while they are at hand.
+    With `weights_ptr`, also dispatch the tokens to `rows_ptr`, since they are already loaded.
     """
     width = known_multiple(width, FACTOR)
     slot = first_position(TILE // COLUMNS) + tl.arange(0, TILE // COLUMNS)[:, None]

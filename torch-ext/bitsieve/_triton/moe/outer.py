@@ -31,8 +31,9 @@ def prepare_outer(
     slot_to_row: Tensor | None,
     transpose: bool,
 ) -> Run[[Tensor, Tensor, Tensor, Tensor | None, Tensor | None], Tensor]:
-    """`x` has a row for each token if the maps are given. Its columns are the first dim of each
-    matrix, or with `transpose` the second. Both operands are contiguous.
+    """Prepare each expert's sum of `x[r]^T @ rows[r]`, or with `transpose` of `rows[r]^T @ x[r]`.
+
+    If the maps are given, `x` has a row for each token. Both operands must be contiguous.
     """
     left, right = (rows, x) if transpose else (x, rows)
     experts, height, width = offsets.shape[0], left.shape[1], right.shape[1]
@@ -86,10 +87,10 @@ def _outer(
     TILE: tl.constexpr,
     METHOD: tl.constexpr,
 ) -> None:
-    """A tile of one matrix. `TOKENS` names the operand, if any, that has a row for each token.
+    """Sum a tile of one matrix. `TOKENS` names the operand, if any, with a row for each token.
 
-    With several turns, the program goes on to the tiles below. It does so in the same loop, so that
-    their loads are in flight while it stores.
+    If `TILE.turns` is above 1, the program goes on to the tiles below its first. It does so in the
+    same loop, so that the next tile's loads are in flight while it stores the last.
     """
     ROWS: tl.constexpr = TILE.rows
     COLUMNS: tl.constexpr = TILE.columns
@@ -112,8 +113,8 @@ def _outer(
         if TILE.turns > 1:
             is_done = following >= end
             following = tl.where(is_done, start, following)
-        # Slots are read a step early, and before the operands, so that nothing waits for them. Left
-        # to Triton, they would take half of its stages.
+        # Slots are read a step early, and before the operands, so that nothing waits for them. If
+        # Triton pipelined this load itself, it would spend half of its stages on it.
         slot = _slots(row_to_slot_ptr, following, end, TILE.step)
 
         top, i = tl.multiple_of(top, ROWS), tl.arange(0, ROWS)
@@ -149,7 +150,7 @@ def _store(
 def _slots(
     row_to_slot_ptr: tl.tensor, first: tl.tensor, end: tl.tensor, STEP: tl.constexpr
 ) -> tl.tensor:
-    """Those of a step's rows. They are unsigned, so that dividing them is cheap."""
+    """Return the slots of one step's rows. They are unsigned, so that dividing them is cheap."""
     level = tl.arange(0, STEP)
     slot = level
     if row_to_slot_ptr is not None:
@@ -168,10 +169,10 @@ def _load(
     WIDTH: tl.constexpr,
     HAS_TOKENS: tl.constexpr,
 ) -> tl.tensor:
-    """One step of an operand.
+    """Load one step's rows of an operand.
 
-    The tensor cores idle while addresses are worked out. So the width is a constant, and only one
-    scalar changes from step to step where the rows lie together.
+    The tensor cores idle while addresses are computed. So the width is a constant and, if the rows
+    are consecutive, only one scalar changes from step to step.
     """
     level = tl.arange(0, token.shape[0])[:, None]
     if HAS_TOKENS:

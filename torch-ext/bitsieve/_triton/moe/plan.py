@@ -1,7 +1,9 @@
 """A stable counting sort of slots by expert, with no atomics.
 
-Each block of slots sorts itself, which gives its count for each expert and each slot's rank among
-its block's equals. A slot's row is its expert's first, plus earlier blocks' counts, plus that rank.
+Each program sorts one block of slots. That gives the block's count for each expert, and each slot's
+rank: how many slots of the same expert come before it in the block. The counts of all blocks form a
+table. A slot's row is its expert's first row, plus that expert's counts in earlier blocks, plus its
+rank.
 """
 
 from __future__ import annotations
@@ -63,7 +65,7 @@ def prepare_plan(
     rows: int,
     padding: int = -1,
 ) -> Run[[Tensor, Tensor | None], tuple[Tensor, ...]]:
-    """Return a `Plan`'s fields."""
+    """Its `run` returns a `Plan`'s fields. Rows without a slot hold `padding` in `row_to_slot`."""
     slots, bins = slots_of(ids, expert_map, experts), pinned(power_of_two(max(experts, 32)))
     clearing = _Clearing(rows=rows, padding=padding)
     placing = _Placing(align=align, capacity=capacity)
@@ -96,7 +98,7 @@ def _bind_by_blocks(
     blocks = tiles(slots["n"], block)
     new_table = allocator(like, (blocks, bins), torch.int32)
     rank = _rank.bind(blocks, warps, **slots, **clearing, BINS=bins, BLOCK=block)
-    # Every block can add up a small table for itself sooner than another launch could.
+    # If the table is small, each program sums it for itself, which is quicker than one more launch.
     scan, summed_rows = None, max(Planning.SUM_TILE // bins, 1)
     if blocks * bins > Planning.SCAN_ABOVE:
         scan, summed_rows = bind_scan(1, blocks, bins), 0
@@ -123,9 +125,9 @@ def load_ids(
     map_ptr: tl.tensor = None,
     map_size: tl.tensor = None,
 ) -> tl.tensor:
-    """These slots' ids, through the map if there is one. A slot past the end has -1.
+    """Load these slots' ids, through the map if there is one. A slot past the end gets -1.
 
-    A uint64 from 2^63 on turns negative, which names no expert either.
+    A uint64 of 2^63 or more turns negative, and so still names no expert.
     """
     id = tl.load(ids_ptr + offsets(slot, ids_layout), slot < n, 0).to(tl.int64)
     exists = slot < n
@@ -218,13 +220,13 @@ def _plan_alone(
     BINS: tl.constexpr,
     BLOCK: tl.constexpr,
 ) -> None:
-    """A whole plan in one program, whose one block's counts are the totals."""
+    """Make a whole plan in one program. There is one block, so its counts are the totals."""
     expert = to_expert(load_ids(ids_ptr, ids_layout, _slots(BLOCK), n, map_ptr, map_size), experts)
     _clear(row_to_slot_ptr, rows, padding)
     slot, expert, rank, totals = _sort_block(expert, BINS)
     first_rows = _first_rows(totals, experts, counts_ptr, ends_ptr, align, capacity)
     row = tl.gather(first_rows, expert % BINS, 0) + rank
-    tl.debug_barrier()  # every row is cleared before any is linked
+    tl.debug_barrier()  # Every row is cleared before any is linked.
     _link(slot_to_row_ptr, row_to_slot_ptr, slot, row, (expert < experts) & (rank < capacity), n)
 
 
@@ -244,7 +246,7 @@ def _rank(
     BINS: tl.constexpr,
     BLOCK: tl.constexpr,
 ) -> None:
-    """Sort a block. Its ranks wait in `slot_to_row`, and its counts in a row of the table."""
+    """Sort a block. Store its ranks in `slot_to_row` for `_place`, and its counts in the table."""
     expert = to_expert(load_ids(ids_ptr, ids_layout, _slots(BLOCK), n, map_ptr, map_size), experts)
     _clear(row_to_slot_ptr, rows, padding)
     slot, _, rank, counts = _sort_block(expert, BINS)
@@ -254,7 +256,10 @@ def _rank(
 
 @triton.jit
 def _read_table(table_ptr: tl.tensor, SUMMED_ROWS: tl.constexpr, BINS: tl.constexpr) -> tl.tuple:
-    """Each expert's count in earlier blocks, and in all. A scanned table needs no summing."""
+    """Return each expert's count in the earlier blocks, and in all blocks.
+
+    `SUMMED_ROWS` rows of the table are summed at once. It is 0 if a scan has already summed them.
+    """
     this, blocks = tl.program_id(0), tl.num_programs(0)
     table_ptr += tl.arange(0, BINS)
     if SUMMED_ROWS == 0:
@@ -300,5 +305,5 @@ def _place(
     first_rows = _first_rows(totals, experts, counts_ptr, ends_ptr, align, capacity)
     rank += tl.gather(earlier, expert % BINS, 0)
     row = tl.gather(first_rows, expert % BINS, 0) + rank
-    tl.debug_barrier()  # every rank is read before any is overwritten
+    tl.debug_barrier()  # Every rank is read before any is overwritten.
     _link(slot_to_row_ptr, row_to_slot_ptr, slot, row, (expert < experts) & (rank < capacity), n)

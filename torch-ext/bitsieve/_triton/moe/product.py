@@ -1,7 +1,8 @@
 """Rows times their experts' matrices: the one kernel of the forward pass and the rows' gradient.
 
-A program multiplies a block of one expert's rows by a tile of its columns. It finds the block in a
-plan or, when slots are few, among the ids themselves.
+A program multiplies a block of one expert's rows by a tile of that expert's columns. It finds its
+block from a plan's offsets or, when slots are few, from the ids themselves. The depth is the dim
+that the product sums over.
 
 A row's bits depend on neither the tile nor the other rows. Every tile adds along the depth in the
 same order, and each result is rounded to the rows' dtype before anything else is done with it.
@@ -27,7 +28,7 @@ from .tuning import TF32_ACROSS, Product, ProductTile
 
 
 class Shape(NamedTuple):
-    """Of the experts' matrices. A gated one has `width` gates, and then as many values."""
+    """The sizes of the matrices. A gated one has `width` gates, and then as many values."""
 
     experts: int
     depth: int
@@ -52,11 +53,12 @@ def bind_product(
 ) -> Run[..., Tensor]:
     """Return `run(sizes, x, matrices, bias, selector, row_to_slot, scales, gates) -> rows`.
 
-    The selector is the `ids`, and then each slot has its own row. With no ids it is an unpadded
-    plan's offsets. `x` has either the result's rows, or the tokens of their slots.
+    If `ids` is given, the selector is the ids, and the result has a row for each slot. Otherwise
+    the selector is an unpadded plan's offsets. `x` has a row for each row of the result, or for
+    each token. With `clears`, the rows that belong to no expert are zero.
 
-    A gated product applies SwiGLU. It multiplies each row by its slot's entry of any `scales`, and
-    stores its input to any `gates`. If it `clears`, the rows of no expert are zero.
+    A gated product applies SwiGLU, and multiplies each row by its slot's entry in any `scales`. It
+    stores the rows as they were before SwiGLU in any `gates`.
     """
     view, shape = matrices if transpose else matrices.mT, shape_of(matrices, transpose, is_gated)
     new_out = allocator(x, (rows, shape.width), x.dtype)
@@ -70,7 +72,8 @@ def bind_product(
         tile = fitted(tile, x, matrices)
         blocks = rows // tile.rows + shape.experts + clears
         if ids is not None:
-            # Later slots mostly lead no block. Mixed with the others, they leave no gap in loads.
+            # Only a block's first slot does any work, so most programs of later slots are idle.
+            # One group for all slots mixes those with the busy ones, so that loads never pause.
             blocks, tile = rows, tile._replace(group=Product.FEW_SLOTS, halves=False)
         launch = _product.bind(
             blocks * tiles(view.shape[1], tile.columns),
@@ -94,6 +97,7 @@ def bind_product(
 
 
 def _measured_tile(rows_per_expert: float, depth: int, itemsize: int) -> ProductTile:
+    """Return the tile that was tuned for this case, before it is fitted to the GPU."""
     tile = for_rows(Product.TILES[itemsize], rows_per_expert)
     if tile.rows == 16 and tile.unroll == 1 and depth > Product.DEEP:
         tile = tile._replace(stages=Product.DEEP_STAGES)
@@ -135,11 +139,11 @@ def _product(
         band = rows_from(first, count, ROWS)
     else:
         expert, is_same, rank = rank_of_slot(selector_ptr, ids_layout, rows, block, SHAPE.experts)
-        if rank % ROWS != 0:  # an earlier slot leads its block
+        if rank % ROWS != 0:  # The programs of the block's first slot compute this row.
             return
         band = slots_from_rank(is_same, rank, rows, ROWS)
 
-    if expert == SHAPE.experts:
+    if expert == SHAPE.experts:  # These rows belong to no expert.
         zeros = tl.zeros((ROWS, RESULTS), out_ptr.dtype.element_ty)
         _store(out_ptr, zeros, band, tile, SHAPE.width, SHAPE.width)
         _store_gates(gates_ptr, zeros, zeros, band, tile, SHAPE.width)
@@ -169,7 +173,10 @@ def _fill(
     TILE: tl.constexpr,
     METHOD: tl.constexpr,
 ) -> None:
-    """One tile of the result. A gated one takes half of its columns from each half of a matrix."""
+    """Compute and store one tile of the result, for the rows and their mask in `band`.
+
+    A gated tile takes half of its columns from the matrix's gates, and half from its values.
+    """
     x_ptr, matrices_ptr, bias_ptr, row_to_slot_ptr, scales_ptr, gates_ptr, out_ptr = pointers
     expert, tile, rows_per_source = place
     row, is_row = band
@@ -196,14 +203,15 @@ def _fill(
         x = tl.load(x_ptr + depth[None, :] * x_strides[1], is_row[:, None] & inside[None, :], 0)
         matrix_ptr = matrices_ptr + depth[:, None] * matrix_strides[2]
         matrix = tl.load(matrix_ptr, inside[:, None] & is_column, 0)
-        if matrix.dtype != x.dtype:  # under autocast
+        if matrix.dtype != x.dtype:  # Autocast has converted only `x`.
             matrix = rounded(matrix.to(tl.float32), x_ptr)
         total = plus_product(total, x, matrix, METHOD)
     total = finished(total, METHOD)
 
     if bias_ptr is not None:
         bias_ptr += expert * bias_strides[0] + column * bias_strides[1]
-        # Triton would start a product of one step from a plain addend, and so change the order.
+        # With a plain `+`, Triton would start a product of one step from the bias, which changes
+        # the order of the additions.
         total = tl.fma(total, 1.0, tl.load(bias_ptr, is_column, 0).to(tl.float32))
     result = rounded(total, out_ptr)
     if SHAPE.is_gated:

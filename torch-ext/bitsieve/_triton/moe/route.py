@@ -86,7 +86,7 @@ def prepare_route_gradient(
 
 
 def _tiling(tokens: int, lanes: int) -> tuple[int, int]:
-    """Return the tokens and the warps of a program."""
+    """Return how many tokens and how many warps a program gets."""
     tile, warps = Routing.FEW if tokens * lanes <= Routing.FEW_LOGITS else Routing.MANY
     if tokens <= Routing.SINGLY and lanes <= tile:
         return 1, warps
@@ -124,7 +124,7 @@ def _route(
     if SCORE == "softmax":
         peak, total = softmax_terms(logits, exists & (logits == logits))
 
-    if bias_ptr is None:  # scores rise with their logits, which are more exact
+    if bias_ptr is None:  # Logits rank as their scores do, and have no ties from rounding.
         merit = logits
     else:
         scores = tl.exp(logits - peak) / total if SCORE == "softmax" else own_scores(logits, SCORE)
@@ -181,8 +181,8 @@ def _route_gradient(
         grad = tl.where(is_this, tl.load(grad_ptr + offset, token < tokens, 0), grad)
         is_chosen |= is_this
 
-    # For shares p = s / sum(s), the gradient of log s is p * (grad - sum(p * grad)); for bare
-    # scores it is s * grad. For softmax, log s is the logit itself.
+    # For shares p = s / sum(s), the gradient of log s is p * (grad - sum(p * grad)); without
+    # that division it is s * grad. For softmax, log s is the logit itself.
     counted = inside & (logits == logits) if SCORE == "softmax" and not RENORMALIZE else is_chosen
     if SCORE == "softmax" or RENORMALIZE:
         p = shares(logits, counted, SCORE)

@@ -25,7 +25,7 @@ def prepare_project_rows(
 ) -> Run[
     [Tensor, Tensor, Tensor | None, Tensor, Tensor | None, Tensor | None, Tensor | None], Tensor
 ]:
-    """The result has an unpadded plan's rows. If it `clears`, the unused ones are zero."""
+    """The result has the rows of an unpadded plan. With `clears`, the unused ones are zero."""
     rows = (x if row_to_slot is None else row_to_slot).shape[0]
     project = bind_product(x, matrices, bias, None, rows, transpose, is_gated, clears)
 
@@ -39,7 +39,7 @@ def prepare_project_rows(
 def prepare_gates_and_swiglu(
     x: Tensor, matrices: Tensor, bias: Tensor | None, row_to_slot: Tensor, transpose: bool
 ) -> Run[[Tensor, Tensor, Tensor | None, Tensor, Tensor, Tensor | None], tuple[Tensor, Tensor]]:
-    """The results of the plain product and of the gated one, from one launch."""
+    """One launch returns the product both before and after SwiGLU."""
     rows, width = row_to_slot.shape[0], shape_of(matrices, transpose, False).width
     project = bind_product(x, matrices, bias, None, rows, transpose, True)
     new_gates = allocator(x, (rows, width), x.dtype)
@@ -54,7 +54,7 @@ def prepare_project_tokens(
     slot_to_row: Tensor,
     transpose: bool,
 ) -> Run[[Tensor, Tensor, Tensor, Tensor, Tensor], Tensor]:
-    """The result has each token's sum of its rows' products."""
+    """Multiply each row by its expert's matrix, and sum the products of each token's rows."""
     count, width = rows.shape[0], shape_of(matrices, transpose, False).width
     project = bind_product(rows, matrices, None, None, count, transpose, False, clears=False)
     add_up = prepare_combine(rows.new_empty((count, width)), None, slot_to_row, row_to_slot)

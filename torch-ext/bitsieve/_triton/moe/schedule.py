@@ -18,7 +18,10 @@ assert Product.PROBES**2 > MAX_EXPERTS, "two rounds must find any expert"
 def block_and_tile(
     program: tl.tensor, blocks: tl.tensor, TILES: tl.constexpr, GROUP: tl.constexpr
 ) -> tl.tuple:
-    """A group of blocks goes through the tiles together, so that both operands stay in L2."""
+    """Return a program's block and tile.
+
+    `GROUP` blocks go through the tiles together, so that both operands stay in L2.
+    """
     first, place = program // (GROUP * TILES) * GROUP, program % (GROUP * TILES)
     size = tl.minimum(blocks - first, GROUP)
     return first + place % size, place // size
@@ -28,7 +31,7 @@ def block_and_tile(
 def rank_of_slot(
     ids_ptr: tl.tensor, ids_layout: tl.tuple, n: tl.tensor, this: tl.tensor, EXPERTS: tl.constexpr
 ) -> tl.tuple:
-    """Return its expert, which slots share that, and how many of these come before it."""
+    """Return a slot's expert, which slots have that expert, and how many of those are earlier."""
     slot = tl.arange(0, _SLOTS)
     expert = to_expert(load_ids(ids_ptr, ids_layout, this, n), EXPERTS)
     is_same = (to_expert(load_ids(ids_ptr, ids_layout, slot, n), EXPERTS) == expert) & (slot < n)
@@ -39,9 +42,9 @@ def rank_of_slot(
 def slots_from_rank(
     is_same: tl.tensor, rank: tl.tensor, n: tl.tensor, ROWS: tl.constexpr
 ) -> tl.tuple:
-    """Return the slots of so many ranks, and which of them exist.
+    """Return `ROWS` of an expert's slots, from the one of this rank on, and which of them exist.
 
-    The slot of a rank is the number of places at which the running count has not passed it.
+    The slot of rank r is the number of places where the running count of `is_same` is at most r.
     """
     so_far = tl.cumsum(is_same.to(tl.int32))
     slot = tl.sum((so_far[None, :] <= rank + tl.arange(0, ROWS)[:, None]).to(tl.int32), 1)
@@ -50,7 +53,7 @@ def slots_from_rank(
 
 @triton.jit
 def rows_from(first: tl.tensor, count: tl.tensor, ROWS: tl.constexpr) -> tl.tuple:
-    """Return so many rows, and which of them are among the `count`."""
+    """Return `ROWS` rows from `first` on, and which of them are among the first `count`."""
     return first + tl.arange(0, ROWS), as_mask(tl.arange(0, ROWS) < count)
 
 
@@ -62,10 +65,11 @@ def block_of_rows(
     EXPERTS: tl.constexpr,
     ROWS: tl.constexpr,
 ) -> tl.tuple:
-    """Return the block's expert, its first row, and how many of the expert's rows start there.
+    """Return the block's expert, its first row, and how many rows the expert has from there on.
 
-    Expert e's blocks begin at `start // ROWS + e`. That leaves a few idle, but needs no scan. The
-    rows after the last expert's, up to `unused_end`, count as those of one more expert.
+    The first block of expert e is number `start // ROWS + e`, where `start` is its first row. That
+    leaves a few blocks idle, but needs no scan. The rows after the last expert's, up to
+    `unused_end`, count as those of one more expert.
     """
     expert = 0
     if EXPERTS > _PROBES:
@@ -86,7 +90,7 @@ def _last_to_begin(
     EXPERTS: tl.constexpr,
     ROWS: tl.constexpr,
 ) -> tl.tensor:
-    """Of the experts `first`, `first + step`, ..., the last that begins at or before the block."""
+    """Return the last of the experts `first`, `first + step`, ... to begin by this block."""
     expert = first + (tl.arange(0, _PROBES) + 1) * step
     start = tl.load(ends_ptr + expert - 1, expert <= EXPERTS, 0)
     has_begun = (expert <= EXPERTS) & (start // ROWS + expert <= block)

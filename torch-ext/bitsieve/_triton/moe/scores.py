@@ -1,7 +1,8 @@
-"""A router's scores by name, for logits in float32 or float64.
+"""A router's score functions, for logits in float32 or float64.
 
-Far below zero, sigmoid and softplus are exp(logit), which underflows. Shares are therefore taken
-from scores that are all divided by the same small number.
+A share is a score divided by the sum of a token's scores. Far below zero, sigmoid and softplus are
+about exp(logit), which underflows. So for shares, all of a token's scores are first divided by the
+same small number.
 """
 
 from __future__ import annotations
@@ -25,9 +26,10 @@ def softmax_terms(logits: tl.tensor, counted: tl.tensor) -> tl.tuple:
 
 @triton.jit
 def _scaled_softplus(logits: tl.tensor) -> tl.tensor:
-    """Softplus over exp(min(logit, 0)), which is at least log 2."""
+    """Return `softplus(logit) / exp(min(logit, 0))`, which is never below log 2."""
     small = tl.exp(-tl.abs(logits))
-    # log(1 + small) / small. Dividing by what the sum kept of `small` cancels its rounding.
+    # The ratio is log(1 + small) / small. `1 + small` rounds, and dividing by the part of `small`
+    # that it kept cancels that error.
     kept = (1 + small) - 1
     ratio = tl.where(kept == 0, 1, tl.log(1 + small) / kept)
     return tl.where(logits > 0, logits + small * ratio, ratio)
@@ -35,13 +37,13 @@ def _scaled_softplus(logits: tl.tensor) -> tl.tensor:
 
 @triton.jit
 def _sqrt_softplus(logits: tl.tensor, shift: tl.tensor) -> tl.tensor:
-    """Over exp(shift / 2)."""
+    """Return `sqrt(softplus(logit)) / exp(shift / 2)`."""
     return tl.exp((tl.minimum(logits, 0) - shift) * 0.5) * tl.sqrt(_scaled_softplus(logits))
 
 
 @triton.jit
 def own_scores(logits: tl.tensor, SCORE: tl.constexpr) -> tl.tensor:
-    """The scores that depend on one logit each: all but softmax."""
+    """Return sigmoid or sqrt_softplus, the scores that depend only on their own logit."""
     return tl.sigmoid(logits) if SCORE == "sigmoid" else _sqrt_softplus(logits, 0)
 
 
@@ -57,12 +59,12 @@ def log_slopes(logits: tl.tensor, SCORE: tl.constexpr) -> tl.tensor:
 
 @triton.jit
 def shares(logits: tl.tensor, counted: tl.tensor, SCORE: tl.constexpr) -> tl.tensor:
-    """The counted scores over their sum, and zero for the others."""
+    """Return each counted score divided by the sum of those, and zero for the others."""
     if SCORE == "softmax":
         peak, total = softmax_terms(logits, counted)
         scores = tl.exp(logits - peak)
     else:
-        # Clamped before the maximum: afterwards, Triton 3.6 fails to compile some single rows.
+        # The clamp comes before the maximum, or Triton 3.6 fails to compile some tiles of one row.
         LOWEST: tl.constexpr = _LOWEST_64 if logits.dtype == tl.float64 else _LOWEST_32
         clamped = tl.where(counted & (logits > LOWEST), tl.minimum(logits, 0), LOWEST)
         shift = tl.max(clamped, 1, keep_dims=True)

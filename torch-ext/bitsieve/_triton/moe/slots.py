@@ -22,7 +22,7 @@ _SUM_TILE = tl.constexpr(Product.SUM_TILE)
 
 
 def needs_no_plan(slots: int) -> bool:
-    """Whether the launchers here can take so many."""
+    """Whether there are few enough slots for the launchers in this file."""
     return known(slots <= Product.FEW_SLOTS)
 
 
@@ -56,7 +56,11 @@ def prepare_swiglu_slots(
     down: Tensor,
     transpose: bool,
 ) -> Run[[Tensor, Tensor, Tensor, Tensor, Tensor | None, Tensor], Tensor]:
-    """A whole layer. Its gate applies the weights where it can, and otherwise its sum does."""
+    """Prepare a whole layer: the product with SwiGLU, the second product, and each token's sum.
+
+    The gate applies the router's weights if the dtype has the range for that, and otherwise the
+    sum does. The layer with a plan follows the same rule, so both give the same bits.
+    """
     slots, inner = ids.numel(), shape_of(up, transpose, True).width
     experts, _, width, _ = shape_of(down, transpose, False)
     first = bind_product(x, up, up_bias, ids, slots, transpose, True)
@@ -100,7 +104,7 @@ def _sum_slots(
     K: tl.constexpr,
     WIDTH: tl.constexpr,
 ) -> None:
-    """Add up a stretch of one token's rows, which lie together. It rounds as `combine` does."""
+    """Sum a stretch of columns over one token's consecutive rows. It rounds as `combine` does."""
     token, first = tile_origin(WIDTH, _SUM_TILE, _SUM_TILE)
     column, total = first + tl.arange(0, _SUM_TILE), tl.zeros((_SUM_TILE,), tl.float32)
     for choice in tl.range(K, loop_unroll_factor=min(K, 16)):

@@ -1,7 +1,7 @@
 """`silu(gate) * value` and its gradient, on rows that hold their gates and then their values.
 
-With `scales`, one for each slot, a row's result is also multiplied by that of its slot. The rows
-and the maps are then those of an unpadded plan.
+`scales` are the router's weights, one for each slot. If they are given, the rows and the maps are
+those of an unpadded plan, and each row's result is also multiplied by its slot's scale.
 """
 
 from __future__ import annotations
@@ -25,7 +25,10 @@ _LOG2_OF_E = tl.constexpr(1.4426950408889634)
 
 
 def has_range_for_scales(dtype: torch.dtype) -> bool:
-    """In float16, a scaled activation could overflow or vanish though the result would fit."""
+    """Whether the gate may apply the router's weights in this dtype.
+
+    In float16, a weighted activation could overflow or vanish though the layer's result would fit.
+    """
     return dtype is not torch.float16
 
 
@@ -78,13 +81,13 @@ def _bind_gradient(x: Tensor, grad: Tensor) -> Launch:
 
 @triton.jit
 def swiglu(gate: tl.tensor, value: tl.tensor) -> tl.tensor:
-    """In float32."""
+    """Return `silu(gate) * value` in float32."""
     return widened(gate) * _sigmoid(widened(gate)) * widened(value)
 
 
 @triton.jit
 def _sigmoid(x: tl.tensor) -> tl.tensor:
-    """`tl.sigmoid` divides, which takes three times the instructions, while a product waits."""
+    """`tl.sigmoid` divides, which takes three times the instructions and stalls a fused product."""
     root = tl.rsqrt(1 + tl.exp2(x * -_LOG2_OF_E))
     return root * root
 
@@ -148,7 +151,7 @@ def _swiglu_gradient(
     rows: tl.tensor,
     width: tl.tensor,
 ) -> None:
-    """A few whole rows, since a scale's gradient is a sum along its row."""
+    """A program takes a few whole rows, since a scale's gradient is a sum along its row."""
     row = first_position(_ROWS) + tl.arange(0, _ROWS)[:, None]
     if scales_ptr is not None:
         slot, scale = _slot_and_scale(scales_ptr, row_to_slot_ptr, row, rows)
@@ -170,5 +173,5 @@ def _swiglu_gradient(
 
     if scales_ptr is not None:
         tl.store(scales_grad_ptr + slot, rounded(row_sums(total), scales_grad_ptr), slot >= 0)
-        # Each row also looks after the slot of its own number, in case that was dropped.
+        # A dropped slot has no row, so row r also zeroes the gradient of slot r if that is dropped.
         tl.store(scales_grad_ptr + row, 0, tl.load(slot_to_row_ptr + row, row < rows, 0) < 0)
