@@ -24,7 +24,7 @@ from torch.utils._python_dispatch import _disable_current_modes
 
 _C: Any = torch._C
 
-# Modes of the calling thread. A public wrapper, where there is one, costs a frame on every call.
+# Modes of the calling thread. Some have a public wrapper, which would add a Python call each time.
 
 is_deterministic = _C._get_deterministic_algorithms
 in_func_transform = _C._are_functorch_transforms_active
@@ -39,7 +39,7 @@ def in_forward_mode() -> bool:
 
 
 def in_pre_dispatch_mode() -> bool:
-    """Such a mode, as of `make_fx(pre_dispatch=True)`, is not among the `dispatch_modes`."""
+    """Whether a mode like `make_fx(pre_dispatch=True)` is on, which `dispatch_modes` misses."""
     return _C._dispatch_tls_is_dispatch_key_included(_C.DispatchKey.PreDispatch)
 
 
@@ -50,14 +50,14 @@ def is_observed() -> bool:
 
 
 def constant_to_dynamo(function: Callable[[], bool]) -> Callable[[], bool]:
-    """As `torch.compiler.assume_constant_result`, which takes a second to import Dynamo."""
+    """Do what `torch.compiler.assume_constant_result` does, without its slow import of Dynamo."""
     function._dynamo_marked_constant = True  # type: ignore[attr-defined]
     return function
 
 
 @constant_to_dynamo
 def is_exporting() -> bool:
-    """Dynamo must call this and not trace it: in torch 2.11 it takes torch's for always true."""
+    """Dynamo must call this, not trace it: in torch 2.11 it traces torch's function as True."""
     return torch.compiler.is_exporting()
 
 
@@ -65,7 +65,7 @@ def is_exporting() -> bool:
 
 current_gpu: Any = getattr(_C, "_cuda_getDevice", None)
 current_stream: Any = getattr(_C, "_cuda_getCurrentRawStream", None)
-# What Inductor's generated code allocates with, in half the time of `new_empty`.
+# Inductor's generated code allocates with these, which take half the time of `new_empty`.
 empty_on_gpu = _C._dynamo.guards._empty_strided_cuda
 empty_on_cpu = _C._dynamo.guards._empty_strided_cpu
 is_alias = _C._is_alias_of
@@ -75,8 +75,8 @@ assert_on_device = torch._assert_async
 
 
 def stands_for_plain_tensor(kind: type) -> bool:
-    """Whether it is a tracer's tensor, or one that only waits for a collective."""
-    # The last goes by name, since a torch that is built without `distributed` cannot import it.
+    """Whether this subclass is a tracer's tensor, or one that only waits for a collective."""
+    # This class is matched by name, since a torch built without `distributed` cannot import it.
     is_awaited = kind.__name__ == "AsyncCollectiveTensor" and kind.__module__.startswith("torch.")
     return kind in (FakeTensor, FunctionalTensor) or is_awaited
 
@@ -101,7 +101,7 @@ def key_set(name: str) -> Any:
 
 
 def key_bits(of: str | Tensor) -> int:
-    """Those of one dispatch key, or of all that a tensor has."""
+    """The bits of the dispatch key with this name, or of all the keys that a tensor has."""
     return (key_set(of) if isinstance(of, str) else _C._dispatch_keys(of)).raw_repr()
 
 
@@ -136,8 +136,11 @@ allowing_single_level = enable_single_level_autograd_function
 
 
 def bare_apply(function: Any) -> Callable[..., Any]:
-    """A Function's C method, without the slow Python wrapper that only tracks `torch.func`."""
+    """A Function's `apply` in C, without the slow Python wrapper that only serves `torch.func`."""
     return super(_SingleLevelFunction, function).apply
+
+
+# Modules and decorators.
 
 
 def has_hooks(module: torch.nn.Module) -> bool:
@@ -154,7 +157,7 @@ def has_hooks(module: torch.nn.Module) -> bool:
     )
 
 
-# What `torch.no_grad()` decorates with. It enters the context at each step of a generator.
+# `torch.no_grad()` decorates functions with this. It enters the context at each generator step.
 run_within = context_decorator
 
 
@@ -168,9 +171,9 @@ masked_put = torch.ops.aten._unsafe_masked_index_put_accumulate.default
 def inductor_with_pass(
     ours: Callable[[torch.fx.Graph], None], name: str, mode: Any, options: Any, **others: Any
 ) -> Callable[..., Any]:
-    """Inductor as a backend, with a pass on the joint graph after any of the user's.
+    """Return Inductor as a backend that runs the pass `ours` on the joint graph.
 
-    Its caches know the pass by this name.
+    Any passes of the user's run first. `name` identifies our pass in Inductor's caches.
     """
     from torch._inductor import config
     from torch._inductor.custom_graph_pass import CustomGraphPass
@@ -185,7 +188,7 @@ def inductor_with_pass(
                 each(graph)
 
         def uuid(self) -> Any:
-            """None turns the caches off, as a pass of the user's that has no name must."""
+            """The passes' key in the caches. It is None, for no caching, if a user's has none."""
             names = [isinstance(each, CustomGraphPass) and each.uuid() for each in users]
             return (*names, name) if all(names) else None
 
@@ -202,12 +205,12 @@ def reset_cuda_graphs() -> None:
 
 @contextmanager
 def faking_like(x: Any) -> Iterator[None]:
-    """Operators give fake tensors, with the same symbolic sizes as this one."""
+    """In this block, operators give fake tensors that share the symbolic sizes of the fake `x`."""
     with x.fake_mode, enable_python_dispatcher():
         yield
 
 
-# Triton. The GPU tests have passed on these releases, and any other takes its public launch.
+# Triton. The GPU tests have passed on these releases. Any other uses the public `kernel[grid]`.
 
 TESTED_TRITONS = "3.6", "3.7", "3.8", "3.9"
 
@@ -224,12 +227,15 @@ if TRITON in TESTED_TRITONS:
 
 
 def verdicts_on(scalars: tuple[Any, ...]) -> Any:
-    """All that picks a variant in each integer: its width, whether it is 1, whether 16 divides."""
+    """What Triton specialises each integer on: its width, being 1, and being a multiple of 16."""
     return native_specialize_impl(BaseBackend, scalars, False, True, True)
 
 
 def starter_of(compiled: Any) -> tuple[Callable[..., None], tuple[Any, ...]]:
-    """`start(*grid, stream, *header, *arguments)` launches it, and takes pointers as integers."""
+    """Return `(start, header)` for a compiled kernel.
+
+    `start(*grid, stream, *header, *arguments)` launches it, and takes pointers as integers.
+    """
     launcher, metadata = compiled.run, (compiled.packed_metadata, None, None, None)  # no hooks
     if TRITON != "3.6" or launcher.global_scratch_size or launcher.profile_scratch_size:
         return launcher, (compiled.function, *metadata)

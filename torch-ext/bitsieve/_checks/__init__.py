@@ -1,1 +1,1 @@
-"""Argument rules, which the families and their references share."""
+"""Checks on arguments, which the public functions and their references share."""

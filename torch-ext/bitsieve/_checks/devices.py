@@ -1,4 +1,4 @@
-"""torch's rules for `to` and `record_stream`, for the objects that hold tensors."""
+"""The methods `to` and `record_stream` of `Selection`, `Index`, `Edges` and their references."""
 
 from __future__ import annotations
 
@@ -11,10 +11,18 @@ Self = TypeVar("Self", bound="Movable")
 
 
 class Movable:
-    """Gives a selection or an index the two methods, from what it holds and was read from."""
+    """A base class that gives `to` and `record_stream` to an object that holds tensors."""
 
     def to(self: Self, device: torch.device | str | int) -> Self:
-        """Return the same on `device`. As with a tensor, that is itself if it is there already."""
+        """Return an equivalent object on `device`, or this same object if it is there already.
+
+        On another device the mask is ranked again, or the index or the edges are sorted again. A
+        move from a GPU to the CPU waits for the GPU.
+
+        Args:
+            device: a `torch.device`, a string such as "cuda:0", or the number of a GPU. Plain
+                "cuda" is the current GPU.
+        """
         if not isinstance(device, (torch.device, str, int)):
             raise TypeError(
                 f"device must be a torch.device, str or int, got {type(device).__name__}"
@@ -25,20 +33,28 @@ class Movable:
         return type(self)(*self._source_on(torch.device(device)))
 
     def record_stream(self, stream: torch.cuda.Stream) -> None:
-        """As `Tensor.record_stream`: keep its memory until the work queued on `stream` is done."""
+        """Keep this object's memory from being reused until the work queued on `stream` is done.
+
+        This is `Tensor.record_stream` for each tensor that the object holds. Call it if you use the
+        object on another stream than the one that made it, and may drop it while that work is
+        queued. It does not make either stream wait, and on the CPU it does nothing.
+
+        Args:
+            stream: the CUDA stream on which the object is used.
+        """
         for x in self._tensors():
             if x.is_cuda:  # A CPU tensor belongs to no stream.
                 x.record_stream(stream)
 
     def _tensors(self) -> tuple[Tensor, ...]:
-        """All that it holds."""
+        """Every tensor that the object holds."""
         raise NotImplementedError
 
     def _source_on(self, device: torch.device) -> tuple[Any, ...]:
-        """The arguments that it was read from, on that device."""
+        """The constructor's arguments for an equivalent object, on `device`."""
         raise NotImplementedError
 
 
 def moved(x: Tensor, device: torch.device) -> Tensor:
-    """Only a copy to the CPU must be waited for."""
+    """Return `x` on `device`. It waits only for a copy to the CPU, which the host may read next."""
     return x.to(device, non_blocking=device.type != "cpu")

@@ -1,4 +1,4 @@
-"""A tensor may have lost its memory, as FSDP's parameters do between their uses."""
+"""Refusing a tensor whose storage was freed, as FSDP does to parameters between their uses."""
 
 from __future__ import annotations
 
@@ -7,7 +7,8 @@ from typing import Any
 
 from torch import Tensor
 
-# Such a tensor's address is only its offset, and no storage is so long that an offset gets here.
+# A freed tensor's address is just its offset into the storage, and no offset is this large. So a
+# tensor with a higher address needs no further check.
 FREED_BELOW = 1 << 40
 
 

@@ -18,8 +18,8 @@ INTEGER_OF_SIZE = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64
 _WIDEST_INTEGERS = torch.int64, torch.uint64
 
 _FLOAT4 = torch.float4_e2m1fn_x2
-_FLOAT4_MAGNITUDES = 0.0, 0.5, 1.0, 1.5, 2.0, 3.0, 4.0, 6.0  # by their codes
-# torch gives the bits of these no meaning.
+_FLOAT4_MAGNITUDES = 0.0, 0.5, 1.0, 1.5, 2.0, 3.0, 4.0, 6.0  # in the order of their bit codes
+# torch gives the bits of these dtypes no numeric meaning, so they can only be filled with zero.
 _OPAQUE = (
     *(torch.bits1x8, torch.bits2x4, torch.bits4x2, torch.bits8, torch.bits16),
     *(getattr(torch, f"{kind}{bits}") for kind in ("int", "uint") for bits in range(1, 8)),
@@ -27,7 +27,7 @@ _OPAQUE = (
 
 
 def tensor(name: str, value: Any, beside: Tensor | None = None) -> None:
-    """`value` is an ordinary dense tensor, on the same device as `beside`."""
+    """Raise unless `value` is an ordinary dense tensor, on the same device as `beside`."""
     if not isinstance(value, (Tensor, Outline)):
         raise TypeError(f"{name} must be a Tensor, got {type(value).__name__}")
     if value.layout is not torch.strided or value.is_nested or value.is_quantized:
@@ -40,7 +40,7 @@ def tensor(name: str, value: Any, beside: Tensor | None = None) -> None:
 
 
 def is_sharded(value: Any) -> bool:
-    """Whether it is a DTensor, a class that takes a second to import."""
+    """Whether `value` is a DTensor. This avoids importing that class, which takes a second."""
     return type(value) is not Tensor and isinstance(value, Tensor) and hasattr(value, "placements")
 
 
@@ -51,7 +51,7 @@ def mask(value: Any, beside: Tensor | None = None) -> None:
 
 
 def _to_bool(mask: Tensor) -> str:
-    """Advice that fits both things that integers may be: a flag each, or packed words."""
+    """Advice for the error message. Integers may hold one flag each, or be packed words."""
     if mask.dtype in (torch.int32, torch.uint32):
         return ": pass unpack_bits(mask, n) for packed words, or mask != 0 for a flag in each"
     if mask.dtype is torch.int64:
@@ -69,7 +69,7 @@ def integer(name: str, value: Any) -> int:
         return value
     number = _from_numpy(value)
     if type(number) is int or isinstance(number, (torch.SymInt, Symbol)):
-        return cast(int, number)  # operator.index would pin a symbolic size to its present value
+        return cast(int, number)  # `operator.index` would fix a symbolic size at its value.
     if isinstance(number, bool) or not hasattr(number, "__index__"):
         raise TypeError(f"{name} must be an int, got {type(value).__name__}")
     return operator.index(number)
@@ -87,12 +87,12 @@ def fill(name: str, value: Any, dtype: torch.dtype) -> Scalar:
     number = value if type(value) is int else _from_numpy(value)
     if not isinstance(number, (int, float, complex, torch.SymInt, torch.SymFloat)):
         raise TypeError(f"{name} must be a number, got {type(value).__name__}")
-    if isinstance(number, int) and surely(number == 0):  # zero bits pad every dtype
+    if isinstance(number, int) and surely(number == 0):  # Every dtype can be filled with zero.
         return number
     if not _can_hold(dtype, number):
         raise RuntimeError(f"{name} must be a value that {dtype} can hold, got {number}")
     if isinstance(number, int) and surely(abs(number) >= 2**63) and dtype not in _WIDEST_INTEGERS:
-        return True if dtype == torch.bool else float(number)  # torch takes no wider integer
+        return True if dtype == torch.bool else float(number)  # torch refuses so large an int.
     if isinstance(number, float) and not (dtype.is_floating_point or dtype.is_complex):
         return number if dtype == torch.bool else int(number)
     return cast(Scalar, number)
@@ -109,7 +109,7 @@ def scalar_tensor(value: Scalar, dtype: torch.dtype, device: torch.device | str)
 
 
 def _float4_code(value: float) -> int:
-    """The nearest, and of two the even one."""
+    """The 4-bit code of the float4 that is nearest to `value`. A tie goes to the even code."""
     code = 0
     for upper in range(1, len(_FLOAT4_MAGNITUDES)):
         middle = (_FLOAT4_MAGNITUDES[upper - 1] + _FLOAT4_MAGNITUDES[upper]) / 2
@@ -119,6 +119,7 @@ def _float4_code(value: float) -> int:
 
 
 def _from_numpy(value: Any) -> Any:
+    """Turn a NumPy scalar or 0-dim array into a Python number, and leave anything else alone."""
     if isinstance(value, (Tensor, int, float)) or getattr(value, "ndim", None) != 0:
         return value
     # Dynamo keeps it as a tensor, and cannot trace `item` on one that was made in the graph.
@@ -140,7 +141,8 @@ def _can_hold(dtype: torch.dtype, value: Any) -> bool:
         if isinstance(value, float) and surely(abs(value) == math.inf):
             return dtype.itemsize > 1 or dtype == torch.float8_e5m2
         highest = torch.finfo(dtype).max
-        lowest = 0 if dtype == torch.float8_e8m0fnu else -highest  # it has no sign
+        lowest = 0 if dtype == torch.float8_e8m0fnu else -highest  # e8m0 has no sign.
         return holds(value >= lowest) and holds(value <= highest)
-    lowest, highest = torch.iinfo(dtype).min or -1, torch.iinfo(dtype).max
+    limits = torch.iinfo(dtype)
+    lowest, highest = min(limits.min, -1), limits.max  # An unsigned dtype takes -1, which wraps.
     return holds(value >= lowest) and holds(value <= highest) and holds(value % 1 == 0)

@@ -1,4 +1,4 @@
-"""How a call reaches a kernel."""
+"""How a call reaches a kernel. Start with `runs.py`, then read `calls.py` and `operator.py`."""
 
 from .._symbolic import Sizes, later, pinned
 from .batching import Batch, as_columns, by_rows

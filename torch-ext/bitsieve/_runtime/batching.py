@@ -1,7 +1,7 @@
-"""`vmap` for any operator: a loop over the batch, unless the operator has a rule that fits.
+"""`vmap` for any operator: a loop over the batch, unless the operator has a faster rule.
 
-A rule is `rule(batch, *tensors, *options)`. Batched tensors have the batch as their first
-dim, and so must every result. It returns None to leave a call to the loop.
+A rule is called as `rule(batch, *tensors, *options)`. Each batched tensor has the batch as its
+first dim, and so must every result. A rule returns None to leave the call to the loop.
 """
 
 from __future__ import annotations
@@ -18,7 +18,7 @@ Rule = Callable[..., Any]
 
 
 class Batch(NamedTuple):
-    """A batch of calls to an operator: their number, and the names of the tensors that vary."""
+    """One `vmap` of an operator, over `size` samples. `names` are the tensors that are batched."""
 
     operator: Callable[..., Any]
     schema: Schema
@@ -26,16 +26,19 @@ class Batch(NamedTuple):
     names: frozenset[str]
 
     def varies_only_in_data(self) -> bool:
-        """Whether all calls share their selector, which is every tensor after the first."""
+        """Whether only the first tensor is batched, so that all samples share the mask or index."""
         return self.names == {self.schema.tensors[0]}
 
     def spread(self, name: str, x: Tensor) -> Tensor:
-        """Return the tensor of this name with a batch dim, whether it had one or not."""
+        """Return `x`, the argument called `name`, expanded along a batch dim if it has none."""
         return x if name in self.names else x.expand(self.size, *x.shape)
 
 
 def by_rows(*names: str) -> Rule:
-    """For an operator that treats each row of these tensors, and of its results, by itself."""
+    """Return a rule that joins the samples' rows into one call.
+
+    It suits an operator that treats each row of the named tensors, and of its results, separately.
+    """
 
     def rule(batch: Batch, *arguments: Any) -> Any:
         if not batch.names.issubset(names):
@@ -51,7 +54,7 @@ def by_rows(*names: str) -> Rule:
 
 
 def as_columns(batch: Batch, data: Tensor, *others: Any) -> Any:
-    """With one selector for all, the batch is one more dim of each row."""
+    """A rule for samples that share their mask or index: the batch becomes each row's last dim."""
     if not batch.varies_only_in_data():
         return None
     return _each(lambda result: result.movedim(-1, 0), batch.operator(data.movedim(0, -1), *others))
@@ -60,6 +63,8 @@ def as_columns(batch: Batch, data: Tensor, *others: Any) -> Any:
 def vmap_kernel(
     operator: Callable[..., Any], schema: Schema, fake: Callable[..., Any], rule: Rule | None
 ) -> Callable[..., Any]:
+    """Return the function for `register_vmap`. It tries the rule, and then the loop."""
+
     def kernel(info: Any, schema_dims: Values, *arguments: Any) -> tuple[Any, Any]:
         tensors, options = schema.split(arguments)
         dims, _ = schema.split(schema_dims)
@@ -91,4 +96,5 @@ def _loop(batch: Batch, fake: Callable[..., Any], tensors: Values, options: Valu
 
 
 def _each(function: Callable[[Tensor], Any], result: Any) -> Any:
+    """Apply the function to a result that is one tensor, or to each tensor of a tuple."""
     return function(result) if isinstance(result, Tensor) else tuple(map(function, result))

@@ -1,4 +1,4 @@
-"""One error for all the ways in which a machine keeps Triton from building what it runs."""
+"""One error for every reason why Triton may fail to build a kernel or its driver."""
 
 from __future__ import annotations
 
@@ -9,12 +9,15 @@ import torch
 
 
 class BuildError(RuntimeError):
-    """Its `__cause__` is what Triton raised."""
+    """Triton failed to build something. `__cause__` is the exception that it raised."""
 
 
 @contextmanager
 def building(what: str) -> Iterator[None]:
-    """Triton has no type for these: it passes on what its compilers and the file system raise."""
+    """Turn any exception in the block into a `BuildError` that names `what` was being built.
+
+    Triton has no exception type for this. It passes on what its compilers or the file system raise.
+    """
     try:
         yield
     except Exception as error:

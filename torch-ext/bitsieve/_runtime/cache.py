@@ -1,8 +1,9 @@
-"""The one cache: the paths that calls have taken so far.
+"""The cache of prepared calls, which all functions and operators share.
 
-A path is a `run`, and the conditions under which `prepare` would have returned it: first the call's
-kind, then all that was asked of its sizes. Where a call fails a condition, another path forks off,
-which tests only what is left.
+It holds paths. A path is a `run`, with the conditions under which `prepare` would return that `run`
+again: first those on the call's kind (see `kinds.py`), then each comparison that `prepare` made on
+its sizes. The paths form a tree. A call that fails a condition goes on to the path that forks off
+at that condition, which skips the tests that the call has already passed.
 """
 
 from __future__ import annotations
@@ -14,16 +15,19 @@ from .._symbolic import Trace
 from .runs import Run
 
 MAX_PATHS = 4096
-# An option with ever new values, such as an `alpha` on a schedule, must not grow an endless chain.
+# An option that differs on every call, such as an `alpha` on a schedule, adds a fork each time. A
+# call that has passed this many forks is not cached, so that the chain stays short.
 MAX_FORKS_PASSED = 64
 
 
 class Path:
-    """Serves every call that meets its conditions. It holds no tensor.
+    """A `run` that serves every call that meets its conditions. It holds no tensor.
 
     Attributes:
-        measure: `measure(tensors, options)` gives `run` its sizes, or else the step that failed.
-        forks: the paths that go on from a failed step, by its number.
+        measure: `measure(tensors, options)` returns the `sizes` for `run`, or the number of the
+            first step whose condition fails.
+        forks: the path to try next, by the number of the step that failed.
+        forks_passed: how many paths a call tries before this one.
     """
 
     __slots__ = ("device", "forks", "forks_passed", "measure", "run", "steps")
@@ -46,7 +50,10 @@ recall = _first_paths.get
 
 
 def remember(path: Path, key: Hashable, parent: Path | None, fork: int) -> None:
-    """Programs need far fewer paths, and all can be made again, so a full cache starts afresh."""
+    """Store a path as the first for `key`, or as the fork of `parent` at step number `fork`.
+
+    A full cache is emptied. Programs need far fewer paths, and any path can be prepared again.
+    """
     global _paths_made
     if _paths_made >= MAX_PATHS:
         clear()

@@ -1,4 +1,4 @@
-"""The entry point of every call: find its prepared run, or prepare one."""
+"""The entry point of every call: find its `run` in the cache, or prepare one."""
 
 from __future__ import annotations
 
@@ -34,34 +34,35 @@ def entry(
 ) -> Callable[..., Any]:
     """Return `call(tensors, options, *late)`, which gives `run(sizes, *tensors, *late)`.
 
-    Any of `tensors` may be None. `late` values go straight to `run`.
+    Any of `tensors` may be None. The `late` values go straight to `run`: `prepare` never sees them.
 
     Args:
         prepare: `prepare(track, *tensors, *options) -> run`.
-        reference: takes CPU tensors. Its keywords are the `names`.
-        sizes: the options that are sizes or shapes, and so may change with no new `prepare`.
-        sharded: takes DTensors, as `sharded(call, tensors, options)`.
-        names: of the tensors and options, unless `prepare` has a parameter for each.
+        reference: the plain-torch function for CPU tensors. It is called with `names` as keywords.
+        sizes: the names of the options that are sizes or shapes, separated by spaces. They become
+            symbols, so one path serves many of their values.
+        sharded: handles a call that has DTensors, as `sharded(call, tensors, options)`.
+        names: the names of the tensors and options. By default they are `prepare`'s parameters.
     """
     names = names or tuple(inspect.signature(prepare).parameters)[1:]
     are_sizes = [name in sizes.split() for name in names]
 
     def call(tensors: Values, options: Values, *late: Any) -> Any:
-        # A guard sees neither forward mode nor some dispatch modes, such as a checkpoint's.
+        # A path's guard would not notice forward mode, nor a dispatch mode such as a checkpoint's.
         if is_dynamo_compiling() or in_forward_mode() or dispatch_modes():
             return call_dispatched(tensors, options, late)
-        # The key only narrows the search. A path's conditions test all else.
+        # The key only narrows the search. A path's conditions test everything else.
         key = prepare, is_deterministic(), is_grad_enabled(), getattr(tensors[0], "dtype", None)
         path, parent = recall(key), None
         found: Any = 0
         while path:
             try:
                 found = path.measure(tensors, options)
-            except RuntimeError:  # A tensor has no plain memory.
+            except RuntimeError:  # A sparse or nested tensor has no address or no shape.
                 return call_dispatched(tensors, options, late)
             if type(found) is int:
                 path, parent = path.forks.get(found), path
-            elif path.device < 0 or path.device == current_gpu():  # This spares a frame.
+            elif path.device < 0 or path.device == current_gpu():  # Inlined to save a call.
                 return path.run(found, *tensors, *late)
             else:
                 return on_device(path.device, path.run, found, *tensors, *late)
@@ -75,6 +76,7 @@ def entry(
         options: Values,
         late: Values,
     ) -> Any:
+        """Handle a call that no cached path serves, and cache a new path for it if possible."""
         present = [x for x in tensors if x is not None]
         if (track := eager_track(present)) is not DISPATCHED:
             refuse_freed(present)
@@ -82,7 +84,7 @@ def entry(
             return call_dispatched(tensors, options, late)
         device = present[0].get_device()
         if not are_plain(options) or (parent and parent.forks_passed >= cache.MAX_FORKS_PASSED):
-            # Prepared on the tensors themselves, a run serves one call and needs no sizes.
+            # This `run` is prepared on the real tensors, so it needs no sizes and is not cached.
             return on_device(device, prepare(track, *tensors, *options), (), *tensors, *late)
         trace = Trace()
         run = prepare(track, *stand_ins(trace, tensors, options, are_sizes[len(tensors) :]))
@@ -90,6 +92,7 @@ def entry(
         return on_device(device, run, path.measure(tensors, options), *tensors, *late)
 
     def call_dispatched(tensors: Values, options: Values, late: Values) -> Any:
+        """Handle a call without the cache: by shards, through the dispatcher, or by reference."""
         if any(is_sharded(x) for x in tensors):
             return sharded(call, tensors, options)
         if reference is None or runs_kernels(tensors[0]):

@@ -19,7 +19,7 @@ Gradients = tuple[Any, ...]
 
 
 class Primal(NamedTuple):
-    """A call to an operator, whose tangent is wanted."""
+    """In forward mode, the call to an operator whose tangent is to be computed."""
 
     operator: Callable[..., Any]
     schema: Schema
@@ -35,8 +35,10 @@ class Derivative(NamedTuple):
 
     Attributes:
         keep: `keep(ctx, result, *tensors)` returns the tensors for `ctx.saved_tensors`.
-        backward: `backward(ctx, grad, *options)` returns the gradients of the first few tensors.
-        tangent: `tangent(primal, tangents)`, which `linear_in` can make.
+        backward: `backward(ctx, grad, *options)` returns the gradients of the leading tensors. Any
+            tensors after those get None.
+        tangent: `tangent(primal, tangents)` returns the result's tangent in forward mode.
+            `linear_in` makes this function for a linear operator.
     """
 
     keep: Callable[..., Values]
@@ -45,15 +47,17 @@ class Derivative(NamedTuple):
 
 
 def keep_factors(ctx: Any, result: Tensor, first: Any, second: Any, *selector: Any) -> Values:
-    """The `keep` of a product of its first two tensors. Each is kept for the other's gradient."""
+    """A `keep` for a product of two tensors. Each is saved only if the other needs a gradient."""
     needed = ctx.needs_input_grad
     return first if needed[1] else None, second if needed[0] else None, *selector
 
 
 def linear_in(*groups: str, fill: str | None = None) -> Tangent:
-    """The tangent of an operator that is linear in each group of tensors, but for a `fill` option.
+    """Return the `tangent` function of an operator that is linear in each group of tensors.
 
-    It is the operator itself, on a group's tangents and with a fill of zero, summed over groups.
+    A group is a string of tensor names, separated by spaces. The tangent is a sum with one term for
+    each group: the operator itself, called with that group's tangents in place of its tensors.
+    `fill` names an option that holds a constant fill value, which is zero in those calls.
     """
 
     def tangent(primal: Primal, tangents: Values) -> Any:
@@ -82,7 +86,10 @@ def linear_in(*groups: str, fill: str | None = None) -> Tangent:
 
 
 def refused(why: str) -> Derivative:
-    """Without one, autograd would take the result for a constant."""
+    """Return a derivative that raises with the message `why`.
+
+    If the operator had no derivative at all, autograd would silently treat its result as constant.
+    """
 
     def refuse(*_: Any) -> NoReturn:
         raise NotImplementedError(why)
@@ -106,7 +113,7 @@ def may_be_differentiated(*tensors: Tensor | None) -> bool:
 def recorder(
     schema: Schema, derivative: Derivative
 ) -> Callable[[Run[..., Any], Values], Run[..., Any]]:
-    """Return what wraps a bound `run` in a node of autograd's graph."""
+    """Return `record(run, options)`, which wraps a `run` in a node of autograd's graph."""
     apply = _apply(Function, schema.name, **_reverse_mode(schema, derivative))
 
     def record(run: Run[..., Any], options: Values) -> Run[..., Any]:
@@ -122,7 +129,10 @@ def autograd_kernel(
     schema: Schema,
     derivative: Derivative,
 ) -> Callable[..., Any]:
-    """The dispatcher calls it as it does a built-in operator's: once for each transform."""
+    """Return the operator's kernel for the dispatcher's autograd keys.
+
+    Under `torch.func` the dispatcher calls it once for each transform, as for a built-in operator.
+    """
     methods = _reverse_mode(schema, derivative)
     record = methods.pop("forward")
 
@@ -133,13 +143,14 @@ def autograd_kernel(
         return result
 
     def jvp(ctx: Any, *tangents: Any) -> Any:
-        # Left off, forward mode would give an outer `jvp` zeros.
+        # torch turns forward mode off in here, which would give an enclosing `jvp` zeros.
         with internals.enabling_tangents(True):
             tensors = tuple(map(_without_tangent, ctx.saved_tensors))
             first = derivative.tangent(Primal(operator, schema, tensors, ctx.options), tangents)
         return (first, *[None] * ctx.more_results)
 
-    # A `Function` would pass through torch.func's transforms again, as the dispatcher just has.
+    # Under torch.func the dispatcher has already passed through the transforms. A plain `Function`
+    # would do so again, so the single-level kind is used there.
     apply, apply_at_this_level = (
         _apply(base, schema.name, forward=forward, jvp=jvp, **methods)
         for base in (Function, internals.SingleLevelFunction)
@@ -151,7 +162,7 @@ def autograd_kernel(
         def run(*_: Any) -> Any:
             return internals.call_below_autograd(registered, keys, *arguments)
 
-        def run_for_outer_transforms(*_: Any) -> Any:  # `apply` switches both modes off
+        def run_for_outer_transforms(*_: Any) -> Any:  # `apply` turns both modes off.
             with torch.set_grad_enabled(has_grad), internals.enabling_tangents(has_tangents):
                 return run()
 
@@ -193,6 +204,7 @@ def _reverse_mode(schema: Schema, derivative: Derivative) -> dict[str, Callable[
 
 
 def _apply(base: type, name: str, **methods: Callable[..., Any]) -> Callable[..., Any]:
+    """Define a Function from these methods, and return its `apply`."""
     members = {key: staticmethod(method) for key, method in methods.items()}
     return internals.bare_apply(type(name, (base,), members))
 
@@ -200,4 +212,4 @@ def _apply(base: type, name: str, **methods: Callable[..., Any]) -> Callable[...
 def _without_tangent(x: Tensor | None) -> Tensor | None:
     if x is None or not (x.is_floating_point() or x.is_complex()):
         return x
-    return unpack_dual(x, level=0).primal  # a compiled graph sets no level in Python
+    return unpack_dual(x, level=0).primal  # A compiled graph sets no level in Python.

@@ -21,7 +21,11 @@ NO_TRITON = "GPU tensors need Triton, which is not installed: pip install triton
 
 
 def runs_kernels(value: Any) -> bool:
-    """False for what the reference takes: CPU tensors, and non-tensors, which it rejects."""
+    """Whether this argument goes to the kernels, and not to the reference.
+
+    The reference takes CPU tensors, except in Triton's interpreter. It also takes anything that is
+    not a tensor, for which it raises the error.
+    """
     if not isinstance(value, Tensor):
         return False
     if value.is_cuda or value.is_meta:
@@ -41,18 +45,22 @@ class Caches(NamedTuple):
     shared: int
 
     def of_l2(self, share: float) -> int:
+        """The bytes in this share of L2."""
         return round(share * self.l2)
 
 
 def caches(beside: Tensor) -> Caches:
+    """The cache sizes of the GPU that the tensor is on."""
     return _caches_of(beside.get_device())
 
 
 @cache
 def _caches_of(device: int) -> Caches:
-    if device < 0:  # the interpreter takes an H100's paths, in the least shared memory of any GPU
+    if device < 0:
+        # The interpreter gets an H100's caches, so that it picks the same kernels, and the least
+        # shared memory of any GPU.
         return Caches(l2=50 << 20, l1=256 << 10, shared=64 << 10)
-    # No GPU reports its L1. NVIDIA's can give a program all but about 29 KiB as shared memory.
+    # No GPU reports its L1. On NVIDIA's it is about 29 KiB more than a program's shared memory.
     with building("its driver"):
         shared = shared_memory_limit(device)
     return Caches(
@@ -61,7 +69,7 @@ def _caches_of(device: int) -> Caches:
 
 
 def capability(beside: Tensor) -> tuple[int, int]:
-    """The compute capability of its GPU. The interpreter counts as an H100."""
+    """The compute capability of the tensor's GPU. The interpreter counts as an H100."""
     return _capability_of(beside.get_device())
 
 
@@ -70,7 +78,10 @@ def _capability_of(device: int) -> tuple[int, int]:
 
 
 def empty_beside(x: Tensor) -> Callable[[tuple[int, ...], tuple[int, ...], torch.dtype], Tensor]:
-    """Return `empty(shape, strides, dtype)`. It uses the current GPU, which `entry` sets."""
+    """Return `empty(shape, strides, dtype)` for the type of device that `x` is on.
+
+    For a GPU it allocates on the current one, which `entry` sets.
+    """
     if x.is_cuda:
         return empty_on_gpu
     return _empty_on_meta if x.device.type == "meta" else empty_on_cpu
@@ -83,13 +94,13 @@ def _empty_on_meta(shape: tuple[int, ...], strides: tuple[int, ...], dtype: torc
 def allocator(
     beside: Tensor, shape: Sequence[int], dtype: torch.dtype
 ) -> Callable[[Sizes], Tensor]:
-    """Return a function that makes a new contiguous tensor."""
+    """Return a function of `sizes` that makes a contiguous tensor on the device of `beside`."""
     empty, arguments = empty_beside(beside), later((tuple(shape), contiguous_strides(shape), dtype))
     return lambda sizes: empty(*arguments(sizes))
 
 
 def on_device(device: int, run: Callable[..., Any], *operands: Any) -> Any:
-    """Call `run` with this GPU as the current one. The CPU is -1."""
+    """Call `run` with GPU number `device` as the current one. The CPU is -1."""
     if device < 0 or device == current_gpu():
         return run(*operands)
     with torch.cuda.device(device):

@@ -1,7 +1,7 @@
 """Testing in one C call that tensors are like some earlier ones, with Dynamo's `TensorGuards`.
 
-It compares types, dtypes, devices, ranks and `requires_grad`, and dispatch keys under this thread's
-modes.
+It compares each tensor's type, dtype, device, rank and `requires_grad`, and its dispatch keys under
+this thread's modes. It does not compare sizes or strides.
 """
 
 from __future__ import annotations
@@ -13,9 +13,10 @@ from .._internals import tensor_guard
 
 
 def guard(tensors: Sequence[Any]) -> Callable[..., bool]:
-    """Return `accepts(*tensors)`. It skips Nones, whose places the caller must compare."""
+    """Return `accepts(*tensors)`. It skips Nones, so the caller must check where those are."""
     present = [x for x in tensors if x is not None]
-    if len(set(map(id, present))) < len(present):  # TensorGuards fails a tensor that comes twice
+    # `TensorGuards` rejects a call that passes one tensor twice, so each then gets its own guard.
+    if len(set(map(id, present))) < len(present):
         singles = [guard([x]) for x in tensors]
         return lambda *tensors: all(accepts(x) for accepts, x in zip(singles, tensors))
     if not present:

@@ -1,4 +1,4 @@
-"""An operator's result, written over its first tensor."""
+"""The in-place form of an operator, which writes its result over its first tensor."""
 
 from __future__ import annotations
 
@@ -20,10 +20,11 @@ def bind_in_place(
     track: Track,
     *arguments: Any,
 ) -> Run[..., Tensor]:
-    """As `operator.bind`, given the launcher that writes in place. `run` returns its first tensor.
+    """Like `operator.bind`, but the `run` writes into its first tensor and returns that tensor.
 
-    Tracers see the operator and a copy, so that no registered operator changes an argument. The
-    operator's `keep` must not save the first tensor.
+    `prepare` is the launcher that writes in place. Tracers see the operator followed by a copy, so
+    that no registered operator changes an argument. The operator's `keep` must not save the first
+    tensor, since that is overwritten.
     """
     x, count = arguments[0], len(operator.schema.tensors)
     if track is DISPATCHED:
@@ -39,7 +40,7 @@ def bind_in_place(
         return write(sizes, x, *others)
 
     def run_recorded(sizes: Sizes, x: Tensor, *others: Tensor) -> Tensor:
-        # This comes first, so that nothing is written to a tensor that autograd refuses.
+        # Record first, so that nothing has been written if autograd refuses the change.
         record(sizes, x, *others)
         with torch.no_grad():
             return write(sizes, x, *others)

@@ -1,6 +1,8 @@
-"""A call's kind, which is all about it but its sizes, as the first conditions of its trace.
+"""The conditions that tie a cached path to one kind of call.
 
-Their formulas read `tensors` and `options`, which are the parameters of a path's `measure`.
+A call's kind is everything about it except its sizes: each tensor's type, dtype, device, rank and
+alignment, and each option's type and value. These conditions come first in a trace. They are Python
+source that reads `tensors` and `options`, the parameters of a path's `measure`.
 """
 
 from __future__ import annotations
@@ -20,12 +22,19 @@ _PLAIN_TYPES = (type(None), Number, str, tuple)
 
 
 def are_plain(options: Values) -> bool:
-    """Any other option may be a tensor, which could change, and which a path would keep alive."""
+    """Whether a call with these options can be cached.
+
+    An option of another type may be a tensor, which could change, and which a path would keep
+    alive.
+    """
     return all(isinstance(option, _PLAIN_TYPES) for option in options)
 
 
 def stand_ins(trace: Trace, tensors: Values, options: Values, are_sizes: Sequence[bool]) -> Values:
-    """Require calls of this kind, and return the arguments for `prepare`."""
+    """Add the conditions for this kind of call to the trace, and return `prepare`'s arguments.
+
+    Those have an `Outline` for each tensor, and symbols for each option that is a size.
+    """
     names = [trace.variable(f"tensors[{place}]") for place in range(len(tensors))]
     shapes = [_require_like(trace, name, x) for name, x in zip(names, tensors)]
     trace.require(f"{trace.constant(guard(tensors))}({', '.join(names)})")
@@ -51,13 +60,14 @@ def stand_ins(trace: Trace, tensors: Values, options: Values, are_sizes: Sequenc
 
 
 def _require_like(trace: Trace, name: str, x: Tensor | None) -> str:
-    """Return the name of its shape."""
+    """Require a tensor of `x`'s type and alignment, and return the variable for its shape."""
     if x is None:
         trace.require(f"{name} is None")
         return ""
     trace.require(f"type({name}) is {trace.constant(type(x))}")
-    # A nested or a sparse tensor would crash the guard, but raises for one of these. So a
-    # condition reads the shape even if no formula needs it.
+    # A nested or sparse tensor would crash the guard, but first raises here, on its shape or its
+    # address. An unused variable is never computed, so a condition that always holds reads the
+    # shape.
     shape, address = trace.variable(f"{name}.shape"), trace.variable(f"{name}.data_ptr()")
     trace.require(f"{shape} is not None")
     trace.require(f"{address} & 15 == {x.data_ptr() & 15}")
@@ -66,13 +76,14 @@ def _require_like(trace: Trace, name: str, x: Tensor | None) -> str:
 
 
 def _strides(trace: Trace, name: str, x: Tensor | None) -> str | None:
-    """Return their name, unless they follow from the shape."""
+    """Return the variable for `x`'s strides, or None if they follow from its shape."""
     if x is None or trace.ask(f"{name}.is_contiguous()", x.is_contiguous()):
         return None
     return trace.variable(f"{name}.stride()")
 
 
 def _size(trace: Trace, name: str, size: Any) -> Any:
+    """Return a symbol for a size, or a tuple of symbols for a shape."""
     if isinstance(size, tuple):
         trace.require(f"len({name}) == {len(size)}")
         return tuple(trace.symbol(f"{name}[{dim}]", n) for dim, n in enumerate(size))
@@ -80,7 +91,10 @@ def _size(trace: Trace, name: str, size: Any) -> Any:
 
 
 def _fixed(trace: Trace, name: str, option: Any) -> Any:
-    """Equality would take -0.0 for 0.0, and never find a NaN, so those go by their spelling."""
+    """Require the option to keep its value, and return it.
+
+    `==` takes -0.0 for 0.0 and never matches a NaN, so what may hold those is compared by `repr`.
+    """
     if isinstance(option, (Integral, str)) or (type(option) is float and abs(option) > 0):
         trace.require(f"{name} == {trace.constant(option)}")
     elif isinstance(option, tuple):

@@ -1,4 +1,8 @@
-"""Launching a kernel with little host time: bind its arguments once, then pass only tensors."""
+"""Launching a kernel with little host time: bind its arguments once, then pass only tensors.
+
+A variant is one compiled form of a kernel. Triton compiles one for each combination of compiler
+options, constexprs, dtypes and alignments of pointers, and properties of integers (`verdicts_on`).
+"""
 
 from __future__ import annotations
 
@@ -26,13 +30,15 @@ from .building import building
 from .devices import INTERPRETED
 from .runs import Allocate, Run, Values
 
-# ROCm also specialises on the size of a tensor's storage, which no key here holds.
-HAS_FAST_LAUNCH = TRITON in TESTED_TRITONS and not INTERPRETED and torch.version.hip is None
+# Whether the fast launch is on, which keeps each variant and starts it without Triton's lookup. It
+# is off on ROCm, where a variant also depends on the size of a tensor's storage, which `_key`
+# lacks.
+_KEEPS_VARIANTS = TRITON in TESTED_TRITONS and not INTERPRETED and torch.version.hip is None
 
-# Left to the compiler, whether a product is rounded before it is added differs between releases,
-# and between the variants for two layouts. So only `tl.fma` fuses.
+# The compiler would fuse a multiplication and an addition in some releases and variants, and not in
+# others, which changes the rounding. With this option only `tl.fma` fuses them.
 _OPTIONS: dict[str, int] = {"enable_fp_fusion": False}
-# Keeps tl.device_assert, without the overflow checks that debug mode adds to all arithmetic.
+# These keep `tl.device_assert`, without the overflow checks that debug mode adds to all arithmetic.
 _ASSERTING = {**_OPTIONS, "debug": True, "sanitize_overflow": False}
 
 _FLOATS = torch.float16, torch.bfloat16, torch.float32, torch.float64
@@ -46,8 +52,12 @@ Named = ParamSpec("Named")
 class Kernel(Generic[Named]):
     """A Triton kernel whose parameters are pointers, then scalars, then constexprs.
 
-    A pointer takes a tensor or None, and the first names the device. A scalar takes an integer, a
-    flat tuple of them, or None.
+    A pointer takes a tensor or None. The first must be a tensor, and decides the device. A scalar
+    takes an integer, a flat tuple of integers, or None.
+
+    Attributes:
+        variants: the compiled variants, by `Launch._key`.
+        builders: the threads that compile variants ahead of their first launch, by the same key.
     """
 
     def __init__(self, function: Any, pointers: int, unspecialized: str, asserts: bool) -> None:
@@ -68,9 +78,9 @@ class Kernel(Generic[Named]):
         *_: Named.args,
         **named: Named.kwargs,
     ) -> Launch:
-        """Take all arguments but the pointers, by name.
+        """Return a launch of `programs` programs, given every argument but the pointers by name.
 
-        `registers` is a thread's budget on an NVIDIA GPU, in place of the assembler's guess.
+        `registers` limits a thread's registers on an NVIDIA GPU, in place of the assembler's guess.
         """
         if strays := named.keys() ^ {*self._scalars, *self._constants}:
             raise TypeError(f"{self.name} is bound with too many or too few of {sorted(strays)}")
@@ -85,12 +95,16 @@ class Kernel(Generic[Named]):
 
 
 def _pin_variant(scalar: Any, is_specialized: bool) -> None:
-    """Ask what Triton does of an integer, so that one path's launch always has one variant."""
+    """Make the comparisons on an integer by which Triton picks a variant.
+
+    Comparing a symbol leaves a condition in its trace, so the answers are not needed here. The
+    conditions ensure that all calls on one path need the same variant.
+    """
     if isinstance(scalar, tuple):
         for item in scalar:
             _pin_variant(item, is_specialized)
     elif scalar is not None and not (is_specialized and scalar == 1):
-        _ = -(2**31) <= scalar < 2**31 or scalar < 2**63
+        _ = -(2**31) <= scalar < 2**31 or scalar < 2**63  # Is it int32, int64 or uint64?
         _ = is_specialized and scalar % 16 == 0
 
 
@@ -130,27 +144,36 @@ def kernel(
     [Callable[Concatenate[Any, Any, Any, Any, Any, Any, Any, Any, Named], None]], Kernel[Named]
 ]: ...
 def kernel(pointers: int, unspecialized: str = "", asserts: bool = False) -> Any:
-    """Decorate a kernel. It is not recompiled for the values of its `unspecialized` scalars."""
+    """Return a decorator that makes a `Kernel` of a Triton function.
+
+    Args:
+        pointers: how many of its leading parameters are pointers.
+        unspecialized: the names of scalars, separated by spaces, that get no separate variant for
+            being 1 or a multiple of 16.
+        asserts: whether to compile its `tl.device_assert` calls.
+    """
     return lambda function: Kernel(function, pointers, unspecialized, asserts)
 
 
 class _Variant(NamedTuple):
-    """One compiled form of a kernel."""
+    """One compiled form of a kernel, with the `start` and `header` that `starter_of` gives."""
 
     start: Callable[..., None]
     header: Values
     device: int
-    compiled: Any  # Triton 3.9 unloads a kernel that nothing holds
+    compiled: Any  # This keeps it alive: Triton 3.9 unloads a kernel that nothing refers to.
 
 
 class Launch:
-    """A kernel with all but its tensors, which must always have the same dtypes and alignment.
+    """A kernel with every argument bound except its tensors.
 
-    Given meta tensors, it launches nothing, and starts to compile for the current GPU in a thread.
+    Every call must pass tensors of the same dtypes and alignment. A call with meta tensors launches
+    nothing, and starts a thread that compiles the kernel for the current GPU.
 
     Attributes:
-        options: for Triton's compiler.
-        measured: gives a call's programs, and its arguments after the pointers.
+        options: the options for Triton's compiler.
+        measured: `measured(sizes)` gives the number of programs, and the arguments that follow the
+            pointers.
     """
 
     __slots__ = ("constants", "kernel", "measured", "options", "variant")
@@ -167,7 +190,7 @@ class Launch:
         self.variant: _Variant | None = None
 
     def __call__(self, sizes: Sizes, *tensors: Tensor | None, programs: int = 0) -> None:
-        """`programs` replaces the number that was bound, where only a count can tell it."""
+        """Launch. `programs` replaces the bound number, for a grid that depends on the data."""
         bound_programs, arguments = self.measured(sizes)
         addresses = []  # Given a tensor, Triton would ask the driver where it is.
         for x in tensors:
@@ -178,16 +201,19 @@ class Launch:
             start(programs, 1, 1, current_stream(device), *header, *addresses, *arguments)
 
     def build(self, sizes: Sizes, *tensors: Tensor | None) -> None:
-        """Compile now, for a launch that must not fail after an earlier one has written."""
+        """Compile without launching, so that no build fails after another kernel has written."""
         if self.variant is None:
             self._find_variant(0, tensors, self.measured(sizes)[1])
 
     def _find_variant(self, programs: int, tensors: Values, arguments: Values) -> _Variant | None:
-        """Return None after launching so many programs through Triton, which compiles first."""
+        """Return the variant for the caller to start, or None if there is nothing left to start.
+
+        A variant that is not in the table is launched here through Triton, which compiles it.
+        """
         if tensors[0].is_meta:
             self._build_ahead(tensors, arguments)
             return None
-        if not HAS_FAST_LAUNCH:
+        if not _KEEPS_VARIANTS:
             self._through_triton(programs, tensors, arguments)
             return None
         device, variants = tensors[0].get_device(), self.kernel.variants
@@ -200,7 +226,7 @@ class Launch:
         return variant
 
     def _key(self, device: int, tensors: Values, arguments: Values) -> Values:
-        """It must tell apart all that Triton does, or a wrong variant runs silently."""
+        """Name a variant. A key that misses one of Triton's distinctions runs the wrong one."""
         scalars = arguments[: len(arguments) - len(self.constants)]
         key: Values = device, *self.options.values(), self.constants, verdicts_on(scalars)
         for x in tensors:
@@ -208,7 +234,7 @@ class Launch:
         return key
 
     def _build_ahead(self, tensors: Values, arguments: Values) -> None:
-        if not HAS_FAST_LAUNCH:
+        if not _KEEPS_VARIANTS:
             return
         kernel, key = self.kernel, self._key(device := current_gpu(), tensors, arguments)
         if key in kernel.variants or key in kernel.builders:
@@ -216,7 +242,7 @@ class Launch:
         arguments = *map(_in_native_dtype, tensors), *arguments
 
         def build() -> None:
-            # The first launch meets any failure again, and reports it.
+            # If this fails, the first real launch fails in the same way and reports it.
             with contextlib.suppress(Exception), torch.cuda.device(device):
                 starter_of(kernel.function.warmup(*arguments, grid=(1,), **self.options))
 
@@ -230,7 +256,7 @@ class Launch:
 
 
 def into(launch: Run[..., None], new_result: Allocate) -> Run[..., Tensor]:
-    """Return a `run` that makes the result, and launches with it after its own tensors."""
+    """Return a `run` that allocates a result, passes it as the last tensor, and returns it."""
 
     def run(sizes: Sizes, *tensors: Tensor | None) -> Tensor:
         launch(sizes, *tensors, result := new_result(sizes))
@@ -240,9 +266,10 @@ def into(launch: Run[..., None], new_result: Allocate) -> Run[..., Tensor]:
 
 
 def _in_native_dtype(x: Tensor | None) -> Tensor | None:
-    """Bool, float8 and complex are shown as integers, and complex128 as pairs of float64.
+    """View bool, float8 and complex64 as integers, and complex128 as pairs of float64.
 
-    Triton copies those unchanged on every target. Later launches need only the address.
+    Triton copies those unchanged on every target. The fast launch passes only addresses, so it
+    needs the view only to compile.
     """
     if x is None or x.dtype in _NATIVE:
         return x
@@ -250,7 +277,7 @@ def _in_native_dtype(x: Tensor | None) -> Tensor | None:
 
 
 class Watched(NamedTuple):
-    """One start of a launch, with its `arguments` as Triton is shown them."""
+    """One call of a `Launch`, with its `arguments` as Triton sees them."""
 
     bound: Launch
     kernel: Kernel[...]
@@ -261,7 +288,10 @@ class Watched(NamedTuple):
 
 @contextlib.contextmanager
 def watching(watcher: Callable[[Watched, Values, Callable[[], None]], None]) -> Iterator[None]:
-    """For tests: give every launch to `watcher(watched, tensors, proceed)`. Blocks nest."""
+    """For tests: hand each launch in the block to `watcher(watched, tensors, proceed)`.
+
+    The launch happens only if the watcher calls `proceed()`. These blocks can be nested.
+    """
     proceed = Launch.__call__
 
     def watch(launch: Launch, sizes: Sizes, *tensors: Any, programs: int = 0) -> None:

@@ -1,4 +1,8 @@
-"""A count's way to the host: the kernel writes it to pinned memory, which saves a copy."""
+"""Getting a count from a kernel to the host, without a copy from the device.
+
+A mailbox is a cell of pinned memory. The kernel writes the count there, and the host polls it. A
+ticket reserves the mailbox for whoever may still ask for that count.
+"""
 
 from __future__ import annotations
 
@@ -14,19 +18,21 @@ from .._symbolic import Sizes
 from .streams import lasting
 
 _EMPTY = -1
-# About 20 µs while holding the GIL, and then a millisecond without. After that the stream's own
-# wait takes over, and reports any fault.
+# The host polls for about 20 µs while holding the GIL, and then for a millisecond without it. After
+# that it synchronizes the stream, which also reports any fault.
 _QUICK_POLLS, _POLLS = range(300), range(3000)
-# Calls that do not wait can be any number ahead of the GPU, so they make no more than this many.
+# Calls that do not wait can run far ahead of the GPU, and each holds a mailbox. So they get no new
+# one once this many exist.
 _MOST_UNAWAITED = 32
 
 
 class Mailbox:
-    """Serves one launch at a time. It is free again once its ticket is gone and its count has come.
+    """Serves one launch at a time, and is free once its ticket is dropped and its count has come.
 
     Attributes:
         count: the cell of pinned memory.
-        tally: where a launch's programs add up their counts. The last of them zeroes it again.
+        tally: a cell on the device where a launch's programs add up their counts. The last program
+            zeroes it again.
     """
 
     def __init__(self, device: int) -> None:
@@ -42,7 +48,7 @@ class Mailbox:
         _all.append(self)
 
     def post(self, launch: Callable[..., None], sizes: Sizes, *tensors: Tensor | None) -> Ticket:
-        """Launch with the cell and the tally after these tensors."""
+        """Call `launch` with `count` and `tally` after these tensors, and return the ticket."""
         ticket = Ticket(self)
         try:
             launch(sizes, *tensors, self.count, self.tally)
@@ -51,13 +57,10 @@ class Mailbox:
             raise
         return ticket
 
-    def is_empty(self) -> bool:
-        return self._cell.value == _EMPTY
-
     def read(self) -> int:
         """Wait for the count, which arrives before its kernel ends."""
         cell = self._cell
-        # Whoever hunts for waits must find this one.
+        # torch's sync debug mode cannot see polling, so under it this waits on the stream.
         if self._device < 0 or not torch.cuda.get_sync_debug_mode():
             for _ in _QUICK_POLLS:
                 if (count := cell.value) != _EMPTY:
@@ -65,12 +68,12 @@ class Mailbox:
             if any(self.count.item() != _EMPTY for _ in _POLLS):
                 return cell.value
         torch.accelerator.current_stream(self._device).synchronize()
-        if cell.value == _EMPTY:  # the launch is on another stream
+        if cell.value == _EMPTY:  # The launch is on another stream.
             torch.accelerator.synchronize(self._device)
         return cell.value
 
     def give_back(self) -> None:
-        """One whose count is still to come goes behind those that are free."""
+        """Queue it for reuse. If its count is still to come, it goes behind the free mailboxes."""
         if self._cell.value == _EMPTY:
             self._queue.append(self)
         else:
@@ -97,7 +100,7 @@ class Ticket:
         self.mailbox.give_back()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(None), ()  # a copy of its holder reads the count from the device
+        return type(None), ()  # A copy of its holder reads the count from the device.
 
 
 _returned: defaultdict[int, deque[Mailbox]] = defaultdict(deque)
@@ -105,12 +108,14 @@ _all: list[Mailbox] = []
 
 
 def borrow(device: int) -> Mailbox:
+    """Return a free mailbox, or a new one, for a call that waits for its count at once."""
     return _reuse(device) or Mailbox(device)
 
 
 def borrow_unless_scarce(device: int) -> Mailbox | None:
-    """For a call that does not wait for its count."""
-    if device >= 0 and torch.cuda.is_current_stream_capturing():  # each replay would write to it
+    """Return a mailbox for a call that does not wait for its count, or None if it gets none."""
+    # Each replay of a CUDA graph would write to the mailbox, whoever holds it by then.
+    if device >= 0 and torch.cuda.is_current_stream_capturing():
         return None
     return _reuse(device) or (Mailbox(device) if len(_all) < _MOST_UNAWAITED else None)
 
@@ -121,7 +126,7 @@ def _reuse(device: int) -> Mailbox | None:
         mailbox = queue.popleft()
     except IndexError:
         return None
-    if mailbox._cell.value == _EMPTY:  # returned unread, and its launch is still to come
+    if mailbox._cell.value == _EMPTY:  # It came back unread, and its count is still to come.
         queue.append(mailbox)
         return None
     mailbox._cell.value = _EMPTY
@@ -129,9 +134,9 @@ def _reuse(device: int) -> Mailbox | None:
 
 
 def fetch(count: Tensor, ticket: Ticket | None = None) -> int:
-    """Wait for a count that is on the device, and that the ticket's mailbox gets too."""
+    """Wait for a count. It comes from the ticket's mailbox if possible, and else from `count`."""
     if not torch.compiler.is_compiling() and ticket is not None:
         return ticket.read()
     fetched: Any = count.item()
-    assert_in_graph(fetched >= 0)  # lets torch.compile use it as a size
+    assert_in_graph(fetched >= 0)  # This lets torch.compile use it as a size.
     return fetched

@@ -1,4 +1,4 @@
-"""One declaration an operator, from which all of its tracks follow."""
+"""Declaring an operator once, which registers it with torch and gives it all three tracks."""
 
 from __future__ import annotations
 
@@ -20,20 +20,25 @@ Arguments = ParamSpec("Arguments")
 
 
 class Operator(Generic[Arguments, Tensors, Result]):
-    """A registered operator with results of its own: it changes and aliases no argument.
+    """A registered operator that returns new tensors: it changes and aliases no argument.
 
     Exported programs store `name` and `schema`, so a schema only ever gains defaulted arguments.
     Everywhere else, arguments come tensors first and options second, each in the schema's order.
 
     Args:
-        prepare: the launcher, `prepare(*tensors, *options) -> run`. Its types are the operator's.
-        fake: gives empty results, for the same arguments.
-        derivative: of the first result, if there is one.
-        batch: a faster rule for `vmap` than a loop; see `batching`.
-        late: an option that `bind` may get as None, and that `run` then takes after the tensors.
-        contiguous: the tensors whose strides the kernels do not read. Any other layout is copied,
-            since even one that an operator made can come back otherwise from a saved-tensor hook.
-        flag: an argument that only the schema has.
+        name: the operator's name, with its namespace.
+        schema: its signature in torch's notation, without the name.
+        prepare: the launcher, `prepare(*tensors, *options) -> run`. mypy checks calls of the
+            operator against its types.
+        fake: takes the same arguments, and returns empty results for tracing.
+        derivative: the derivative of the first result, if it has one.
+        batch: a rule for `vmap` that is faster than a loop; see `batching.py`.
+        late: the name of an option that may be unknown until the call runs, such as a count. `bind`
+            then gets None for it, and `run` takes its value after the tensors.
+        contiguous: the names of the tensors that the kernels assume to be contiguous, separated by
+            spaces. They are copied if they are not. Even a tensor that an operator made can come
+            back from a saved-tensor hook with other strides.
+        flag: a boolean argument that stays in the schema only for exported programs.
     """
 
     def __init__(
@@ -80,18 +85,22 @@ class Operator(Generic[Arguments, Tensors, Result]):
         return self._record(run, options) if self._record else run
 
     def build_ahead(self, *arguments: Any) -> None:
-        """Start to compile what `registered` would launch for tensors like these meta ones."""
+        """Start to compile the kernels for a call. The arguments are the schema's, on meta."""
         tensors, options = self.schema.split(arguments)
         self._prepare(*tensors, *options)((), *tensors)
 
     def _prepare(self, *arguments: Any) -> Run[..., Result]:
-        given = ((place, arguments[place]) for place in self._contiguous)
-        if not (strided := [place for place, x in given if not (x is None or x.is_contiguous())]):
+        given = [place for place in self._contiguous if arguments[place] is not None]
+        strided = [place for place in given if not arguments[place].is_contiguous()]
+        if not strided:
             return self._launcher(*arguments)
         return with_copies(self._launcher, strided, arguments)
 
     def _prepare_dispatched(self, track: Track, *arguments: Any) -> Run[..., Result]:
-        """An exported program skips the functions' checks, and a launch trusts every address."""
+        """Prepare a call that came through the dispatcher, after checking its tensors' memory.
+
+        An exported program skips the public functions' checks, and a launch trusts every address.
+        """
         refuse_freed(tensors := arguments[: self._count])
         devices = {str(x.device) for x in tensors if x is not None}
         if len(devices) > 1:
@@ -119,7 +128,8 @@ class Operator(Generic[Arguments, Tensors, Result]):
         definition.register_fake(fake)
         definition.register_vmap(batching.vmap_kernel(self, self.schema, self.fake, batch))
         self.registered, library = parts_of_custom_op(definition)
-        # These outrank custom_op's own kernel, which drops tangents and refuses torch.func.
+        # Kernels for these keys take precedence over `custom_op`'s own autograd kernel, which drops
+        # tangents and refuses torch.func.
         kernel: Callable[..., Any] = fallthrough_kernel
         if derivative:
             kernel = autograd_kernel(self, self.registered, self.schema, derivative)

@@ -1,4 +1,4 @@
-"""Standing in for one of torch's own kernels, below autograd, autocast and every tracer."""
+"""Replacing one of torch's own kernels in the dispatcher, below autograd, autocast and tracers."""
 
 from __future__ import annotations
 
@@ -15,11 +15,12 @@ from .._internals import OpOverload, hide_from_dynamo, key_set, unregister
 
 
 class Attempt(NamedTuple):
-    """Both take the operator's arguments, and `run` its keywords too.
+    """How a switch tries to handle a call. Both functions take the operator's arguments.
 
     Attributes:
-        wanted: a quick first look at arguments that nothing has checked.
-        run: gives the result, or None to hand the call back.
+        wanted: a quick test of whether to try. It gets no keyword arguments, and nothing has
+            checked the others yet.
+        run: returns the result, or None to hand the call back to torch.
     """
 
     wanted: Callable[..., bool]
@@ -27,9 +28,10 @@ class Attempt(NamedTuple):
 
 
 class Override:
-    """Offers each call of an operator to the newest attempt. With none, torch is as it was.
+    """Offers each call of one operator to the newest attempt, and counts the outcomes.
 
-    All loaded copies of the package share it, whatever their versions, so its public names stay.
+    With no attempts, torch's own kernel is back in place. All loaded copies of the package share
+    one override, whatever their versions, so its public names must not change.
     """
 
     def __init__(self, operator: OpOverload, backend: str) -> None:
@@ -37,11 +39,13 @@ class Override:
         self._operator, self._backend = operator, backend
         self._attempts: list[Attempt] = []
         self._lock = threading.RLock()
-        # Removing a kernel frees it, even while another thread waits inside it for the GIL.
+        # Unregistering a kernel frees it, even while another thread waits inside it for the GIL. So
+        # the recent ones are kept alive here.
         self._recent_kernels: deque[Any] = deque(maxlen=256)
 
     @staticmethod
     def of(operator: OpOverload, backend: str) -> Override:
+        """Return the shared override, which is stored on torch's operator object."""
         return vars(operator).setdefault(f"bitsieve_{backend}", Override(operator, backend))
 
     def add(self, attempt: Attempt) -> None:
@@ -60,8 +64,9 @@ class Override:
                 unregister(self._library)
 
     def _register(self) -> torch.library.Library:
-        torchs = torch.library.get_kernel(self._operator, self._backend)
-        hand_back = partial(torchs.call_boxed, key_set(self._backend))  # cheaper than being told
+        original = torch.library.get_kernel(self._operator, self._backend)
+        # Fixed dispatch keys are cheaper than having the dispatcher pass each call's keys.
+        hand_back = partial(original.call_boxed, key_set(self._backend))
 
         def kernel(*arguments: Any, **keywords: Any) -> Any:
             wanted, run = self._newest
@@ -71,7 +76,7 @@ class Override:
             self.handed_back += 1
             return hand_back(*arguments, **keywords)
 
-        hide_from_dynamo(kernel.__code__)  # which would find it after a graph break
+        hide_from_dynamo(kernel.__code__)  # Dynamo would compile it after a graph break.
         library = torch.library.Library("aten", "IMPL")
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "(?s).*Overriding a previously registered kernel")

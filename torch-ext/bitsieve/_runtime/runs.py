@@ -1,10 +1,11 @@
-"""The two halves of a call: prepare once for a kind of call, then run at any size.
+"""The two halves of a call: prepare once for many similar calls, then run at any size.
 
-    prepare(*tensors, *options) -> run    checks, picks a path and binds its launches
+    prepare(*tensors, *options) -> run    checks, picks the kernels and binds their launches
     run(sizes, *tensors)                  allocates and launches
 
-`prepare` gets outlines for tensors, and symbols for sizes. A `run` may hold neither: it hands
-`sizes` to what `prepare` has bound, or reads its own tensors.
+`prepare` gets the stand-ins of `_symbolic`: an `Outline` for each tensor, and a `Symbol` for each
+size. They describe only the first call, so a `run` must hold neither. It passes `sizes`, the values
+for the current call, to whatever `prepare` has bound, or it reads its own tensors.
 """
 
 from __future__ import annotations
@@ -27,7 +28,7 @@ Values = tuple[Any, ...]
 def with_copies(
     prepare: Callable[..., Run[..., Result]], places: Container[int], arguments: Values
 ) -> Run[..., Result]:
-    """Prepare a run that first makes contiguous copies of the tensors at these places."""
+    """Prepare a `run` that first makes the tensors at these positions contiguous."""
 
     def copied(values: Values) -> list[Any]:
         return [x.contiguous() if place in places else x for place, x in enumerate(values)]

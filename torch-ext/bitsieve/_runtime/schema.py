@@ -1,4 +1,4 @@
-"""An operator's arguments: in its schema's order for torch, and for us with the tensors first."""
+"""Converting an operator's arguments between its schema's order and ours, with tensors first."""
 
 from __future__ import annotations
 
@@ -9,7 +9,10 @@ from .runs import Values
 
 
 class StoredFlag(NamedTuple):
-    """A flag that exported programs pass, which only says that an `option` has this `value`."""
+    """A boolean argument that stays in a schema because exported programs pass it.
+
+    If the argument `name` is true, the option called `option` takes `value`.
+    """
 
     name: str
     option: str
@@ -17,7 +20,13 @@ class StoredFlag(NamedTuple):
 
 
 class Schema:
-    """The names of its `tensors` and `options`, and of the options that are `sizes`."""
+    """A parsed schema.
+
+    Attributes:
+        tensors: the names of the tensor arguments.
+        options: the names of the other arguments.
+        sizes: the names of the options that are declared as `SymInt`.
+    """
 
     def __init__(self, name: str, text: str, flag: StoredFlag | None) -> None:
         parameters = parse_schema(name + text).arguments

@@ -15,12 +15,13 @@ Self = TypeVar("Self", bound="Selector")
 
 
 class Selector(Movable):
-    """Holds what it has read in the form that its device works with: a kernel's or a reference's.
+    """A mask, an index or a list of edges that has been read once, for many later calls.
 
-    Every form has the `_tensors` and the `_source_on` of a `Movable`.
+    What was read is held in a form: an object that either the kernels or the reference work with,
+    depending on the device. Every form has the `_tensors` and the `_source_on` of a `Movable`.
     """
 
-    # Files store this name for the form, and the names of its class and of its attributes.
+    # Saved files hold the form under this key. They also name its class and its attributes.
     _stored_as: ClassVar[str]
     _kernels_form: ClassVar[type]
     _reference_form: ClassVar[type]
@@ -31,7 +32,7 @@ class Selector(Movable):
 
     @classmethod
     def _around(cls: type[Self], form: Any) -> Self:
-        """For a form that the class's own constructor did not make."""
+        """Wrap an existing form, without calling the subclass's constructor."""
         selector = object.__new__(cls)
         Selector.__init__(selector, form)
         return selector
@@ -40,7 +41,10 @@ class Selector(Movable):
         return {self._stored_as: self._form}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        """`map_location` may have moved the form. Its data may not be loaded yet, so it stays."""
+        """Note whether the form suits its device, since `map_location` may have moved it.
+
+        Its data may not be loaded yet, so an unsuitable form is converted only when it is used.
+        """
         self._form, self._copies = state[self._stored_as], PerStream()
         held = self._form._tensors()[0]
         unsuited = self._reference_form if runs_kernels(held) else self._kernels_form
@@ -53,9 +57,12 @@ class Selector(Movable):
         return self._form._source_on(device)
 
     def _at_home(self) -> Any:
+        """Return a form that works on the selector's own device."""
         return self._form if self._suits_device else self._copy_on(self._device)
 
     def _copy_on(self, device: torch.device) -> Any:
+        """Return a form for `device`, which is made on first use and then kept."""
+
         def read_again() -> Any:
             return type(self)(*self._form._source_on(device))._form
 

@@ -1,10 +1,11 @@
 """DTensor operands: each rank makes the same call on its own shards.
 
-A function carries a dim along if it treats each slice along that dim by itself. A rule,
-`rule(*tensors, *options)`, lists those dims, and operands stay sharded along them. Along any other,
-they are gathered first, as DTensor does for torch's operators.
+A function carries a dim if it treats each slice along that dim separately, as it does a batch dim.
+A rule, `rule(*tensors, *options)`, lists the carried dims, and operands stay sharded along them.
+Along any other dim they are gathered first, as DTensor does for torch's operators.
 
-This happens above the operators, whose arguments hold sizes that differ from shard to shard.
+This happens before the operators are called, because their arguments hold sizes that differ from
+shard to shard.
 """
 
 from __future__ import annotations
@@ -16,22 +17,26 @@ import torch
 from torch import Tensor
 
 from .._checks.values import is_sharded
+from .runs import Values
 
-Values = tuple[Any, ...]
-# One dim, as each operand and then the results number it. None in an operand that lacks it.
+# One carried dim: its number in each operand, and last in the results. An operand that lacks the
+# dim has None.
 Carried = tuple[Optional[int], ...]
 Rule = Callable[..., Sequence[Carried]]
 Sharding = Callable[[Callable[..., Any], Values, Values], Any]
 
 
 def carrying(rule: Rule = lambda *_: (), *, in_place: bool = False) -> Sharding:
-    """What an `entry` does with DTensors. `in_place`, it writes to its first."""
+    """Return the `sharded` argument of an `entry`, for a function that carries the rule's dims.
+
+    With `in_place`, the result is written into the first tensor.
+    """
 
     def sharded(call: Callable[..., Any], tensors: Values, options: Values) -> Any:
         def on_one_rank(first: Tensor, *others: Any) -> Any:
             return call((first.clone() if in_place else first, *others), options)
 
-        check_alike(tensors)  # before the rule reads them
+        check_alike(tensors)  # The rule assumes that they are DTensors.
         result = on_shards(on_one_rank, tensors, rule(*tensors, *options))
         return overwrite(tensors[0], result) if in_place else result
 
@@ -40,7 +45,8 @@ def carrying(rule: Rule = lambda *_: (), *, in_place: bool = False) -> Sharding:
 
 def on_shards(function: Callable[..., Any], tensors: Values, carried: Sequence[Carried]) -> Any:
     """Return `function(*shards)` as DTensors."""
-    from torch.distributed.tensor import DTensor, Shard  # takes a second, but the caller has it
+    # This module takes a second to import, but a caller with DTensors has imported it already.
+    from torch.distributed.tensor import DTensor, Shard
 
     check_alike(tensors)
     mesh = tensors[0].device_mesh
@@ -48,7 +54,8 @@ def on_shards(function: Callable[..., Any], tensors: Values, carried: Sequence[C
     by_axis = [_choose(possible, tensors, axis) for axis in range(mesh.ndim)]
 
     def shard_of(x: Any, place: int) -> Tensor:
-        # A step of its own, since torch cannot turn a gradient's partial sum into another partial.
+        # Partial placements are reduced in a separate step. In one step, the backward would have to
+        # turn a gradient's partial sum into another type of partial, which torch cannot do.
         if any(placement.is_partial() for placement in x.placements):
             x = x.redistribute(placements=_reduced(x.placements))
         x = x.redistribute(placements=_placements(by_axis, place))
@@ -59,7 +66,7 @@ def on_shards(function: Callable[..., Any], tensors: Values, carried: Sequence[C
         if not any(by_axis):
             return DTensor.from_local(shard, mesh, placements)
         for dims, placement in zip(by_axis, placements):
-            if isinstance(placement, Shard):  # shards may be uneven
+            if isinstance(placement, Shard):  # Shards may be uneven, so the whole size is needed.
                 shape[placement.dim] = _size_along(dims, tensors)
         whole = torch.empty(shape, device="meta")
         return DTensor.from_local(
@@ -74,13 +81,14 @@ def on_shards(function: Callable[..., Any], tensors: Values, carried: Sequence[C
 
 
 def overwrite(x: Any, result: Any) -> Tensor:
-    """`x.copy_(result)`, where torch has no way from shards to a partial `x`."""
+    """`x.copy_(result)` for DTensors. torch alone cannot copy shards into a partial `x`."""
     from torch.distributed.tensor import Partial
 
     x.copy_(whole := result.redistribute(placements=_reduced(x.placements)))
     summed = [axis for axis, placement in enumerate(x.placements) if placement == Partial("sum")]
     if summed and not (x.is_floating_point() or x.is_complex()):
-        # torch divides the value among the ranks, which truncates integers. So one takes it all.
+        # torch divides the value among the ranks, which truncates integers. So the first rank gets
+        # the whole value, and the others get zero.
         is_first = not any(x.device_mesh.get_local_rank(axis) for axis in summed)
         x.to_local().copy_(whole.to_local() * is_first)
     return x
@@ -93,6 +101,7 @@ def _reduced(placements: Sequence[Any]) -> list[Any]:
 
 
 def check_alike(tensors: Values) -> None:
+    """Raise unless all are DTensors on one mesh. Any but the first may be None."""
     first = tensors[0]
     for x in (first, *[x for x in tensors[1:] if x is not None]):
         if not is_sharded(x):
@@ -107,7 +116,7 @@ def check_alike(tensors: Values) -> None:
 
 
 def _size_along(dims: Carried, tensors: Values) -> Any:
-    """None unless all that should have the dim agree, so that their shards line up."""
+    """The size of a carried dim, or None if the operands disagree, so that shards would differ."""
     sizes = []
     for x, dim in zip(tensors, dims):
         if dim is not None:
@@ -118,7 +127,10 @@ def _size_along(dims: Carried, tensors: Values) -> Any:
 
 
 def _choose(possible: list[Carried], tensors: Values, axis: int) -> Carried:
-    """The carried dim along which the earliest operand is split on this axis of the mesh, or ()."""
+    """Pick the carried dim to shard along one axis of the mesh, or () to replicate along it.
+
+    It is the one along which an operand is already sharded. Earlier operands take precedence.
+    """
     from torch.distributed.tensor import Shard
 
     for place, x in enumerate(tensors):
@@ -129,7 +141,10 @@ def _choose(possible: list[Carried], tensors: Values, axis: int) -> Carried:
 
 
 def _placements(by_axis: list[Carried], place: int, of_gradient: bool = False) -> list[Any]:
-    """An operand that all shards share gets a part of its gradient from each."""
+    """The placements of the operand at `place`, or of its gradient. The results come last.
+
+    An operand that lacks a sharded dim is replicated, and each rank has a part of its gradient.
+    """
     from torch.distributed.tensor import Partial, Replicate, Shard
 
     placements: list[Any] = []

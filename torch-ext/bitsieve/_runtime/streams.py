@@ -1,4 +1,4 @@
-"""Tensors that outlive the call that makes them, which no stream or memory pool may get wrong."""
+"""Making tensors that outlive their call, safely across CUDA streams and memory pools."""
 
 from __future__ import annotations
 
@@ -30,7 +30,8 @@ def lasting(device: torch.device, make: Callable[[], T]) -> T:
         except BaseException as error:
             made.set_exception(error)
 
-    Thread(target=work).start()  # an executor takes no work once the main thread has ended
+    # A thread pool would refuse this work once the main thread has ended.
+    Thread(target=work).start()
     return made.result()
 
 
@@ -46,16 +47,19 @@ def _stream_on(device: torch.device) -> int:
 
 
 class PerStream(Generic[T]):
-    """What is made on first use. Each stream makes its own, so none reads another's too soon.
+    """A value that is made on first use, and then kept.
+
+    Each stream makes its own, so that none reads a value that another stream has yet to write.
 
     Args:
-        home: the owner's device. A CUDA graph has a stream of its own, so the stream that made the
-            owner has no pool that the owner would outlive, and is spared the thread of `lasting`.
+        home: the device of the object that owns this. On the stream that is current there, the
+            value is made without the thread of `lasting`. That is safe because a CUDA graph has a
+            stream of its own: the stream that made the owner has no pool that the owner outlives.
     """
 
     def __init__(self, home: torch.device | None = None) -> None:
         self._made: dict[torch.device, dict[int, T]] = {}
-        self._home = home and (home, _stream_on(home))
+        self._home = None if home is None else (home, _stream_on(home))
 
     def __reduce__(self) -> tuple[type, tuple[()]]:
         """A copy starts empty, since a stream means nothing in another process."""
@@ -68,7 +72,7 @@ class PerStream(Generic[T]):
         by_stream = self._made.setdefault(device, {})
         if (stream := _stream_on(device)) in by_stream:
             return by_stream[stream]
-        # A capture has a stream of its own, and begins by waiting for all others.
+        # A CUDA graph's capture begins by waiting for all streams, so any stream's value will do.
         if device.type == "cuda" and torch.cuda.is_current_stream_capturing():
             return next(iter(by_stream.values())) if by_stream else make()
         if (device, stream) != self._home:

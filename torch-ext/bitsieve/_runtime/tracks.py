@@ -1,4 +1,4 @@
-"""The ways from a call to its kernels, and which one its tensors and torch's modes allow."""
+"""The three tracks by which a call can reach its kernels, and the choice among them."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from .._internals import is_observed, key_bits
 
 
 class Track(enum.Enum):
-    """A family never looks at its track: it only hands it on to `bind`."""
+    """How a call reaches its kernels. A `prepare` never tests it, and only passes it to `bind`."""
 
     DIRECT = "straight to the launches"
     RECORDED = "the same, inside a node of autograd's graph"
@@ -27,13 +27,14 @@ DIRECT, RECORDED, DISPATCHED = Track
 Bind = TypeVar("Bind", bound=Callable[..., Any])
 
 ORDINARY_TYPES = frozenset({Tensor, torch.nn.Parameter})
-# With any other key a tensor is more than its memory: conjugated, batched, all zero, meta...
+# A tensor with any other dispatch key cannot simply be read from memory. It may be conjugated,
+# batched, a zero tensor, or on the meta device.
 _ORDINARY_NAMES = ("CPU", "CUDA", "ADInplaceOrView", "AutogradCPU", "AutocastCPU", "AutocastCUDA")
 _ORDINARY_KEYS = reduce(or_, map(key_bits, _ORDINARY_NAMES))
 
 
 def eager_track(tensors: Sequence[Any]) -> Track:
-    """The shortest track outside Dynamo and forward mode."""
+    """The fastest track that a call can take. The caller has ruled out Dynamo and forward mode."""
     if is_observed():
         return DISPATCHED
     for x in tensors:
@@ -44,9 +45,12 @@ def eager_track(tensors: Sequence[Any]) -> Track:
 
 
 def shortcut(prepare: Callable[..., Any], *, loses_gradients: bool) -> Callable[[Bind], Bind]:
-    """Decorate a way to bind operators with a launcher that gives the same result sooner.
+    """Give a function that binds operators a faster alternative with the same result.
 
-    The launcher serves calls that no tracer needs to see, unless it returns None.
+    Args:
+        prepare: the faster launcher. It takes the decorated function's arguments without the track,
+            and may return None to decline. It is never tried on the dispatched track.
+        loses_gradients: whether it would lose a gradient, which rules out the recorded track too.
     """
 
     def decorate(bind: Bind) -> Any:

@@ -1,4 +1,4 @@
-"""Preparing a call for all the sizes that would lead it the same way."""
+"""Stand-ins for tensors and sizes, with which one `prepare` serves calls of many sizes."""
 
 from .outline import Outline, contiguous_strides
 from .symbols import Sizes, Symbol, Trace, later, pinned

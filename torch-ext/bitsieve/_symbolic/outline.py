@@ -1,4 +1,4 @@
-"""What stands for a tensor while its call is prepared."""
+"""The stand-in for a tensor while its call is prepared."""
 
 from __future__ import annotations
 
@@ -23,10 +23,11 @@ def contiguous_strides(shape: Sequence[int]) -> Dims:
 
 
 class Outline:
-    """A tensor with symbols for sizes and strides, no data, and only an address modulo 16.
+    """Like a tensor, but with symbols for sizes and strides, no data, and an address modulo 16.
 
-    It has those of a tensor's methods that checks and launchers use, and they are typed as if they
-    got the tensor. What it lacks raises, so no preparation can depend on more than a call's kind.
+    It has only the tensor methods that checks and launchers use. Those functions are annotated as
+    taking a `Tensor`. Any other method raises, so a `prepare` cannot depend on something that the
+    cache does not test.
     """
 
     layout, is_nested, is_quantized = torch.strided, False, False
@@ -41,13 +42,17 @@ class Outline:
 
     @staticmethod
     def of(x: Tensor, trace: Trace, shape_name: str, strides_name: str | None) -> Outline:
-        """The names are those in the trace's formulas. A contiguous tensor's strides need none."""
+        """Make the outline of `x`, whose shape and strides have these variables in the trace.
+
+        `strides_name` is None for a contiguous tensor, whose strides follow from its shape.
+        """
 
         def read(formula: str, values: Sequence[int]) -> Dims:
             return tuple(trace.symbol(f"{formula}[{d}]", n, least=0) for d, n in enumerate(values))
 
-        # Most questions are about sizes of 0 and 1, and this one settles them.
-        shape = tuple(n if n > 1 else 1 if n else 0 for n in read(shape_name, x.shape))
+        # Most comparisons ask whether a size is 0 or 1. Making those sizes plain integers, and
+        # requiring the others to be larger, answers them all at once.
+        shape = tuple(n if n > 1 else int(n != 0) for n in read(shape_name, x.shape))
         strides = read(strides_name, x.stride()) if strides_name else contiguous_strides(shape)
         outline = Outline(shape, strides, x.dtype, x.device, x.data_ptr())
         outline._is_inference = x.is_inference()
@@ -93,7 +98,7 @@ class Outline:
     # Views.
 
     def __getitem__(self, key: Any) -> Outline:
-        """For None, which adds a dim; 0, which drops one; and slices from the start."""
+        """Only None, which adds a dim, 0, which drops one, and slices like `:n` are supported."""
         dims, kept = list(zip(self.shape, self._strides)), []
         for item in key if isinstance(key, tuple) else (key,):
             if item is None:
@@ -105,7 +110,7 @@ class Outline:
         return self._viewed(*kept, *dims)
 
     def view(self, shape: Sequence[int]) -> Outline:
-        """For a contiguous tensor, or for a vector that only gains dims of 1."""
+        """Only a contiguous tensor is supported, or a vector that just gains dims of size 1."""
         strides = contiguous_strides(shape) if self.is_contiguous() else self._strides * len(shape)
         return self._viewed(*zip(shape, strides))
 
@@ -146,5 +151,6 @@ class Outline:
         return Outline(shape, strides, self.dtype, self.device, self._address)
 
     def _part(self, offset: int) -> Outline:
+        """The real or imaginary part, which begins `offset` bytes into each complex element."""
         strides, address = tuple(2 * stride for stride in self._strides), self._address + offset
         return Outline(self.shape, strides, self.dtype.to_real(), self.device, address)

@@ -19,24 +19,27 @@ from collections.abc import Iterator
 from functools import lru_cache
 from typing import Any, Callable, NamedTuple, TypeVar, cast
 
-# What one call's sizes come to: a value for each `later` of its preparation.
+# The numbers that a `run` needs for one call: a value for each `later` in its `prepare`.
 Sizes = tuple[Any, ...]
 T = TypeVar("T")
 
 _NAMES = re.compile(r"\bv\d+")
-# Even where each batch has new sizes, its layers repeat them. So a path keeps its latest few.
+# Even where each batch has new sizes, a model's layers repeat them. So each compiled trace caches
+# its results for this many recent sizes.
 _RECENT_SIZES = 8
+# The right operand with which each operation leaves its left operand unchanged.
+_NEUTRAL = {"*": 1, "//": 1, "+": 0, "-": 0, "|": 0, "<<": 0, ">>": 0}
 
 
 class Step(NamedTuple):
-    """`name = formula`, or with no name a condition."""
+    """One line of a trace: the assignment `name = formula`, or a condition if `name` is None."""
 
     name: str | None
     formula: str
 
 
 class Trace:
-    """All that one preparation has computed from its sizes, and asked of them."""
+    """A record of what one `prepare` computed from its sizes, and which comparisons it made."""
 
     def __init__(self) -> None:
         self.steps: list[Step] = []
@@ -48,21 +51,27 @@ class Trace:
         self._constants: dict[str, Any] = {"inf": math.inf}
 
     def constant(self, value: Any) -> str:
-        """Return a name by which formulas can refer to it."""
+        """Return a name by which formulas can refer to `value`."""
         self._constants[name := f"constant{len(self._constants)}"] = value
         return name
 
     def variable(self, formula: str) -> str:
-        """Return a name for its value, which is computed only if something needs it."""
+        """Return a name for the formula's value, which is computed only if something needs it."""
         self._add(Step(name := f"v{len(self.steps)}", formula))
         return name
 
     def stop_reading(self) -> None:
-        """Later steps depend only on the variables so far, which they must be able to hash."""
+        """Mark the end of the steps that read the call's arguments.
+
+        Later steps may use only variables, and only hashable ones, since their results are cached.
+        """
         self._reading_steps = len(self.steps)
 
     def symbol(self, formula: str, value: Any, least: float = -math.inf) -> Any:
-        """The same formula gives the same symbol, so most equalities need no condition."""
+        """Return the symbol for a formula, which is `value` in this call and never below `least`.
+
+        The same formula gives the same symbol, so most equalities need no condition.
+        """
         if formula not in self._symbols:
             self._symbols[formula] = Symbol(self, self.variable(formula), value, least)
         return self._symbols[formula]
@@ -78,7 +87,7 @@ class Trace:
         return answer
 
     def want(self, value: Any) -> int:
-        """Return its place in `Sizes`."""
+        """Add a value to those that the compiled trace returns, and give its place in `Sizes`."""
         self._wanted.append(value)
         return len(self._wanted) - 1
 
@@ -101,9 +110,10 @@ class Trace:
         return self._define(parameters, self._lines(reading, first_step, f"{compute}({given})"))
 
     def _spelled(self, value: Any) -> str:
+        """Python source for a symbol, a constant, or a tuple of those."""
         if isinstance(value, Symbol):
             return value.name
-        if any(True for _ in _symbols_in(value)):
+        if _has_symbols(value):
             return f"({', '.join(map(self._spelled, value))},)"
         return self.constant(value)
 
@@ -126,14 +136,14 @@ class Trace:
         return self._constants.pop("measure")
 
     def _add(self, step: Step) -> None:
-        # It would silently compute with the sizes of the path's first call.
+        # A `run` that held a symbol would silently compute with the sizes of its first call.
         assert not self._is_compiled, "a run holds a symbol: pass it through `later`"
         self.steps.append(step)
 
 
 def _arithmetic(sign: str, apply: Callable[[Any, Any], Any]) -> tuple[Any, Any]:
-    """The methods for a symbol on the left of this sign, and on its right."""
-    neutral = 1 if sign in ("*", "//") else 0 if sign in ("+", "-", "|", "<<", ">>") else None
+    """Return the two methods for an operation such as "+": `__add__`, and `__radd__`."""
+    neutral = _NEUTRAL.get(sign)
 
     def compute(trace: Trace, left: Any, right: Any) -> Any:
         left, right = _simplest(left), _simplest(right)
@@ -159,10 +169,12 @@ def _arithmetic(sign: str, apply: Callable[[Any, Any], Any]) -> tuple[Any, Any]:
 class Symbol:
     """Stands for a number. Comparing it gives a plain bool, and leaves a condition in its trace.
 
-    It has no `__index__`, so `range` or `math.gcd` cannot fix its value unseen: see `pinned`.
+    It has no `__index__`, so `range` or `math.gcd` raises on it, and cannot use its value without
+    leaving a condition. Call `pinned` to get the value.
 
     Attributes:
-        least, most: the bounds that earlier conditions imply, which spare many later ones.
+        value: the number in the call that is being prepared.
+        least, most: the bounds that earlier conditions imply, which make many later ones needless.
     """
 
     __slots__ = ("least", "most", "name", "trace", "value")
@@ -212,7 +224,7 @@ class Symbol:
         if is_known or self.name == _name(other):
             return answer
         self.trace.ask(f"{self.name} == {_name(other)}", answer)
-        if answer and type(self.value) is type(_value(other)):  # The two now share formulas.
+        if answer and type(self.value) is type(_value(other)):  # They can share formulas.
             self.name, self.least = _name(other), max(self.least, least)
             self.most = min(self.most, most)
         return answer
@@ -226,24 +238,32 @@ class Symbol:
 
 
 def pinned(value: T) -> T:
-    """A number or a tuple with plain values for its symbols. Other values get another path."""
+    """Return a number or a tuple with plain values in place of its symbols.
+
+    This requires later calls to have the same values, so each other value is prepared separately.
+    """
     if isinstance(value, Symbol):
         _ = value == value.value
         return value.value
-    if any(True for _ in _symbols_in(value)):
+    if _has_symbols(value):
         items: Any = map(pinned, cast(tuple[Any, ...], value))
         return cast(T, getattr(value, "_make", tuple)(items))
     return value
 
 
 def later(value: T) -> Callable[[Sizes], T]:
-    """Return what gives a run this number or plain tuple, as it is for that run's call."""
-    for symbol in _symbols_in(value):
-        return operator.itemgetter(symbol.trace.want(value))
-    return lambda _: value
+    """Return a function that takes a call's `sizes`, and gives `value` as it is for that call.
+
+    This is how a `run` uses a symbol, or a plain tuple that holds symbols.
+    """
+    symbol = next(_symbols_in(value), None)
+    if symbol is None:
+        return lambda _: value
+    return operator.itemgetter(symbol.trace.want(value))
 
 
 def _is_less(trace: Trace, left: Any, right: Any) -> bool:
+    """Answer `left < right`. Unless their bounds settle it, add a condition and tighten them."""
     answer = _value(left) < _value(right)
     (left_least, left_most), (right_least, right_most) = _bounds(left), _bounds(right)
     if left_most < right_least or left_least >= right_most or _name(left) == _name(right):
@@ -266,7 +286,12 @@ def _symbols_in(value: Any) -> Iterator[Symbol]:
             yield from _symbols_in(item)
 
 
+def _has_symbols(value: Any) -> bool:
+    return next(_symbols_in(value), None) is not None
+
+
 def _simplest(number: Any) -> Any:
+    """A symbol's plain value if its bounds allow no other, and else the argument as it is."""
     is_fixed = isinstance(number, Symbol) and number.least == number.most
     return number.value if is_fixed else number
 
