@@ -1,4 +1,4 @@
-"""Trying one call by its row of the table, and the reasons to hand it back instead."""
+"""Trying one of torch's calls on our kernels, and the reasons to hand it back to torch instead."""
 
 from __future__ import annotations
 
@@ -16,16 +16,17 @@ from .._wins import rules as wins
 from .operands import bare
 from .table import Row
 
-# What the argument rules raise. torch then raises its own error, or finds a meaning.
+# Our argument checks raise these. torch then gets the call, and accepts it or raises its own error.
 _REFUSALS = RuntimeError, IndexError, TypeError, ValueError
-# What a function raises before it writes. Where a GPU asserts, the interpreter's launchers raise.
+# A function raises these before it writes, so torch can still take the call. In the interpreter
+# that includes the RuntimeError that launchers raise where a GPU would assert.
 _SETBACKS = RuntimeError if INTERPRETED else torch.OutOfMemoryError
 
 _reported: set[type] = set()
 
 
 class Builds:
-    """A switch stops trying after one kernel fails to build, since each failure is slow."""
+    """Remembers a failed build. A switch then stops trying, since each failure is slow."""
 
     def __init__(self) -> None:
         self.have_failed = False
@@ -39,10 +40,12 @@ class Builds:
 
 
 def attempt(row: Row, always: bool, builds: Builds) -> Attempt:
-    is_faster, writes = wins.always if always else row.wins, is_in_place(row.operator)
+    """Return the `Attempt` for one row of the table. With `always`, it ignores `row.wins`."""
+    is_faster = wins.always if always else row.wins
+    writes = is_in_place(row.operator)
 
     def is_refused(operands: list[Any] | None, keywords: dict[str, Any]) -> bool:
-        """Asked after an exception: whether the arguments are to blame, and not our code."""
+        """After an exception: whether the arguments are to blame for it, and not our code."""
         if operands is None:
             return True
         try:
@@ -57,7 +60,8 @@ def attempt(row: Row, always: bool, builds: Builds) -> Attempt:
         except BuildError as error:
             builds.fail(error)
         except Exception:
-            # A rule reads arguments that nothing has checked, but good ones must not trip it.
+            # `wins` gets unchecked arguments, so it may raise on bad ones. On good ones it is a
+            # bug.
             if not is_refused(bare(arguments, writes), {}):
                 raise
         return False

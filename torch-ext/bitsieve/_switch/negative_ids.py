@@ -1,4 +1,4 @@
-"""Ids that count from the end, which torch takes in places and the functions never do."""
+"""Negative ids count from the end in some of torch's operators, but never in our functions."""
 
 from __future__ import annotations
 
@@ -11,13 +11,16 @@ from .._views import expanded, unexpanded
 
 
 def from_front(ids: Tensor, size: int) -> Tensor:
-    """With no negative ids. One out of range stays so, for the kernel to assert."""
+    """Add `size` to each negative id. An id out of range stays so, and the kernel asserts on it."""
     ids = ids if size < 2**31 else ids.long()
     return torch.add(ids, ids < 0, alpha=size)
 
 
-def as_a_sum_takes(index: Tensor, size: int) -> Tensor:
-    """In deterministic mode a GPU's sums by index are torch's `index_put_`, which wraps."""
+def wrapped_if_deterministic(index: Tensor, size: int) -> Tensor:
+    """Wrap negative ids if torch's sums by index would.
+
+    They do on a GPU in deterministic mode, where torch runs them as `index_put_`.
+    """
     if not torch.are_deterministic_algorithms_enabled():
         return index
     entries, dims = unexpanded(index)
@@ -25,7 +28,9 @@ def as_a_sum_takes(index: Tensor, size: int) -> Tensor:
 
 
 def wrapping_if_deterministic(add: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    """Return `add`, with its index passed through `wrapped_if_deterministic`."""
+
     def run(x: Tensor, dim: int, index: Tensor, addends: Tensor, **options: Any) -> Tensor:
-        return add(x, dim, as_a_sum_takes(index, x.shape[dim]), addends, **options)
+        return add(x, dim, wrapped_if_deterministic(index, x.shape[dim]), addends, **options)
 
     return run

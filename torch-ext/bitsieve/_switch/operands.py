@@ -1,4 +1,4 @@
-"""Which tensors the switch takes: those for which the functions are known to equal torch's."""
+"""Which tensors the switch takes: those on which our functions are known to match torch's."""
 
 from __future__ import annotations
 
@@ -10,7 +10,8 @@ from torch import Tensor
 from .._internals import is_alias
 from .._runtime.tracks import ORDINARY_TYPES
 
-# torch has every covered operator in these. In others, the switch must raise where torch does.
+# torch supports these dtypes in every covered operator. Others are handed back, so that they raise
+# wherever torch raises.
 _DTYPES = frozenset(
     (
         *(torch.bool, torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64),
@@ -21,17 +22,18 @@ _DTYPES = frozenset(
 
 
 def bare(arguments: tuple[Any, ...], is_written: bool) -> list[Any] | None:
-    """The arguments as autograd does not know them: torch records the call and counts its write.
+    """Return the arguments with their tensors hidden from autograd, or None to hand the call back.
 
-    It is None where torch has rules of its own: for subclasses, empty tensors, a 0-dim input, and a
-    destination that shares memory.
+    torch itself records the call and bumps the version of a tensor that `is_written`, so our
+    function must not do either again. The result is None where torch has special rules: for rare
+    dtypes, subclasses, empty tensors, a 0-dim input, and a destination that shares memory.
     """
     x = arguments[0]
     if x.dtype not in _DTYPES or not x.ndim or (is_written and not _has_own_elements(x)):
         return None
     stripped: list[Any] = []
     for argument in arguments:
-        # Only the last item of a subscript's list can be a tensor that is taken.
+        # A subscript comes as a list, and is taken only if its one tensor is the last item.
         item = argument[-1] if type(argument) is list and argument else argument
         if isinstance(item, Tensor):
             if type(item) not in ORDINARY_TYPES or not item.numel():
@@ -45,7 +47,10 @@ def bare(arguments: tuple[Any, ...], is_written: bool) -> list[Any] | None:
 
 
 def _has_own_elements(x: Tensor) -> bool:
-    """Windows that overlap get atomics from torch, and would race here."""
+    """Whether no two elements can share an address.
+
+    torch adds into overlapping elements with atomics, but our kernels would race on them.
+    """
     if x.is_contiguous():
         return True
     reach = 0

@@ -1,4 +1,4 @@
-"""torch's `scatter_reduce`, by an `Index`."""
+"""torch's `scatter_reduce`, computed with an `Index`."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from .._checks import indexing as checks
 from .._indexing import scatter_add
 from .._indexing.along import Along
 from .._views import cropped
-from .negative_ids import as_a_sum_takes
+from .negative_ids import wrapped_if_deterministic
 
 
 def check(x: Tensor, dim: int, index: Tensor, src: Tensor, reduce: str, **_: Any) -> None:
@@ -21,7 +21,10 @@ def check(x: Tensor, dim: int, index: Tensor, src: Tensor, reduce: str, **_: Any
 def reduced(
     x: Tensor, dim: int, index: Tensor, src: Tensor, reduce: Any, *, include_self: bool = True
 ) -> Tensor | None:
-    """Products, dtypes with no order, and an index that covers a part of `x` go to torch."""
+    """Return `x.scatter_reduce(...)`, or None to hand the call back.
+
+    torch keeps "prod", bool and complex data, and an index that covers only part of the other dims.
+    """
     dim = checks.scatter_add(x, dim, index, src)
     if reduce not in checks.OPS or x.dtype is torch.bool or x.is_complex():
         return None
@@ -30,7 +33,7 @@ def reduced(
     if index.ndim != x.ndim or index.dtype is not torch.int64:
         return None
     if reduce not in checks.EXTREMES:
-        index = as_a_sum_takes(index, x.shape[dim])
+        index = wrapped_if_deterministic(index, x.shape[dim])
     if reduce == "sum" and include_self:
         return scatter_add(x, dim, index, src)
 

@@ -25,7 +25,10 @@ Shape = tuple[int, ...]
 
 
 def check_take(x: Tensor, key: Key) -> None:
-    """torch lays the result out like `x`'s other dims and the ids, and ours is contiguous."""
+    """Raise unless `take` can give torch's result, strides included.
+
+    torch's result follows the memory order of the ids and of `x`'s other dims. Ours is contiguous.
+    """
     _check_key(x, key)
     index = key[-1]
     if not (
@@ -49,11 +52,12 @@ def take(x: Tensor, key: Key) -> Tensor | None:
         rows = index_select(x, dim, from_front(index.flatten(), x.shape[dim]))
         return rows if index.ndim == 1 else rows.resize_(_taken_shape(x, key, index.shape))
     rows = take_by_mask((x, index), (dim,))
-    return rows if rows.numel() or 1 not in rows.shape else None  # torch permutes such strides
+    # torch permutes the strides of an empty result that has a dim of size 1.
+    return rows if rows.numel() or 1 not in rows.shape else None
 
 
 def put_(x: Tensor, key: Key, values: Tensor, accumulate: bool = False, *_: bool) -> Tensor | None:
-    """Values of the wrong shape are left for torch to refuse."""
+    """Write or add `values` at `x[key]`. If their shape is wrong, return None, so torch raises."""
     check_put(x, key, values, accumulate)
     dim, index = len(key) - 1, key[-1]
     if index.dtype is not torch.bool:
@@ -77,11 +81,13 @@ def _check_key(x: Tensor, key: Key) -> None:
         raise NotImplementedError("the key must be one tensor with dims")
     if index.dtype is not torch.bool:
         index_checks.ids(x, len(whole_dims), index)
-    elif whole_dims or index.shape != x.shape or index.device != x.device:  # spares small calls
+    elif whole_dims or index.shape != x.shape or index.device != x.device:
+        # A mask that is just like `x` skips this check, which saves small calls time.
         mask_checks.covered(x, index.shape, index, len(whole_dims))
 
 
 def _covered_dims(key: Key) -> tuple[int, int]:
+    """The start and stop of the range of dims that the key's tensor indexes."""
     dim, index = len(key) - 1, key[-1]
     return dim, dim + (index.ndim if index.dtype is torch.bool else 1)
 
@@ -91,12 +97,15 @@ def _taken_shape(x: Tensor, key: Key, taken: Sequence[int]) -> Shape:
     return (*shape[:dim], *taken, *shape[stop:])
 
 
-def _is_row_major(x: Tensor, skipped: int = 0, stop: int = 0) -> bool:
-    """As torch orders the other dims: by stride, then by size. Expanded ones stay in place."""
-    if x.ndim - (stop - skipped) <= 1:
+def _is_row_major(x: Tensor, start: int = 0, stop: int = 0) -> bool:
+    """Whether the dims outside `start:stop` are in row-major order.
+
+    As in torch, dims are ordered by stride and then by size, and expanded dims are ignored.
+    """
+    if x.ndim - (stop - start) <= 1:
         return True
     dims = list(zip(x.stride(), x.shape))
-    stepping = [dim for dim in dims[:skipped] + dims[stop:] if dim[0]]
+    stepping = [dim for dim in dims[:start] + dims[stop:] if dim[0]]
     return stepping == sorted(stepping, reverse=True)
 
 

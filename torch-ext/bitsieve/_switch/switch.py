@@ -22,24 +22,47 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 def accelerate(ops: Iterable[str] | None = None, *, always: bool = False) -> Switch:
-    """Run torch's own indexing of GPU tensors on these kernels, until the result is closed.
+    """Run torch's own indexing of GPU tensors on bitsieve's kernels, until the result is closed.
 
-    It holds in every thread and in backward passes. A call that torch does as fast, or that is not
-    covered, is handed back to torch and counted. As `@accelerate()` on a function, it is on only
-    while that runs.
+    The switch is on as soon as this returns, in every thread and in backward passes. Use it in a
+    `with` block, or call its `close()`. As `@accelerate()` on a function, it is on only while that
+    function runs.
+
+        with bitsieve.accelerate() as switch:
+            loss = model(batch)
+            loss.backward()
+        print(switch)
+
+    A call that torch does about as fast, or that the kernels do not support, is handed back to
+    torch, which adds 3 to 20 µs. Results have torch's values, shapes, strides and dtypes, but a sum
+    may round differently, a zero may have the other sign, and `topk` may differ where torch leaves
+    the order open. Code under `torch.compile` needs `bitsieve.backend` instead. Open and close a
+    switch only while no other thread is starting one of the covered calls.
 
     Args:
-        ops: which of "masked_select", "masked_scatter", "nonzero", "gather", "index_select",
-            "index_add", "scatter_add", "scatter_reduce", "index", "index_put" and "topk" to cover.
-            None is all.
-        always: take every call that is covered, even where torch is faster. It is for tests.
+        ops: the operators to cover, as one name or several: "masked_select", "masked_scatter",
+            "nonzero", "gather", "index_select", "index_add", "scatter_add", "scatter_reduce",
+            "index" (`x[mask]` and `x[ids]`), "index_put" (`x[mask] = rows`, and the gradients of
+            "index") and "topk". None covers all of them.
+        always: take every call that the kernels support, even where torch is faster. It is for
+            tests.
+
+    Returns:
+        A `Switch` that is on. Its `calls` counts what was taken and what was handed back. With no
+        GPU it does nothing, except in Triton's interpreter, where it takes CPU tensors.
+
+    Raises:
+        ValueError: `ops` has an unknown name.
+        ImportError: there is a GPU, but Triton is not installed.
     """
     if callable(ops):
         raise TypeError("ops must be names, got a function: to decorate it, write @accelerate()")
-    names = list(TABLE if ops is None else [ops] if isinstance(ops, str) else ops)
+    if ops is None:
+        ops = TABLE
+    names = [ops] if isinstance(ops, str) else list(ops)
     if unknown := [name for name in names if not (isinstance(name, str) and name in TABLE)]:
         raise ValueError(f"ops must be among {', '.join(TABLE)}, got {unknown[0]!r}")
-    if not torch.cuda.device_count():  # unlike is_available, it leaves the process free to fork
+    if not torch.cuda.device_count():  # Unlike `is_available`, this still allows a fork.
         return Switch(names if INTERPRETED else [], "CPU", always)
     if not HAS_TRITON:
         raise ImportError(NO_TRITON)
@@ -47,24 +70,53 @@ def accelerate(ops: Iterable[str] | None = None, *, always: bool = False) -> Swi
 
 
 class Switch:
-    """Of the switches that are on and cover an operator, the newest decides, and all count.
+    """What `bitsieve.accelerate()` returns. Get one from there, and do not construct it yourself.
 
-    One is on until it is closed, and after that while a function that it decorates runs.
+    While it is on, torch's own indexing of GPU tensors runs on bitsieve's kernels where they are
+    faster. It is on from the start, and there are three ways to use it:
+
+        with bitsieve.accelerate() as switch:  # on until the block ends
+            ...
+
+        switch = bitsieve.accelerate()  # on until it is closed
+        switch.close()
+
+        @bitsieve.accelerate()  # on only while the function runs
+        def step(batch): ...
+
+    `switch.calls` counts each operator's calls that were taken, and those that were handed back to
+    torch. `print(switch)` shows the same as a table. Both still work after it is closed.
+
+    Several switches can be on at once, and be closed in any order. Of those that cover an operator,
+    the newest decides whether to take a call, and all of them count it.
     """
 
     def __init__(self, names: list[str], backend: str, always: bool) -> None:
+        """Turn a new switch on. Only `accelerate` calls this, after checking its arguments.
+
+        Args:
+            names: the operators to cover, by the names that `accelerate` takes in `ops`.
+            backend: the dispatch key whose kernels are replaced: "CUDA", or "CPU" with no GPU.
+            always: take every call that the kernels support, even where torch is faster.
+        """
         rows = [(name, row) for name in TABLE if name in names for row in TABLE[name]]
         builds = Builds()
         self._overrides = [(name, Override.of(row.operator, backend)) for name, row in rows]
         self._attempts = [attempt(row, always, builds) for _, row in rows]
         self._lock, self._holders, self._is_closed = threading.RLock(), 0, False
-        # The overrides' totals at each turning off, less those at each turning on.
+        # All switches share the overrides' counters. Subtracting those each time that this one
+        # turns on, and adding them each time that it turns off, leaves the calls in between.
         self._balance: Counter[tuple[str, bool]] = Counter()
         self._hold()
 
     @property
     def calls(self) -> dict[str, tuple[int, int]]:
-        """`(taken, handed_back)`, for each operator that was called while this was on."""
+        """A dict from an operator's name to `(taken, handed_back)`, such as `{"index": (3, 1)}`.
+
+        `taken` counts the calls that ran on bitsieve's kernels, and `handed_back` those that torch
+        ran. They include every thread's calls while this switch was on, but no call with `out=`. An
+        operator that was never called is left out.
+        """
         with self._lock:
             counts = self._balance.copy()
             if self._holders:
@@ -73,22 +125,36 @@ class Switch:
         return {name: pair for name, pair in calls.items() if any(pair)}
 
     def close(self) -> None:
-        """Closing it again does nothing."""
+        """Turn the switch off. Closing it again does nothing.
+
+        Once no switch is on, torch has its own kernels back. A function that this switch decorates
+        still turns it on while it runs.
+        """
         with self._lock:
             if not self._is_closed:
                 self._is_closed = True
                 self._release()
 
     def __enter__(self) -> Switch:
+        """Return the switch, which is on already. Raise a RuntimeError if it has been closed."""
         if self._is_closed:
             raise RuntimeError("this switch is closed: call accelerate() again for a new one")
         return self
 
     def __exit__(self, *_: object) -> None:
+        """Close the switch."""
         self.close()
 
     def __call__(self, function: Function) -> Function:
-        """Close the switch, and return a function during whose calls it is on."""
+        """Close the switch, and return a wrapper of `function` that turns it on for each call.
+
+        A backward pass that starts after the function has returned runs on torch's kernels.
+
+        Args:
+            function: a plain function, a generator function or a coroutine function. The switch is
+                on during each step of a generator, and until a coroutine ends. An asynchronous
+                generator is a TypeError.
+        """
         self.close()
         if not callable(function) or inspect.isasyncgenfunction(function):
             raise TypeError(
@@ -119,6 +185,7 @@ class Switch:
             self._release()
 
     def _hold(self) -> None:
+        """Add a reason to be on: being open, or a running call of a decorated function."""
         with self._lock:
             self._holders += 1
             if self._holders == 1:

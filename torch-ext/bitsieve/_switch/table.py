@@ -22,12 +22,13 @@ aten = torch.ops.aten
 
 
 class Row(NamedTuple):
-    """Each of the functions takes the arguments of torch's operator.
+    """One of torch's operators, and three functions that each take its arguments.
 
     Attributes:
-        wins: whether `run` is the faster.
-        check: raises for just the calls that `run` refuses, which tells those from its faults.
-        run: gives the result, or None if it turns out that torch must. It refuses before it writes.
+        wins: whether `run` would be faster than torch.
+        check: raises for exactly the arguments that `run` refuses. When `run` raises, this tells a
+            refusal from a bug.
+        run: returns the result, or None to hand the call back. It never refuses after writing.
     """
 
     operator: OpOverload
@@ -65,8 +66,9 @@ def _nonzero(x: Tensor) -> Tensor:
     return found if found.numel() or x.is_cpu else found.as_strided_(found.shape, (1, 1))
 
 
-# The `out=` overloads stay with torch. `masked_scatter` and `index_put` reach a row by themselves.
-# torch waits for a count too, and takes longer to learn it, so those calls win at any size.
+# The `out=` overloads stay with torch. Its `masked_scatter` and `index_put` call the in-place
+# operators that are listed here. `masked_select` and `nonzero` are taken at any size, because torch
+# must also wait for their count, and takes longer to get it.
 TABLE = {
     "masked_select": [
         Row(

@@ -1,4 +1,8 @@
-"""Whether our operators beat what Inductor would run. Times are picoseconds."""
+"""Whether our operators beat what Inductor would run. Times are picoseconds.
+
+An entry is one position in an index. A walk is one of our kernels that visits the entries in sorted
+order, and its rival is the code that would run in its place.
+"""
 
 from __future__ import annotations
 
@@ -11,11 +15,14 @@ from . import rules
 from .rows import missed_share, sorting_time
 from .thresholds import CompiledRates, CompiledWins, Host, SumRates, SumWins
 
+# What the walk computes: a reduction of picked or weighted rows, a reduction of plain rows, the
+# number of entries for each target, or a dot product for each entry.
 Way = Literal["aggregate", "reduce", "counts", "dot"]
 # Inductor has kernels of its own only for sums by atomics, and calls torch's for the rest.
 Rival = Literal[
     "Inductor", "torch's index_add", "torch's scatter_reduce", "torch's sorted sum", "our sum"
 ]
+# The time for each addend, for the rivals that are torch's kernels.
 _TORCHS_ADDEND = {
     "torch's index_add": SumRates.TORCHS_INDEX_ADD,
     "torch's scatter_reduce": SumRates.TORCHS_SCATTER_REDUCE,
@@ -27,10 +34,13 @@ class Work(NamedTuple):
     """One walk through sorted entries, each of which stands for a row of `width` elements.
 
     Attributes:
-        sources: the rows of the table that entries pick from, or 0 if each has its own.
-        l2: the bytes of the GPU's cache.
-        to_store: the elements that the walk reads from memory, and that Inductor need not store.
-        is_strided: whether the elements of an entry's own row lie apart.
+        targets: the number of rows that the entries are sorted by.
+        sources: the number of rows in the table that entries pick from, or 0 if each has its own.
+        l2: the bytes of the GPU's L2 cache.
+        to_store: the elements that must be stored for the walk to read, and that Inductor would
+            fuse away.
+        has_base: whether the result is combined with an existing tensor.
+        is_strided: whether the elements of an entry's own row are not contiguous.
     """
 
     way: Way
@@ -51,14 +61,14 @@ class Work(NamedTuple):
 
 
 def gains(work: Work) -> bool:
-    """Whether it is worth its own launches, once its entries are sorted."""
+    """Whether a walk saves more than its launches cost, leaving the sort aside."""
     if work.way == "counts":
         return True
     return not (work.is_strided or _takes_more_memory(work)) and _profit(work) >= 0
 
 
 def repay_sort(works: Sequence[Work]) -> bool:
-    """Whether walks that each gain, and that share one order, also pay for sorting."""
+    """Whether walks that share one sort, and that each gain, together also pay for that sort."""
     if any(map(_rival_sorts, works)):
         return True
     profit = sum(_profit(work) for work in works if work.way != "counts")
@@ -66,7 +76,10 @@ def repay_sort(works: Sequence[Work]) -> bool:
 
 
 def gather(x: Tensor, dim: int, index: Tensor) -> bool:
-    """Inductor picks whole rows about as fast as we do, and single elements as torch does."""
+    """Whether ours is faster, which it is only for an index that picks single elements.
+
+    Inductor picks whole rows about as fast as we do, and single elements as fast as torch does.
+    """
     return not rules.shares_rows(index, dim) and rules.gather(x, dim, index)
 
 
@@ -75,7 +88,7 @@ def scatter_add(x: Tensor, dim: int, index: Tensor, src: Tensor) -> bool:
 
 
 def _takes_more_memory(work: Work) -> bool:
-    """Any rival but Inductor's own kernel needs its addends stored too."""
+    """Whether the walk stores too much that its rival would not. Only Inductor avoids storing."""
     allowed = work.entries * max(work.width * CompiledWins.MOST_STORED, 1)
     return work.rival == "Inductor" and work.to_store > allowed
 
@@ -86,13 +99,18 @@ def _rival_sorts(work: Work) -> bool:
 
 
 def _profit(work: Work) -> float:
-    """The device time that it saves beyond what the host's time asks for, apart from our sort."""
+    """The device time that a walk saves, less the charge for its host time.
+
+    Our sort is not counted. If the rival sorts too, its sort counts as saved, with no charge.
+    """
     if work.way == "dot":
         missed = _missed(work, work.sources + work.targets)
         saved = work.entries * work.row_bytes * missed * CompiledRates.SAVED_BY_DOT
         return saved - Host.COMPILED_WALK
     saved = _rivals_time(work) - _our_time(work)
-    return saved + sorting_time(work.entries) if _rival_sorts(work) else saved - Host.COMPILED_WALK
+    if _rival_sorts(work):
+        return saved + sorting_time(work.entries)
+    return saved - Host.COMPILED_WALK
 
 
 def _rivals_time(work: Work) -> float:
@@ -111,4 +129,5 @@ def _our_time(work: Work) -> float:
 
 
 def _missed(work: Work, rows: int) -> float:
+    """The share of accesses that miss L2, in a tensor of this many rows."""
     return missed_share(rows * work.row_bytes, work.l2 * CompiledRates.RESIDENT_L2)

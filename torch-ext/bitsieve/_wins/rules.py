@@ -1,7 +1,9 @@
-"""Whether a call saves the GPU clearly more than it costs the host, by shapes, strides and dtypes.
+"""The switch's rules for whether a call saves the GPU clearly more than it costs the host.
+
+Each rule takes the arguments of torch's operator, and reads only shapes, strides and dtypes.
 
 Most calls are small, so each rule begins with the comparisons that turn those away. In a model the
-host's caches are cold, and pricing a call in full costs as much again as handing it back. Indexing
+host's caches are cold, and a full estimate would double the cost of handing a call back. Indexing
 `shape` or `stride()` is faster than passing a dim to `size` or `stride`.
 """
 
@@ -39,7 +41,7 @@ def topk(x: Tensor, k: int, dim: int = -1, *_: bool) -> bool:
 def index_select(x: Tensor, dim: int, index: Tensor) -> bool:
     if _are_few(count := index.numel(), x, dim):
         return False
-    # Given ids with gaps, torch moves even aligned rows singly.
+    # If the ids are not contiguous, torch copies even aligned rows one element at a time.
     has_rows = index.is_contiguous() or count * width_of(x, dim) >= PickWins.IN_ROWS
     return has_rows and saved_picking(x, dim, count) >= Host.PICK
 
@@ -71,7 +73,7 @@ def index_add(x: Tensor, dim: int, index: Tensor, source: Tensor) -> bool:
         return _is_crowded(x, dim, source)
     if addends < SumWins.BY_INDEX_ADD:
         return False
-    if width_of(x, dim) == 1:  # torch adds columns one by one
+    if width_of(x, dim) == 1:  # torch adds the columns one by one.
         return x.is_floating_point() and addends >= x.numel() * PickWins.MIN_USE
     return saved_adding(x, dim, source, index.numel(), SumRates.TORCHS_INDEX_ADD) >= Host.SUM
 
@@ -121,10 +123,12 @@ def index_put(x: Tensor, key: list[Any], values: Tensor, accumulate: bool = Fals
 
 
 def _are_few(count: int, x: Tensor, dim: int) -> bool:
+    """Whether `count` rows of `x` are too few, and too small in all, to be worth taking."""
     return count < PickWins.ROWS and count * x.numel() < PickWins.IN_ROWS * x.shape[dim]
 
 
 def shares_rows(index: Tensor, dim: int) -> bool:
+    """Whether the index is expanded over all dims after `dim`, so that it addresses whole rows."""
     after = slice(dim % index.ndim + 1, None)
     return not any(
         size > 1 and step for size, step in zip(index.shape[after], index.stride()[after])
@@ -132,7 +136,10 @@ def shares_rows(index: Tensor, dim: int) -> bool:
 
 
 def _panels_pay(x: Tensor, dim: int, index: Tensor) -> bool:
-    """Where lines side by side overflow L2, torch fetches a sector for each index."""
+    """Whether it pays to work on a panel, a few neighbouring lines, at a time.
+
+    It does where neighbouring lines overflow L2, so that torch fetches from memory for each index.
+    """
     size, inner = x.shape[dim], width_of(index, dim)
     return (
         index.numel() >= PickWins.ELEMENTS
@@ -143,7 +150,10 @@ def _panels_pay(x: Tensor, dim: int, index: Tensor) -> bool:
 
 
 def _is_crowded(x: Tensor, dim: int, entries: Tensor) -> bool:
-    """torch's 16-bit atomics queue up, and a float32 buffer of this result stays in L2."""
+    """Whether this is a 16-bit sum of many addends into a small result.
+
+    torch's 16-bit atomics then queue up, while our float32 buffer for the result stays in L2.
+    """
     return (
         x.dtype in (torch.float16, torch.bfloat16)
         and dim % x.ndim == 0
@@ -153,7 +163,10 @@ def _is_crowded(x: Tensor, dim: int, entries: Tensor) -> bool:
 
 
 def _beats_sorting(x: Tensor, dim: int, count: int, source: Tensor) -> bool:
-    """torch sorts with full-width keys, and first copies `x` unless it is indexed along dim 0."""
+    """Whether our sum is faster than torch's, where torch sorts the index too.
+
+    torch sorts with full-width keys, and first copies `x` unless it is indexed along dim 0.
+    """
     if math.prod(x.shape[:dim]) > 1:
         fewest = SumWins.FEWEST if width_of(x, dim) == 1 else SumWins.IN_PLANES
         return source.numel() >= fewest
