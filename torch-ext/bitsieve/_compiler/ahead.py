@@ -20,6 +20,7 @@ _OPERATORS: dict[Any, Any] = {x.registered: x for x in (sort_index, aggregate, r
 
 
 def build_ahead(nodes: Iterable[Node]) -> None:
+    """Start to compile the kernels of each node that calls one of our sorted operators."""
     for node in nodes:
         if operator := _OPERATORS.get(node.target):
             device = value(first(node)).get_device()
@@ -28,6 +29,7 @@ def build_ahead(nodes: Iterable[Node]) -> None:
 
 
 def _stand_in(node: Node) -> Any:
+    """The node's result as a meta tensor or a number, with the sizes of the compiling call."""
     if not isinstance(x := value(node), Tensor):
         return hint(x)
     shape, strides = [*map(hint, x.shape)], [*map(hint, x.stride())]

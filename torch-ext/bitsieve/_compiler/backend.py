@@ -27,18 +27,32 @@ def backend(
     options: dict[str, Any] | None = None,
     **others: Any,
 ) -> Any:
-    """Inductor, after a pass that puts these kernels where they are faster, forward and backward.
+    """A backend for `torch.compile`: Inductor, with bitsieve's kernels where they are faster.
 
-    Use it as `torch.compile(model, backend=bitsieve.backend)`, which passes all the arguments. The
-    logger "bitsieve" tells at INFO what the pass replaced.
+    Do not call it yourself, but pass it to `torch.compile`:
+
+        model = torch.compile(model, backend=bitsieve.backend)
+
+    `torch.compile` then takes `mode`, `options`, `dynamic` and `fullgraph` as it does for Inductor.
+
+    The backend replaces large sums, means, maxima and minima by index, and some calls of `gather`
+    and `scatter_add`, in the forward and the backward pass. A graph with nothing to replace
+    compiles exactly as under Inductor. The logger "bitsieve" tells at INFO what was replaced,
+    except for a graph that comes from Inductor's caches.
+
+    The sizes of the call that compiles a graph decide what is replaced. So with `dynamic=True`,
+    make the first batch a typical one.
 
     Args:
-        graph: what Dynamo has traced.
-        example_inputs: the graph's inputs. Their sizes decide what is worth replacing.
+        graph: the graph that Dynamo has traced.
+        example_inputs: the graph's inputs, in the call that compiles it.
         mode: one of Inductor's modes, such as "reduce-overhead".
-        options: Inductor's options, and "bitsieve.always". That replaces all that can be replaced,
-            even where Inductor is faster, and is for tests.
-        others: whatever else `torch.compile` has for Inductor.
+        options: Inductor's options, and one more. `{"bitsieve.always": True}` replaces all that can
+            be replaced, even where Inductor is faster, and is for tests.
+        others: any further keywords from `torch.compile`, which go to Inductor unchanged.
+
+    Returns:
+        The compiled graph, as a function of the graph's inputs.
     """
     options = dict(options or {})
     if type(always := options.pop(_ALWAYS, False)) is not bool:
@@ -60,7 +74,10 @@ backend.reset = reset_cuda_graphs  # type: ignore[attr-defined]
 
 @functools.cache
 def _source_digest() -> str:
-    """A cached graph holds the pass's decisions, and the names of this copy's operators."""
+    """Identify this copy of the package for Inductor's caches.
+
+    A cached graph holds the pass's decisions and the names of our operators, so both must match.
+    """
     digest = hashlib.sha256(add_op_namespace_prefix("").encode())
     for path in sorted(Path(__file__).parents[1].rglob("*.py")):
         digest.update(path.read_bytes())

@@ -1,4 +1,7 @@
-"""A sum over the product of two picks: attention's scores, or the gradient of an edge's weight."""
+"""Replacing a sum over the product of two picks, such as `(q[receivers] * k[senders]).sum(-1)`.
+
+Attention's scores have this form, and so does the gradient of an edge's weight.
+"""
 
 from __future__ import annotations
 
@@ -31,7 +34,10 @@ from .writer import Writer
 
 
 class Dot(NamedTuple):
-    """The entries are visited in the order of `b`'s ids. No weight varies along a summed dim."""
+    """A `node` that sums `a * b * weights` over the dims in `summed`.
+
+    No weight varies along a summed dim. The kernel visits the entries in the order of `b`'s ids.
+    """
 
     node: Node
     a: Pick
@@ -41,6 +47,7 @@ class Dot(NamedTuple):
 
     @classmethod
     def read(cls, node: Node) -> Dot | None:
+        """Describe the node as a dot, or return None if it is not one that we can replace."""
         if not is_call(node, aten.sum.dim_IntList) or value(node).dtype not in FLOATS:
             return None
         product, dims = operands(node)[:2]
@@ -56,7 +63,7 @@ class Dot(NamedTuple):
             return None
         if not all(can_weigh(x, node) and not _varies(x, summed, shape) for x in weights):
             return None
-        for dim in sorted({*range(len(shape))} - {*summed}):
+        for dim in (d for d in range(len(shape)) if d not in summed):
             if (a := read_pick(full[0], dim)) and (b := read_pick(full[1], dim)):
                 return cls(node, a, b, weights, summed)
         return None
@@ -74,6 +81,7 @@ class Dot(NamedTuple):
         return "dot"
 
     def turned(self) -> Dot:
+        """The same dot, with its entries visited in the order of the other pick's ids."""
         return self._replace(a=self.b, b=self.a)
 
     def work(self) -> Work:

@@ -1,4 +1,8 @@
-"""`gather` and `scatter_add` by any index: choosing between our operator and Inductor's kernel."""
+"""Choosing between our operator and Inductor's kernel, for `gather` and `scatter_add`.
+
+This covers any index, also one that differs for each element. Each `rewrite_` function returns the
+log's name for what it put in the node's place, or None if it left the node alone.
+"""
 
 from __future__ import annotations
 
@@ -36,7 +40,7 @@ _FUSED_DTYPES = *FLOATS, torch.int32, torch.int64
 
 
 def rewrite_torchs_gather(writer: Writer, node: Node, always: bool) -> str | None:
-    """Like the functions below, it says what it has put in the node's place, if anything."""
+    """Replace torch's `gather` with ours, where ours is faster."""
     x, dim, index = operands(node)[:3]
     if not _is_plain(x, index):
         return None
@@ -48,7 +52,10 @@ def rewrite_torchs_gather(writer: Writer, node: Node, always: bool) -> str | Non
 
 
 def rewrite_our_gather(writer: Writer, node: Node, always: bool) -> str | None:
-    """Inductor's gather computes only the elements that it picks, and need not store them."""
+    """Replace our `gather` with Inductor's, unless ours is faster.
+
+    Inductor's computes only the elements that it picks, and need not store them.
+    """
     x, dim, index, fill = operands(node)[:4]
     if not _is_plain(x, index) or isinstance(fill, Node) or not known(value(x).shape[dim] > 0):
         return None
@@ -69,13 +76,14 @@ def rewrite_our_gather(writer: Writer, node: Node, always: bool) -> str | None:
 
 
 def rewrite_torchs_scatter_add(writer: Writer, node: Node, always: bool) -> str | None:
+    """Replace torch's `scatter_add` with ours, where ours is faster."""
     base, dim, index, source = operands(node)
     if not (_is_plain(base, index) and value(base).dtype in FLOATS and is_contiguous(value(node))):
         return None
     dim %= value(base).ndim
     if not same_shape(value(source).shape, value(index).shape):
         return None
-    # In deterministic mode Inductor stores both, for torch's kernel.
+    # In deterministic mode Inductor calls torch's kernel, so it stores the source and index anyway.
     is_at_hand = is_deterministic() or (is_stored(source) and is_stored(index))
     hinted = _hinted(base), dim, _hinted(index), _hinted(source)
     if not (always or (is_at_hand and wins.scatter_add(*hinted))):
@@ -88,10 +96,14 @@ def rewrite_torchs_scatter_add(writer: Writer, node: Node, always: bool) -> str 
 
 
 def rewrite_our_scatter_add(writer: Writer, node: Node, always: bool) -> str | None:
-    """The operator copies its base, which is most of its work where the source is smaller."""
+    """Make our sum onto a base write in place.
+
+    The operator copies its base, which is most of its work where the source is smaller.
+    """
     base, source, dim, index, alpha = operands(node)
     is_sparse = hinted_count(value(source).shape) < hinted_count(value(base).shape)
-    # Written in place, a strided base gets the result through a copy that restores its strides.
+    # If the program adds in place to a strided base, the graph copies the sum back into that base
+    # to restore its strides. That copy is then replaced too.
     user = next(iter(node.users))
     is_copied_back = (
         len(node.users) == 1 and is_call(user, aten.copy.default) and first(user) is base
@@ -116,11 +128,12 @@ def _sum_in_place(
 
 
 def _is_plain(x: Node, index: Node) -> bool:
-    return value(x).dtype in _FUSED_DTYPES and 0 < value(x).ndim == value(index).ndim
+    ndim = value(x).ndim
+    return value(x).dtype in _FUSED_DTYPES and ndim > 0 and ndim == value(index).ndim
 
 
 def _our_gather_wins(node: Node, x: Node, dim: int, index: Node, always: bool) -> bool:
-    """It never does if it would store what Inductor does not."""
+    """Whether ours is faster. It never is if it must store a tensor that Inductor would not."""
     if not (is_stored(x) and is_read_from_memory(node) and is_contiguous(value(node))):
         return False
     return always or (is_stored(index) and wins.gather(_hinted(x), dim, _hinted(index)))

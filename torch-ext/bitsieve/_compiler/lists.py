@@ -1,4 +1,4 @@
-"""Writing the lists that our kernels walk, so that a graph checks and sorts each index once."""
+"""Adding the sorted lists that our kernels read, so that a graph sorts each index only once."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ from .writer import Writer
 
 
 class Sorted(NamedTuple):
-    """The three lists of `_indexing.sorted_operators`."""
+    """An index and the results of `sort_index` on it, as `_indexing.sorted_operators` take them."""
 
     ids: Node
     pairs: Node
@@ -26,7 +26,11 @@ class Sorted(NamedTuple):
 
 
 class Lists:
-    """`ends` are all that will be asked for. Ids that one of them asserts on never wrap."""
+    """Writes the nodes that check and sort each index, and reuses them for equal indices.
+
+    `ends` must hold every `End` that will be asked for. Equal ids are checked once, so if any of
+    their ends asserts on a negative id, none of them wraps it.
+    """
 
     def __init__(self, writer: Writer, names: Names, ends: Iterable[End]) -> None:
         self._writer, self._names = writer, names
@@ -46,7 +50,10 @@ class Lists:
         return self._sorted[key]
 
     def edges(self, near: End, far: End | None) -> tuple[Node | None, ...]:
-        """The lists of `_graphs.operators`. With no far end, each entry has a row of its own."""
+        """The arguments that `_graphs.operators` take after the data, sorted by the `near` end.
+
+        With no `far` end, each entry reads a row of its own.
+        """
         writer, (_, pairs, starts) = self._writer, self.sorted(near)
         if (key := (near.key(self._names), far and far.key(self._names))) not in self._neighbours:
             found = writer.call(aten.select.int, pairs, 1, 1)
@@ -56,6 +63,7 @@ class Lists:
         return None, self._neighbours[key], pairs, starts, None, None, None
 
     def counts(self, end: End) -> Node:
+        """The number of entries for each of the end's rows."""
         call, starts = self._writer.call, self.sorted(end).starts
         stops, firsts = (call(aten.slice.Tensor, starts, 0, *span) for span in ((1, -1), (0, -2)))
         return call(aten.sub.Tensor, stops, firsts)
@@ -64,6 +72,7 @@ class Lists:
         return end._replace(mask=None).key(self._names)
 
     def _masked(self, end: End) -> Node:
+        """The end's ids as a contiguous vector, with -1 for each entry that its mask drops."""
         writer = self._writer
         ids = self._vector(end.ids) if end.rule == "drops" else self._checked(end)
         if not end.mask:
@@ -73,7 +82,10 @@ class Lists:
         return writer.call(aten.where.self, self._vector(end.mask.flags), *choices)
 
     def _checked(self, end: End) -> Node:
-        """Looked up in a range, an id is wrapped and asserted on by a kernel of Inductor's."""
+        """The end's ids, after Inductor has wrapped them and asserted that they are in range.
+
+        Indexing an `arange` with them makes it do both, in a kernel of its own.
+        """
         if (key := self._ids_key(end)) not in self._ids:
             writer, ids = self._writer, self._vector(end.ids)
             if key in self._asserting:
@@ -98,7 +110,7 @@ class Lists:
 
 
 def without_wrapping(writer: Writer, ids: Node) -> Node:
-    """Inductor's look-ups wrap a negative id, so it becomes one that is out of any range."""
+    """Replace each negative id with a huge one, so that Inductor asserts and does not wrap it."""
     ids = writer.cast(ids, torch.int64)
     beyond = writer.number(torch.iinfo(torch.int64).max, torch.int64, ids)
     return writer.call(aten.where.self, writer.call(aten.lt.Scalar, ids, 0), beyond, ids)

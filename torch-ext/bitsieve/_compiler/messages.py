@@ -1,4 +1,7 @@
-"""Reading what is summed as rows times weights, so that the product need not be stored."""
+"""Reading the source of a reduction as rows times weights, so that the product is never stored.
+
+As in graph networks, what one entry of the index contributes is called its message.
+"""
 
 from __future__ import annotations
 
@@ -30,9 +33,11 @@ Factor = Union[Node, float]
 
 
 class Message(NamedTuple):
-    """The rows times all the weights, which broadcast to `shape`.
+    """The source of a reduction, as `rows` times all the `weights`, which broadcast to `shape`.
 
-    It `is_exact` if our kernels compute the very bits that the graph does.
+    Attributes:
+        mask: the entries that count, if the source is zero for the others.
+        is_exact: whether our kernels compute exactly the same bits for it as the graph does.
     """
 
     rows: Pick | Node
@@ -43,11 +48,12 @@ class Message(NamedTuple):
 
     @classmethod
     def whole(cls, source: Node) -> Message:
+        """The source as it is, not split into factors."""
         return cls(source, value(source).shape)
 
     @property
     def weights_shape(self) -> list[int]:
-        """That of all the weights' product, with as many dims as a message."""
+        """The shape of the product of all the weights, with as many dims as `shape`."""
         shapes = [value(weight).shape for weight in self.weights if isinstance(weight, Node)]
         return [
             size if any(varies_along(shape, dim, self.shape) for shape in shapes) else 1
@@ -56,7 +62,7 @@ class Message(NamedTuple):
 
 
 def read_message(source: Node, dim: int) -> Message:
-    """Where the source is no such product, or none that spares a store, it is taken whole."""
+    """Split a source into rows and weights if that avoids storing it, and else take it whole."""
     product, numbers, mask = _unwrapped(source, dim)
     shape, factors = value(product).shape, factors_of(product)
     if not (found := _find_rows(factors, dim, shape, may_be_stored=not is_stored(source))):
@@ -70,12 +76,16 @@ def read_message(source: Node, dim: int) -> Message:
     message = Message(rows, shape, weights, mask, is_exact)
     if not (weights and same_shape(message.weights_shape, shape) and len(shape) > 1):
         return message
+    # The weights are as large as the source, so splitting helps only if they are stored already.
     is_at_hand = len(weights) == 1 and isinstance(weights[0], Node) and is_stored(weights[0])
     return message if is_at_hand else Message.whole(source)
 
 
 def read_flat_message(source: Node, index: Node) -> Message:
-    """For an index of several dims, as in an embedding's gradient. Only a mask is looked for."""
+    """Read the source for an index of several dims, as in an embedding's gradient.
+
+    This looks only for a mask, and not for weights.
+    """
     if masked := _masked(source):
         flags, kept, inner = masked
         if flat := flat_mask(flags, kept, index, source):
@@ -84,14 +94,14 @@ def read_flat_message(source: Node, index: Node) -> Message:
 
 
 def flat_mask(flags: Node, kept: bool, index: Node, source: Node) -> Mask | None:
-    """If the flags have the index's shape, and then a 1 for each dim of a row."""
+    """Return a `Mask` if the flags have the index's shape, and then a 1 for each dim of a row."""
     ones = (1,) * (value(source).ndim - value(index).ndim)
     fits = same_shape(value(flags).shape, (*value(index).shape, *ones))
     return Mask(Vector(flags, None), kept) if fits and not is_overwritten(flags) else None
 
 
 def factors_of(product: Node) -> list[Factor]:
-    """A factor that is smaller than the product stays whole, as it is cheap to store."""
+    """List a product's factors. One that is smaller than the product is cheap, and is not split."""
     if scaled := _scaled(product):
         return [*factors_of(scaled[0]), scaled[1]]
     is_product = is_call(product, aten.mul.Tensor) and all(map(is_tensor, product.args))
@@ -107,11 +117,16 @@ def factors_of(product: Node) -> list[Factor]:
 
 
 def is_full(factor: Factor, shape: torch.Size) -> bool:
+    """Whether the factor is a tensor of the product's whole shape."""
     return isinstance(factor, Node) and same_shape(value(factor).shape, shape)
 
 
 def can_weigh(factor: Factor, rows: Node) -> bool:
-    """With dynamic sizes, one of Python's floats may have become a 0-dim tensor on the CPU."""
+    """Whether our kernels can read this factor as a weight for these rows.
+
+    A 0-dim tensor may be on any device: with dynamic sizes, a Python float may become one on the
+    CPU.
+    """
     if not isinstance(factor, Node):
         return True
     is_beside = value(factor).device == value(rows).device or not value(factor).ndim
@@ -119,7 +134,7 @@ def can_weigh(factor: Factor, rows: Node) -> bool:
 
 
 def varies_along(shape: torch.Size, dim: int, full: torch.Size) -> bool:
-    """For a shape that broadcasts to the `full` one, whose dim this is."""
+    """Whether a tensor of `shape`, broadcast to `full`, may vary along `dim` of `full`."""
     own_dim = dim - (len(full) - len(shape))
     return own_dim >= 0 and not known(shape[own_dim] == 1)
 
@@ -127,12 +142,17 @@ def varies_along(shape: torch.Size, dim: int, full: torch.Size) -> bool:
 def _find_rows(
     factors: list[Factor], dim: int, shape: torch.Size, may_be_stored: bool
 ) -> tuple[int, Pick | Node] | None:
-    """The place of the first factor that is picked rows, or else that is in memory."""
+    """Return the factor to use as the rows, after its position in the list.
+
+    It is the first pick. With none, and if `may_be_stored`, it is the first factor in memory.
+    """
     full: list[tuple[int, Any]] = [(i, x) for i, x in enumerate(factors) if is_full(x, shape)]
     for place, factor in full:
         if value(factor).dtype in FLOATS and (pick := read_pick(factor, dim)):
             return place, pick
-    for place, factor in full if may_be_stored else ():
+    if not may_be_stored:
+        return None
+    for place, factor in full:
         if value(factor).dtype in FLOATS and is_stored(factor) and not is_overwritten(factor):
             return place, factor
     return None
@@ -141,7 +161,10 @@ def _find_rows(
 def _keeps_every_bit(
     rows: Pick | Node, weights: tuple[Factor, ...], product: Node, source: Node
 ) -> bool:
-    """A 16-bit product must have no other reader: unless it is stored, Inductor never rounds it."""
+    """Whether our kernels would round the product exactly as the graph does.
+
+    A 16-bit product must have no other reader: unless it is stored, Inductor never rounds it.
+    """
     tensors = [
         x for x in (rows.table if isinstance(rows, Pick) else rows, *weights) if is_tensor(x)
     ]
@@ -156,7 +179,8 @@ def _keeps_every_bit(
 def _unwrapped(node: Node, dim: int) -> tuple[Node, list[float], Mask | None]:
     """Look through reshapes of a row, scaling, one mask and one cast.
 
-    A second cast is left, since the two may be there to round.
+    Return the node inside them, the numbers that scale it, and the mask. A second cast is left in
+    place, since a pair of casts may be there to round.
     """
     numbers, mask, is_cast = [], None, False
     while True:
@@ -174,7 +198,7 @@ def _unwrapped(node: Node, dim: int) -> tuple[Node, list[float], Mask | None]:
 
 
 def _scaled(node: Node) -> tuple[Node, float] | None:
-    """A floating-point tensor, and the number that the node multiplies it by."""
+    """If the node is a floating-point tensor times a number, return the two."""
     if not (node.args and is_tensor(first(node)) and value(first(node)).dtype in FLOATS):
         return None
     if is_call(node, aten.neg.default):
@@ -189,7 +213,10 @@ def _scaled(node: Node) -> tuple[Node, float] | None:
 
 
 def _masked(node: Node) -> tuple[Node, bool, Node] | None:
-    """For a choice between a tensor and zero: the flags, the one that keeps, and the tensor."""
+    """If the node is a `where` between a tensor and zero, return `(flags, kept, tensor)`.
+
+    `kept` is the value of a flag that chooses the tensor.
+    """
     if not is_call(node, aten.where.self):
         return None
     flags, if_true, if_false = operands(node)
@@ -201,6 +228,7 @@ def _masked(node: Node) -> tuple[Node, bool, Node] | None:
 
 
 def _masked_by_entry(node: Node, dim: int) -> tuple[Node, Mask] | None:
+    """If the node zeroes whole entries along `dim`, return the tensor inside and the `Mask`."""
     if not (masked := _masked(node)):
         return None
     flags, kept, inner = masked

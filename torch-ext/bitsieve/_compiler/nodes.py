@@ -1,4 +1,7 @@
-"""Questions about one node of Inductor's graph, whose operators are ATen's. None adds a guard."""
+"""Questions about one node of Inductor's graph, whose operators are ATen's.
+
+None of them adds a guard on a size, so none causes a recompilation.
+"""
 
 from __future__ import annotations
 
@@ -57,8 +60,8 @@ def was_written_as(node: Node, *operators: Any) -> bool:
 
 
 def hint(size: int | SymInt) -> int:
-    """A size in the call that is being compiled. One that depends on data counts as 0."""
-    return size.node.hint or 0 if isinstance(size, SymInt) else size
+    """A size's value in the call that is being compiled. One that depends on data counts as 0."""
+    return (size.node.hint or 0) if isinstance(size, SymInt) else size
 
 
 def hinted_count(sizes: Sequence[int | SymInt]) -> int:
@@ -70,7 +73,7 @@ def same_shape(a: Sequence[int], b: Sequence[int]) -> bool:
 
 
 def is_contiguous(x: Tensor) -> bool:
-    """As the method, which may guard."""
+    """Like `Tensor.is_contiguous`, but without the guards that the method may add."""
     step = 1
     for size, stride in zip(reversed(x.shape), reversed(x.stride())):
         if not (known(size == 1) or known(stride == step)):
@@ -97,14 +100,17 @@ def is_stored(node: Node) -> bool:
 
 
 def is_overwritten(node: Node) -> bool:
-    """Whether it shows, or copies, an input that the graph changes in place."""
+    """Whether the node is a view or a copy of an input that the graph changes in place."""
     while _is_view(node) or is_call(node, *RESHAPES, aten.repeat.default, CAST):
         node = first(node)
     return any(is_call(user, aten.copy_.default) and first(user) is node for user in node.users)
 
 
 def is_read_from_memory(node: Node) -> bool:
-    """Our `gather` does not count, since it gives way to Inductor's where that can fuse."""
+    """Whether something that Inductor cannot fuse with reads the node, or a view of it.
+
+    Our `gather` does not count, since it gives way to Inductor's where that can fuse.
+    """
     return any(
         is_read_from_memory(user) if _is_view(user) else _is_opaque(user)
         for user in node.users
@@ -113,7 +119,10 @@ def is_read_from_memory(node: Node) -> bool:
 
 
 def _is_opaque(node: Node) -> bool:
-    """Inputs, outputs, custom operators and results that come in tuples count too."""
+    """Whether Inductor cannot fuse with the node.
+
+    That holds for library calls, inputs, outputs, custom operators and results that come in tuples.
+    """
     is_aten = getattr(node.target, "namespace", None) in ("aten", "prims")
     return not is_aten or _family(node.target) in _LIBRARY_CALLS
 

@@ -1,4 +1,4 @@
-"""Writing the rows and the weights of a product as our operators on edges take them."""
+"""Adding the nodes that bring rows and weights into the form that `aggregate` and `dot` take."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from .writer import Writer
 
 
 def write_table(writer: Writer, pick: Pick, shape: Sequence[int], dtype: torch.dtype) -> Node:
-    """With the picked dim first, and rows that are shaped as those of the product."""
+    """Return the pick's table with the picked dim first, and rows shaped as in `shape`."""
     table, dim = reduce(writer.cast, (*pick.casts, dtype), pick.table), pick.dim
     table = writer.reshape(table, (*shape[:dim], pick.end.size, *shape[dim + 1 :]))
     return writer.move_dim(table, dim, 0)
@@ -25,7 +25,10 @@ def write_table(writer: Writer, pick: Pick, shape: Sequence[int], dtype: torch.d
 def write_weights(
     writer: Writer, factors: Sequence[Factor], ndim: int, dtype: torch.dtype, beside: Node
 ) -> Node:
-    """Their product, with so many dims. It has `dtype`, or float32 where that would round it."""
+    """Return the product of the factors, with `ndim` dims and on the device of `beside`.
+
+    A single tensor of `dtype` keeps it. Anything else is computed in at least float32.
+    """
     tensors = [factor for factor in factors if isinstance(factor, Node)]
     if len(factors) > 1 or not tensors or value(tensors[0]).dtype != dtype:
         dtype = torch.promote_types(dtype, torch.float32)

@@ -1,4 +1,7 @@
-"""Every spelling of "for each id, that row of a table"."""
+"""Recognising a pick, which takes one row of a table for each id.
+
+A program may write it as `x[ids]`, `index_select`, `embedding`, or `gather` with an expanded index.
+"""
 
 from __future__ import annotations
 
@@ -26,7 +29,10 @@ from .vectors import End, Rule, end_along, vector_along
 
 
 class Pick(NamedTuple):
-    """The table's rows along `dim`, cast to each of the dtypes in turn, and perhaps reshaped."""
+    """The rows of `table` along `dim` that `end` names, cast to each of `casts` in turn.
+
+    The graph may also have reshaped each row.
+    """
 
     table: Node
     dim: int
@@ -39,6 +45,7 @@ class Pick(NamedTuple):
 
 
 def read_pick(node: Node, dim: int) -> Pick | None:
+    """Describe the node as a pick along `dim`, or return None if it is not one."""
     if is_call(node, CAST):
         pick = read_pick(first(node), dim)
         return pick and pick._replace(casts=(*pick.casts, value(node).dtype))
@@ -50,7 +57,7 @@ def read_pick(node: Node, dim: int) -> Pick | None:
 
 
 def reshapes_rows(node: Node, dim: int) -> bool:
-    """Whether it only reshapes the dims after `dim`, or changes nothing at all."""
+    """Whether the node only reshapes the dims after `dim`, or changes nothing at all."""
     if is_call(node, aten.permute.default):
         return [*operands(node)[1]] == [*range(value(node).ndim)]
     if not is_call(node, *RESHAPES, aten.expand.default):
@@ -66,8 +73,9 @@ def only_index(key: list[Any]) -> tuple[int, Node] | None:
 
 
 def covers_other_dims(index: Node, x: Node, dim: int) -> bool:
-    ours, theirs = value(index).shape, value(x).shape
-    return same_shape(ours[:dim] + ours[dim + 1 :], theirs[:dim] + theirs[dim + 1 :])
+    """Whether the index has the size of `x` in every dim but `dim`."""
+    of_index, of_x = value(index).shape, value(x).shape
+    return same_shape(of_index[:dim] + of_index[dim + 1 :], of_x[:dim] + of_x[dim + 1 :])
 
 
 def _read_end(node: Node, dim: int) -> End | None:
@@ -94,7 +102,10 @@ def _read_end(node: Node, dim: int) -> End | None:
 
 
 def _may_fill(gather: Node, dim: int) -> bool:
-    """The gradient of our `index_add` has a fill, though the sum has asserted on the same ids."""
+    """Whether our `gather` may use its fill value for an id that is out of range.
+
+    The gradient of our `index_add` has a fill but never uses it: the sum asserts on the same ids.
+    """
     table, _, index, fill = operands(gather)[:4]
     if fill is None:
         return False

@@ -1,4 +1,4 @@
-"""A sum, a mean or an extreme by index, with the pick and the weights that feed it."""
+"""Replacing a sum, mean, maximum or minimum by index, with the pick and weights that feed it."""
 
 from __future__ import annotations
 
@@ -32,12 +32,15 @@ from .writer import Writer
 
 
 class Reduction(NamedTuple):
+    """A `node` that reduces by index. `scatter` says where rows go, and `message` what they are."""
+
     node: Node
     scatter: Scatter
     message: Message
 
     @classmethod
     def read(cls, node: Node) -> Reduction | None:
+        """Describe the node as a reduction, or return None if it is not one that we can replace."""
         if not ((scatter := read_scatter(node)) and is_contiguous(value(node))):
             return None
         message = _message_of(scatter)
@@ -114,7 +117,7 @@ class Reduction(NamedTuple):
         return widest([of_rows, value(self.node).dtype], self.message.weights)
 
     def _reduced(self, writer: Writer, lists: Lists) -> Node:
-        """With the targets' dim first."""
+        """Add the call of our operator. Its result has the targets along its first dim."""
         (rows, shape, factors, *_), dim, op = self.message, self.scatter.dim, self.scatter.op
         if isinstance(rows, Pick):
             x = write_table(writer, rows, shape, self._dtype)
@@ -134,7 +137,10 @@ class Reduction(NamedTuple):
         return writer.call(aggregate.registered, x, weights, *lists.edges(self.near, self.far), op)
 
     def _onto_base(self, writer: Writer, lists: Lists, total: Node) -> Node:
-        """Our kernels give a target with no entries 0, and torch leaves it as it was."""
+        """Combine the total with the base.
+
+        Our kernels give 0 to a target that has no entries, where torch keeps the base's value.
+        """
         call, base, op = writer.call, self.scatter.base, self.scatter.op
         if base is None and (op == "sum" or not self.scatter.include_self):
             return total
@@ -153,7 +159,7 @@ class Reduction(NamedTuple):
         return call(aten.where.self, call(aten.gt.Scalar, counts, 0), total, base)
 
     def _counts(self, writer: Writer, lists: Lists) -> Node:
-        """Shaped to broadcast along the result's rows."""
+        """Each target's number of entries, shaped to broadcast against the result."""
         shape = [-1 if dim == self.scatter.dim else 1 for dim in range(value(self.node).ndim)]
         return writer.reshape(lists.counts(self.near), shape)
 
@@ -161,7 +167,8 @@ class Reduction(NamedTuple):
 def _message_of(scatter: Scatter) -> Message:
     source, index = scatter.source, scatter.flat_index
     message = read_flat_message(source, index) if index else read_message(source, scatter.dim)
-    # A masked entry is a zero, which only a sum may drop, and only if that leaves no target out.
+    # A masked entry is a zero, which only a sum may drop. It must include its base too, or a target
+    # whose entries are all dropped would keep the base's value and not become zero.
     may_drop = scatter.op == "sum" and scatter.include_self and not scatter.end.mask
     # An extreme's gradient goes to the entries that equal it, so no bit of it may change.
     may_round = scatter.op not in EXTREMES
@@ -170,7 +177,10 @@ def _message_of(scatter: Scatter) -> Message:
 
 
 def _may_replace_ours(scatter: Scatter, message: Message) -> bool:
-    """Our own operator adds onto a base in one pass, rounds once, and can write in place."""
+    """Whether to replace a call of our own sum.
+
+    Onto a base it is often better as it is: it takes one pass, rounds once, and can write in place.
+    """
     if (base := scatter.base) is None:
         return True
     return isinstance(message.rows, Pick) and value(base).itemsize >= 4 and not is_overwritten(base)

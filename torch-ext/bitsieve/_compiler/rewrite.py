@@ -1,4 +1,7 @@
-"""The pass. It runs on the forward and backward together, before Inductor splits them."""
+"""The pass that puts our operators in a graph.
+
+It runs on the joint graph, which holds the forward and backward before Inductor splits them.
+"""
 
 from __future__ import annotations
 
@@ -21,7 +24,9 @@ from .reductions import Reduction
 from .vectors import Names
 from .writer import Writer
 
-# Each walks the entries in the order of its `near` end, and may pick rows by a `far` one.
+# A walk is a node that we can replace with a kernel that visits an index's entries in sorted order.
+# It has a `near` end, the ids that it sorts by, and may have a `far` end, by which it picks rows.
+# `work()` describes its cost, and `write()` adds its replacement to the graph.
 Walk = Union[Reduction, Dot]
 
 _LOG = logging.getLogger("bitsieve")
@@ -34,7 +39,7 @@ _REWRITES: dict[Any, Callable[[Writer, Node, bool], str | None]] = {
 
 
 def rewrite(graph: Graph, always: bool) -> None:
-    """A graph in which it finds nothing stays as it is."""
+    """Change the graph in place. A graph with nothing to replace is not touched at all."""
     _rewrite_walks(graph, always)
     if nodes := [node for node in _candidates(graph, always) if node.target in _REWRITES]:
         writer = Writer(graph)
@@ -51,7 +56,9 @@ def _rewrite_walks(graph: Graph, always: bool) -> None:
         return
     names = Names(list(graph.nodes))
     walks = _turned_to_share(walks, names)
-    if not (walks := walks if always else _worthwhile(walks, names)):
+    if not always:
+        walks = _worthwhile(walks, names)
+    if not walks:
         return
     writer, old = Writer(graph), set(graph.nodes)
     lists = Lists(writer, names, (end for walk in walks for end in (walk.near, walk.far) if end))
@@ -65,7 +72,7 @@ def _rewrite_walks(graph: Graph, always: bool) -> None:
 
 def _candidates(graph: Graph, always: bool) -> list[Node]:
     def is_candidate(node: Node) -> bool:
-        # What is written for one stream would be shared with others.
+        # A node with a stream of its own is left alone: its sort would be shared across streams.
         if not (is_tensor(node) and node.users) or "stream" in node.meta.get("custom", ()):
             return False
         is_ours = node.target in (ours.gather.registered, ours.scatter_add_onto.registered)
@@ -75,19 +82,23 @@ def _candidates(graph: Graph, always: bool) -> list[Node]:
 
 
 def _turned_to_share(walks: list[Walk], names: Names) -> list[Walk]:
-    """A dot can go by either end, and takes the one that the earliest reduction sorts."""
+    """Choose the end that each dot sorts by, so that it shares a sort where it can.
+
+    Either end works. A dot takes the one that the earliest reduction sorts, or else the earliest
+    dot.
+    """
     keys = [walk.near.key(names) for walk in walks if isinstance(walk, Reduction)]
     keys += [walk.near.key(names) for walk in walks if isinstance(walk, Dot)]
 
     def best(dot: Dot) -> Dot:
-        ways = {way.near.key(names): way for way in (dot.turned(), dot)}
-        return next(ways[key] for key in keys if key in ways)
+        by_sort = {choice.near.key(names): choice for choice in (dot.turned(), dot)}
+        return next(by_sort[key] for key in keys if key in by_sort)
 
     return [best(walk) if isinstance(walk, Dot) else walk for walk in walks]
 
 
 def _worthwhile(walks: list[Walk], names: Names) -> list[Walk]:
-    """Those that gain, where all that share a sort gain enough to pay for it."""
+    """Keep the walks that gain, where all that share a sort gain enough to pay for it."""
     by_sort: dict[Hashable, dict[Node, wins.Work]] = defaultdict(dict)
     for walk in walks:
         if wins.gains(work := walk.work()):

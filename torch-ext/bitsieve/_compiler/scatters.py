@@ -1,4 +1,8 @@
-"""Every spelling of "reduce each row of a source into the row of a base that its id names"."""
+"""Recognising a scatter, which reduces each row of a source into the row that its id names.
+
+A program may write it as `index_add`, `scatter_add`, `scatter_reduce`, `index_reduce` or a put that
+accumulates.
+"""
 
 from __future__ import annotations
 
@@ -16,9 +20,12 @@ from .vectors import End, Rule, end_along
 
 
 class Scatter(NamedTuple):
-    """`alpha` times the source's rows along `dim`, reduced by `op` onto a base. None is zeros.
+    """`alpha` times the rows of `source` along `dim`, reduced by `op` onto `base`.
 
-    An index of several dims, which only a sum along dim 0 may have, is a `flat_index`.
+    Attributes:
+        base: the tensor that is reduced onto, or None for zeros.
+        end: the target of each row.
+        flat_index: the index, if it has several dims. That is supported only along dim 0.
     """
 
     base: Node | None
@@ -32,6 +39,7 @@ class Scatter(NamedTuple):
 
 
 def read_scatter(node: Node) -> Scatter | None:
+    """Describe the node as a scatter, or return None if it is not one that we can replace."""
     if not (read := _READERS.get(node.target)):
         return None
     if value(node).dtype not in FLOATS or not value(node).ndim or not (scatter := read(node)):
@@ -43,7 +51,11 @@ def read_scatter(node: Node) -> Scatter | None:
 
 
 def torch_sorts(op: str = "sum") -> bool:
-    """In deterministic mode a GPU's sums and means by index are torch's `index_put_`."""
+    """Whether torch sorts for this reduction.
+
+    In deterministic mode on a GPU it runs sums and means as `index_put_`, which sorts and wraps
+    ids.
+    """
     return is_deterministic() and op not in EXTREMES
 
 
@@ -107,7 +119,7 @@ def _put(node: Node) -> Scatter | None:
 
 
 def _embedding_gradient(node: Node) -> Scatter | None:
-    """Its flags leave out the padding, and every id that is out of range."""
+    """Read an embedding's gradient, whose mask drops the padding and every id out of range."""
     if not was_written_as(node, aten.embedding_dense_backward):
         return None
     base, flags, (index,), source = operands(node)

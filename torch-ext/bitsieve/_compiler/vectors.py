@@ -14,13 +14,17 @@ from torch.fx.node import map_aggregate
 from .._checks.sizes import known
 from .nodes import CAST, RESHAPES, aten, first, is_call, is_overwritten, is_tensor, operands, value
 
-# What becomes of an id that is negative or too large. One that "wraps" counts from the end if it is
-# negative, and is an assertion if it is still out of range.
+# What happens to an id that is negative or too large. With "asserts" it fails an assertion, and
+# with "drops" its entry is left out. With "wraps" a negative id counts from the end, and one that
+# is still out of range fails an assertion.
 Rule = Literal["wraps", "asserts", "drops"]
 
 
 class Vector(NamedTuple):
-    """Any line along `dim` of a tensor whose lines are alike. With no dim, all its elements."""
+    """A vector inside a tensor: any line along `dim`, where all those lines are equal.
+
+    If `dim` is None, it is the flattened tensor.
+    """
 
     node: Node
     dim: int | None
@@ -30,14 +34,17 @@ class Vector(NamedTuple):
 
 
 class Mask(NamedTuple):
-    """An entry counts where its flag is `kept`."""
+    """A flag for each entry. An entry counts only if its flag equals `kept`."""
 
     flags: Vector
     kept: bool
 
 
 class End(NamedTuple):
-    """For each entry, one of `size` rows. An entry that the mask leaves out is dropped."""
+    """An index that names one of `size` rows for each entry, like one end of a graph's edges.
+
+    `rule` says what happens to an id out of range. An entry that `mask` leaves out is dropped.
+    """
 
     ids: Vector
     size: int
@@ -45,13 +52,19 @@ class End(NamedTuple):
     mask: Mask | None = None
 
     def key(self, names: Names) -> Hashable:
-        """Ids that wrap and ids that assert share one, since they are equal unless one fails."""
+        """A key that is equal for ends that can share one sort.
+
+        That includes ids that wrap and ids that assert, which agree unless an assertion fails.
+        """
         mask = self.mask and (self.mask.flags.key(names), self.mask.kept)
         return self.ids.key(names), str(self.size), self.rule == "drops", mask
 
 
 def end_along(index: Any, dim: int | None, rows: Node, size: int, rule: Rule) -> End | None:
-    """If the index varies only along `dim`, and our operators can take it beside these rows."""
+    """Return the index as an `End`, or None if our operators cannot use it with these rows.
+
+    The index must vary only along `dim`. If `dim` is None, it is flattened.
+    """
     if not is_tensor(index) or value(index).dtype not in (torch.int32, torch.int64):
         return None
     # A backward pass would read ids that the forward pass has changed since.
@@ -62,7 +75,10 @@ def end_along(index: Any, dim: int | None, rows: Node, size: int, rule: Rule) ->
 
 
 def vector_along(node: Node, dim: int) -> Vector | None:
-    """The earliest tensor that has the same line, however it was reshaped or repeated since."""
+    """Trace the node's line along `dim` back through reshapes and repeats, as far as possible.
+
+    Return None if its lines may differ from one another.
+    """
     earlier = _dim_in_operand(node, dim)
     if earlier is not None and (vector := vector_along(first(node), earlier)):
         return vector
@@ -95,7 +111,10 @@ def _dim_in_operand(node: Node, dim: int) -> int | None:
 
 
 class Names:
-    """Gives one name to nodes that surely have equal integers, as each layer's `edges[0]` has."""
+    """Gives the same name to nodes that surely hold equal integers.
+
+    For example, each layer of a model computes `edges[0]` again, as a node of its own.
+    """
 
     def __init__(self, nodes: list[Node]) -> None:
         self._names: dict[Node, str] = {}
@@ -115,6 +134,7 @@ class Names:
 
 
 def _is_repeatable(node: Node) -> bool:
+    """Whether the node is a tensor of no floating dtype that its arguments alone determine."""
     if not is_tensor(node) or value(node).is_floating_point():
         return False
     if node.target in (CAST, torch.ops.prims.iota.default):

@@ -21,7 +21,7 @@ _CHECKPOINT = "recompute", "ac_graph_id"
 
 
 class Writer:
-    """Arguments may hold symbolic sizes, for which it finds a node."""
+    """Adds calls to a graph. It turns a symbolic size among their arguments into a node."""
 
     def __init__(self, graph: Graph) -> None:
         self._graph, self._meta = graph, dict[str, Any]()
@@ -30,12 +30,13 @@ class Writer:
 
     @contextmanager
     def before(self, node: Node) -> Iterator[None]:
+        """In this block, new nodes go before `node`, and inherit its place in the program."""
         self._meta = {key: node.meta[key] for key in _PLACE + _CHECKPOINT if key in node.meta}
         with self._graph.inserting_before(node), faking_like(value(node)), torch.no_grad():
             yield
 
     def replace(self, old: Node, new: Node) -> None:
-        """It waits for `finish`, since what was read from the graph still names the old node."""
+        """Note a replacement for `finish` to make. Picks and scatters still refer to `old`."""
         self._replacements[old] = new
 
     def finish(self) -> None:
@@ -52,7 +53,7 @@ class Writer:
         return node
 
     def run_once(self, node: Node) -> None:
-        """Neither a checkpoint nor the split into forward and backward will compute it twice."""
+        """Keep a checkpoint, or the split into forward and backward, from recomputing the node."""
         for key in _CHECKPOINT:
             node.meta.pop(key, None)
         if node.meta.get("partitioner_tag") == "is_backward":
@@ -88,7 +89,10 @@ class Writer:
 
 
 def _first_with_each_size(graph: Graph) -> dict[str, tuple[Node, int | None]]:
-    """A node that is the size, or one that has it in a dim. The forward pass has no gradients."""
+    """Map each size to the first node that is that size, or to a node and the dim that has it.
+
+    The incoming gradients, named "tangents", are skipped because the forward pass cannot read them.
+    """
     found: dict[str, tuple[Node, int | None]] = {}
     for node in graph.nodes:
         if isinstance(x := value(node), SymInt):
