@@ -12,8 +12,7 @@ from torch import Tensor, nn
 from . import __version__, reference
 from ._internals import TESTED_TRITONS, TRITON
 from ._runtime.building import BuildError
-from ._runtime.devices import HAS_TRITON, INTERPRETED, NO_TRITON
-from ._runtime.launch import HAS_FAST_LAUNCH
+from ._runtime.devices import HAS_FAST_LAUNCH, HAS_TRITON, INTERPRETED, NO_TRITON
 
 # The sizes are odd, so that each kernel meets a last tile that is not full.
 _ROWS, _WIDTH, _TARGETS = 301, 33, 7

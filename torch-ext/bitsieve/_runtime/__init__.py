@@ -16,7 +16,7 @@ from .devices import INTERPRETED, allocator
 from .in_place import bind_in_place
 from .operator import Operator
 from .runs import Allocate, Run, with_copies
-from .schema import StoredFlag
+from .schema import StoredBoolean
 from .sharding import Carried, carrying
 from .tracks import Track, shortcut
 
@@ -30,7 +30,7 @@ __all__ = [
     "Primal",
     "Run",
     "Sizes",
-    "StoredFlag",
+    "StoredBoolean",
     "Track",
     "allocator",
     "as_columns",

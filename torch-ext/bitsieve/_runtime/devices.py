@@ -9,7 +9,14 @@ from typing import Any, Callable, NamedTuple
 import torch
 from torch import Tensor
 
-from .._internals import TRITON, current_gpu, empty_on_cpu, empty_on_gpu, shared_memory_limit
+from .._internals import (
+    TESTED_TRITONS,
+    TRITON,
+    current_gpu,
+    empty_on_cpu,
+    empty_on_gpu,
+    shared_memory_limit,
+)
 from .._symbolic import Sizes, contiguous_strides, later
 from .building import building
 
@@ -18,6 +25,9 @@ if HAS_TRITON := bool(TRITON):
 
 INTERPRETED = HAS_TRITON and bool(knobs.runtime.interpret)
 NO_TRITON = "GPU tensors need Triton, which is not installed: pip install triton"
+# The fast launch keeps each compiled kernel, and starts it without Triton's lookup. It is off on
+# ROCm, where Triton also compiles a kernel apart for tensors with large storages.
+HAS_FAST_LAUNCH = TRITON in TESTED_TRITONS and not INTERPRETED and torch.version.hip is None
 
 
 def runs_kernels(value: Any) -> bool:

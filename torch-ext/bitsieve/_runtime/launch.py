@@ -18,8 +18,6 @@ from torch import Tensor
 
 from .._checks.values import INTEGER_OF_SIZE
 from .._internals import (
-    TESTED_TRITONS,
-    TRITON,
     current_gpu,
     current_stream,
     starter_of,
@@ -27,13 +25,8 @@ from .._internals import (
 )
 from .._symbolic import Sizes, later, pinned
 from .building import building
-from .devices import INTERPRETED
+from .devices import HAS_FAST_LAUNCH
 from .runs import Allocate, Run, Values
-
-# Whether the fast launch is on, which keeps each variant and starts it without Triton's lookup. It
-# is off on ROCm, where a variant also depends on the size of a tensor's storage, which `_key`
-# lacks.
-_KEEPS_VARIANTS = TRITON in TESTED_TRITONS and not INTERPRETED and torch.version.hip is None
 
 # The compiler would fuse a multiplication and an addition in some releases and variants, and not in
 # others, which changes the rounding. With this option only `tl.fma` fuses them.
@@ -213,7 +206,7 @@ class Launch:
         if tensors[0].is_meta:
             self._build_ahead(tensors, arguments)
             return None
-        if not _KEEPS_VARIANTS:
+        if not HAS_FAST_LAUNCH:
             self._through_triton(programs, tensors, arguments)
             return None
         device, variants = tensors[0].get_device(), self.kernel.variants
@@ -234,7 +227,7 @@ class Launch:
         return key
 
     def _build_ahead(self, tensors: Values, arguments: Values) -> None:
-        if not _KEEPS_VARIANTS:
+        if not HAS_FAST_LAUNCH:
             return
         kernel, key = self.kernel, self._key(device := current_gpu(), tensors, arguments)
         if key in kernel.variants or key in kernel.builders:

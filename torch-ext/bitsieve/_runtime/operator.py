@@ -13,7 +13,7 @@ from .calls import entry
 from .derivatives import Derivative, autograd_kernel, recorder
 from .devices import on_device
 from .runs import Result, Run, Tensors, Values, with_copies
-from .schema import Schema, StoredFlag
+from .schema import Schema, StoredBoolean
 from .tracks import DISPATCHED, RECORDED, Track
 
 Arguments = ParamSpec("Arguments")
@@ -38,7 +38,7 @@ class Operator(Generic[Arguments, Tensors, Result]):
         contiguous: the names of the tensors that the kernels assume to be contiguous, separated by
             spaces. They are copied if they are not. Even a tensor that an operator made can come
             back from a saved-tensor hook with other strides.
-        flag: a boolean argument that stays in the schema only for exported programs.
+        boolean: an argument that stays in the schema only for exported programs.
     """
 
     def __init__(
@@ -52,9 +52,9 @@ class Operator(Generic[Arguments, Tensors, Result]):
         batch: batching.Rule | None = None,
         late: str | None = None,
         contiguous: str = "",
-        flag: StoredFlag | None = None,
+        boolean: StoredBoolean | None = None,
     ) -> None:
-        self.schema, self.fake = Schema(name, schema, flag), fake
+        self.schema, self.fake = Schema(name, schema, boolean), fake
         self._launcher: Callable[..., Run[..., Result]] = prepare
         tensors, options = self.schema.tensors, self.schema.options
         self._count = len(tensors)

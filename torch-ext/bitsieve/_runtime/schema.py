@@ -8,7 +8,7 @@ from .._internals import parse_schema
 from .runs import Values
 
 
-class StoredFlag(NamedTuple):
+class StoredBoolean(NamedTuple):
     """A boolean argument that stays in a schema because exported programs pass it.
 
     If the argument `name` is true, the option called `option` takes `value`.
@@ -28,12 +28,12 @@ class Schema:
         sizes: the names of the options that are declared as `SymInt`.
     """
 
-    def __init__(self, name: str, text: str, flag: StoredFlag | None) -> None:
+    def __init__(self, name: str, text: str, boolean: StoredBoolean | None) -> None:
         parameters = parse_schema(name + text).arguments
-        self.name, self._flag = name.partition("::")[2], flag
+        self.name, self._boolean = name.partition("::")[2], boolean
         self._names = [p.name for p in parameters]
         self._defaults = tuple(p.default_value for p in parameters)
-        ours = [p for p in parameters if not (flag and p.name == flag.name)]
+        ours = [p for p in parameters if not (boolean and p.name == boolean.name)]
         self.tensors = [p.name for p in ours if "Tensor" in str(p.type)]
         self.options = [p.name for p in ours if p.name not in self.tensors]
         self.sizes = [name for name, kind in _declared(text) if kind.startswith("SymInt")]
@@ -43,8 +43,8 @@ class Schema:
     def split(self, arguments: Values) -> tuple[Values, Values]:
         """Turn what the dispatcher passes, which leaves defaults out, into tensors and options."""
         given = [*arguments, *self._defaults[len(arguments) :]]
-        if (flag := self._flag) and given[self._names.index(flag.name)]:
-            given[self._names.index(flag.option)] = flag.value
+        if (boolean := self._boolean) and given[self._names.index(boolean.name)]:
+            given[self._names.index(boolean.option)] = boolean.value
         options = [given[place] for place in self._option_places]
         tensors = tuple([given[place] for place in self._tensor_places])
         return tensors, tuple([tuple(x) if type(x) is list else x for x in options])
@@ -52,8 +52,8 @@ class Schema:
     def join(self, tensors: Values, options: Values) -> list[object]:
         """The inverse of `split`."""
         named = dict(zip(self.tensors + self.options, tensors + options))
-        if flag := self._flag:
-            named[flag.name] = named[flag.option] == flag.value
+        if boolean := self._boolean:
+            named[boolean.name] = named[boolean.option] == boolean.value
         return [named[name] for name in self._names]
 
 

@@ -16,7 +16,7 @@ from .._runtime import (
     Operator,
     Primal,
     Run,
-    StoredFlag,
+    StoredBoolean,
     Track,
     by_rows,
     carrying,
@@ -118,7 +118,7 @@ def _route_tangent(primal: Primal, tangents: Any) -> Tensor:
 # A DTensor that is sharded by tokens stays so.
 _choose = entry(_prepare_route, reference.moe.route, sharded=carrying(lambda *_: [(0, None, 0)]))
 
-_SOFTMAX = StoredFlag("softmax", option="score", value="softmax")
+_SOFTMAX = StoredBoolean("softmax", option="score", value="softmax")
 
 _route = Operator(
     add_op_namespace_prefix("moe_route"),
@@ -130,7 +130,7 @@ _route = Operator(
         lambda ctx, results, logits, bias: (logits, results[1]), _route_backward, _route_tangent
     ),
     batch=by_rows("logits"),
-    flag=_SOFTMAX,
+    boolean=_SOFTMAX,
 )
 
 _route_gradient = Operator(
@@ -142,5 +142,5 @@ _route_gradient = Operator(
     derivative=refused("moe.route has no second derivative; reference.moe.route has"),
     batch=by_rows("grad", "logits", "ids"),
     contiguous="ids",
-    flag=_SOFTMAX,
+    boolean=_SOFTMAX,
 )
