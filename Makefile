@@ -22,27 +22,38 @@ transformers-tests := -m models tests/moe
 # The benchmarks run beside it. Other peers may be on the caller's path.
 BESIDE_NEWEST_TRANSFORMERS := PYTHONPATH=$(CURDIR)/build/transformers/site-packages:$$PYTHONPATH $(PYTHON)
 
-.PHONY: demo test versions lint fuzz sanitize bench new-sizes sweep switch backend graphs ranks generate figures variants
+.PHONY: demo quick test bugs versions lint fuzz sanitize bench new-sizes sweep switch backend graphs ranks generate figures variants
 
 demo: variants
 	$(PYTHON) examples/demo.py $(ARGS)
 
+# The Hub's tests, and then every function on drawn problems and beside each threshold of size.
+quick: variants lint
+	$(PYTEST) -m kernels_ci
+	$(PYTEST) tests/test_properties.py tests/runtime/test_sizes.py
+
 test: variants
 	$(PYTEST) $(ARGS)
 
+bugs: variants
+	$(PYTHON) -m tests.plant_bugs
+
 versions: versions-oldest versions-newest versions-transformers
 
-versions-newest: overlay-torch
+versions-newest: build/torch/installed
 
+# An overlay is kept until its list changes. Delete its folder to get newer releases.
 # It needs only pip, so `make -j` installs it beside .venv's own packages. Under any other
-# folder's name, Hypothesis would parse all of it for constants.
-overlay-%: $(if $(SETUP),$(PYTHON))
+# name than site-packages, Hypothesis would parse all of it for constants.
+.PRECIOUS: build/%/installed
+build/%/installed: Makefile requirements-newest.txt | $(if $(SETUP),$(PYTHON))
 	rm -rf build/$*
 	$(PIP) --target build/$*/site-packages $($*)
 	@ls build/$*/site-packages | grep -E '^(kernels|torch|transformers|triton)-'
+	touch $@
 
 # Each is one process, so that `make -j` can run them side by side.
-versions-%: variants overlay-%
+versions-%: variants build/%/installed
 	PYTHONPATH=$(CURDIR)/build/$*/site-packages$($*-under) $(PYTHON) -m pytest -q $($*-tests) $(ARGS)
 
 lint: $(SETUP)
@@ -63,7 +74,7 @@ sanitize-%: variants
 	$(SANITIZED) -m tests.workload
 	$(SANITIZED) -m pytest -q tests/test_properties.py tests/switch/test_like_torch.py::test_taken
 
-bench: variants overlay-transformers
+bench: variants build/transformers/installed
 	$(BESIDE_NEWEST_TRANSFORMERS) -m benchmarks.run $(ARGS)
 
 new-sizes: variants
@@ -89,7 +100,7 @@ graphs: variants
 ranks: variants
 	$(PYTHON) -m benchmarks.ranking.sweep $(ARGS)
 
-generate: variants overlay-transformers
+generate: variants build/transformers/installed
 	$(BESIDE_NEWEST_TRANSFORMERS) -m benchmarks.generate $(ARGS)
 
 figures: $(SETUP)

@@ -1,4 +1,7 @@
-"""Loads the package through get_kernel: on the GPU if there is one, else in the interpreter."""
+"""Loads the package through get_kernel: on the GPU if there is one, else in the interpreter.
+
+The Hub's runner may have neither, and its tests then reach only the references.
+"""
 
 import gc
 import os
@@ -10,10 +13,11 @@ import pytest
 import torch
 
 from .calls import VARIATIONS
-from .helpers import DEVICE, ON_GPU, ROOT, deterministic
+from .helpers import DEVICE, INTERPRETED, ON_GPU, ROOT, deterministic
+from .released.surface import copy_as_pip_installs
 
 if not ON_GPU:
-    os.environ["TRITON_INTERPRET"] = "1"  # before anything imports Triton
+    os.environ["TRITON_INTERPRET"] = str(int(INTERPRETED))  # before anything imports Triton
     os.environ["TORCHINDUCTOR_VEC_ISA_OK"] = "0"  # or it compiles a probe for each instruction set
     os.environ["TORCH_DYNAMO_RUN_GC_AFTER_COMPILE"] = "0"
     torch.set_num_threads(1)  # each core has a worker
@@ -34,6 +38,15 @@ def pytest_configure(config):
     config.addinivalue_line("markers", "models: also run with the newest transformers")
     config.addinivalue_line("markers", "gpu: needs a GPU")
     config.addinivalue_line("markers", "network: downloads a model")
+
+
+def pytest_ignore_collect(collection_path, config):
+    """Pass over files without the chosen mark. The Hub's runner lacks what some of them import."""
+    mark = config.option.markexpr
+    is_chosen = mark in ("kernels_ci", "loader", "models") and collection_path.match("test_*.py")
+    if is_chosen and f"pytest.mark.{mark}" not in collection_path.read_text():
+        return True
+    return None
 
 
 def _from_a_large_frame(function):
@@ -81,17 +94,26 @@ def bitsieve(tmp_path_factory):
     return get_kernel("bitsieve/bitsieve", version=1)
 
 
+@pytest.fixture(scope="session")
+def pip_site(tmp_path_factory):
+    """A folder from which another process can `import bitsieve`."""
+    return copy_as_pip_installs(ROOT, tmp_path_factory.mktemp("site")).parent
+
+
 @pytest.fixture(autouse=True)
 def launches(bitsieve):
     """The names of the kernels launched so far. The interpreter also checks their addresses."""
-    from .interpreter import confined_to, without_idle_work
-
     names = []
+    if not (ON_GPU or INTERPRETED):
+        yield names
+        return
 
     def record(launch, tensors, proceed):
         names.append(launch.kernel.name)
         if ON_GPU:
             return proceed()
+        from .interpreter import confined_to, without_idle_work  # It needs NumPy and Triton.
+
         # On a GPU, a launch keeps the variant that its first tensors chose.
         variant = [x if x is None else (x.dtype, x.data_ptr() % 16 == 0) for x in tensors]
         assert _VARIANTS.setdefault(launch.bound, variant) == variant, (

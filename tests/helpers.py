@@ -3,8 +3,10 @@
 import contextlib
 import math
 import os
+import re
 import subprocess
 import sys
+from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
@@ -12,6 +14,7 @@ import torch
 
 ROOT = Path(__file__).resolve().parent.parent
 ON_GPU = torch.cuda.is_available()
+INTERPRETED = not ON_GPU and all(map(find_spec, ("triton", "numpy")))
 DEVICE = "cuda" if ON_GPU else "cpu"
 
 # One size for the one-launch path, and one that crosses tiles and a group and ends off their edges.
@@ -155,10 +158,14 @@ def op_info(name):
     return next(info for info in op_db if info.full_name == name)
 
 
-def run_python(*arguments, interpret=not ON_GPU, **options):
-    """Run a fresh interpreter, which inherits LOCAL_KERNELS."""
+def python_in(page):
+    return "\n".join(re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL))
+
+
+def run_python(*arguments, interpret=not ON_GPU, paths=(), **options):
+    """Run a fresh interpreter, which inherits LOCAL_KERNELS, and can also import from `paths`."""
     env = {**os.environ, "TRITON_INTERPRET": str(int(interpret)), **options.pop("env", {})}
-    paths = env.get("PYTHONPATH"), str(ROOT / "tests" / "child")
+    paths = *map(str, paths), env.get("PYTHONPATH"), str(ROOT / "tests" / "child")
     env |= {"PYTHONPATH": os.pathsep.join(filter(None, paths)), "OMP_NUM_THREADS": "1"}
     options.setdefault("cwd", ROOT)
     command = [sys.executable, *map(str, arguments)]

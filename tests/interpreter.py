@@ -8,7 +8,6 @@ from unittest import mock
 import numpy as np
 import torch
 import triton.language as tl
-from triton import knobs
 from triton.language.semantic import TritonSemantic
 from triton.runtime import interpreter
 from triton.runtime.interpreter import InterpreterBuilder
@@ -128,7 +127,7 @@ def without_idle_work():
         yield
 
 
-def sooner(launch, tensors, proceed):
-    """A watcher of launches, for a process that has no fixtures."""
-    with without_idle_work() if knobs.runtime.interpret else contextlib.nullcontext():
-        proceed()
+def spare_every_launch():
+    """For a process that has no fixtures."""
+    executor = interpreter.GridExecutor
+    executor.__call__ = without_idle_work()(executor.__call__)

@@ -1,28 +1,39 @@
+import inspect
 import re
 
 import pytest
 
 from benchmarks import figures, plots
 
-from .helpers import ROOT, run_python
+from .helpers import ROOT, python_in
+from .released.surface import public_names
+from .scripts import output_of
 
-PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").rglob("*.md"))]
-
-
-def python_in(page):
-    return "\n".join(re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL))
+MANUAL = sorted((ROOT / "docs").rglob("*.md"))
+PAGES = [*(ROOT / f"{name}.md" for name in ("README", "CHANGELOG", "CONTRIBUTING")), *MANUAL]
 
 
 @pytest.mark.parametrize("page", list(filter(python_in, PAGES)), ids=lambda page: page.name)
-def test_python_blocks_run(page, tmp_path):
+def test_python_blocks_run(page, tmp_path, pip_site):
     script = tmp_path / "blocks.py"  # Triton reads a kernel's source from its file
-    script.write_text(python_in(page))
-    done = run_python(script)
-    assert done.returncode == 0, done.stderr
+    script.write_text(python_in(page) + "print('the end')")
+    assert output_of(script, site=pip_site).endswith("the end\n")
+
+
+def test_every_public_name_has_a_docstring_that_names_each_argument(bitsieve):
+    for name, value in public_names(bitsieve):
+        if isinstance(value, (bool, int)):  # the settings of a layer
+            continue
+        assert inspect.getdoc(value), name
+        if not callable(value) or name == "layers.Experts":  # `kernelize` never constructs it.
+            continue
+        text = inspect.getdoc(value) + (inspect.getdoc(value.__init__) if name == "Switch" else "")
+        for argument in inspect.signature(value).parameters.keys() - {"self", "cls"}:
+            assert re.search(rf"\b{argument}\b", text), (name, argument)
 
 
 def test_every_function_has_a_worked_example(bitsieve):
-    code = "".join(map(python_in, PAGES[1:]))
+    code = "".join(map(python_in, MANUAL))
     names = {*bitsieve.__all__, *bitsieve.moe.__all__} - {"moe", "layers", "reference", "Plan"}
     assert not [name for name in names if not re.search(rf"\.{name}\b", code)]
 

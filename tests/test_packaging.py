@@ -6,8 +6,9 @@ import sys
 
 import pytest
 
+from . import plant_bugs
 from .calls import CALLS
-from .helpers import ROOT, run_python
+from .helpers import ROOT, python_in, run_python
 
 PACKAGE = ROOT / "torch-ext" / "bitsieve"
 
@@ -45,6 +46,10 @@ def test_source_keeps_the_hubs_rules():
     assert not (PACKAGE / "_ops.py").exists()
     for file, name in imports():
         assert name.split(".")[0] in {"", "torch", "triton", *sys.stdlib_module_names}, file
+
+
+def test_each_planted_bug_still_has_its_place():
+    plant_bugs.check_places()
 
 
 def test_only_kernels_and_launch_code_import_triton():
@@ -101,6 +106,20 @@ for copy in (bitsieve, kernels.get_kernel("bitsieve/bitsieve", version=1)):
 """
     done = run_python("-c", script, cwd=site)
     assert done.stdout.splitlines() == ["[4998.0, 4999.0]"] * 2, done.stderr
+
+
+@pytest.mark.xdist_group("wheel")
+def test_wheel_runs_the_readme(site):
+    done = run_python("-c", python_in(ROOT / "README.md"), cwd=site, interpret=False)
+    assert done.returncode == 0, done.stderr
+
+
+@pytest.mark.xdist_group("wheel")
+def test_wheel_has_the_packages_version_and_types(bitsieve, site):
+    (wheel,) = importlib.metadata.distributions(path=[str(site)])
+    assert wheel.version == bitsieve.__version__
+    assert f"\nversion = {wheel.version.split('.')[0]}\n" in (ROOT / "build.toml").read_text()
+    assert (site / "bitsieve" / "py.typed").exists()
 
 
 @pytest.mark.xdist_group("wheel")

@@ -36,6 +36,7 @@ def test_fills_that_a_dtype_holds(impl, name):
         (torch.int64, -(2**63), -(2**63)),
         (torch.int16, np.float32(3), 3),
         (torch.bool, 2**70, True),
+        (torch.bool, np.True_, True),
         (torch.float32, 2**70, 2.0**70),
         (torch.bfloat16, -(2**70), -(2.0**70)),
         (torch.complex128, 2**70, 2.0**70),

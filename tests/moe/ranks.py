@@ -10,7 +10,7 @@ import torch.distributed as dist
 from examples.expert_parallel import ShardedLayer, bitsieve, train
 
 from ..helpers import DEVICE, ON_GPU, randint, randn
-from ..interpreter import sooner
+from ..interpreter import spare_every_launch
 
 WIDTH, INNER = 16, 8
 
@@ -124,8 +124,8 @@ def check_transformers(folder):
 if __name__ == "__main__":
     # Unlike NCCL, gloo lets ranks share a GPU.
     dist.init_process_group("gloo", timeout=datetime.timedelta(seconds=120))
-    with bitsieve._runtime.launch.watching(sooner):
-        globals()[sys.argv[1]](*sys.argv[2:])
+    spare_every_launch()
+    globals()[sys.argv[1]](*sys.argv[2:])
     dist.barrier()
     if dist.get_rank() == 0:
         print("all ranks agree")

@@ -168,6 +168,14 @@ def test_few_tokens_still_train_a_single_parameter(bitsieve, learner):
     torch.testing.assert_close(got, want)
 
 
+@pytest.mark.parametrize("dtype", [torch.uint16, torch.uint32, torch.uint64])
+def test_a_layer_plans_by_unsigned_ids(impl, dtype):
+    module, x, weights, ids = NormedExperts(), randn(2, 16), randn(2, 2), tensor([[4, -1], [0, 2]])
+    with torch.no_grad():
+        got, want = (impl.moe.experts_forward(module, x, i, weights) for i in (ids.to(dtype), ids))
+    assert_same(got, want)
+
+
 def test_a_retained_graph_gives_its_gradients_again(impl):
     module, x = Experts(), randn(9, 16).requires_grad_()
     loss = impl.moe.experts_forward(module, x, randint(0, EXPERTS, 9, 2), randn(9, 2)).sum()

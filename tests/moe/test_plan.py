@@ -1,8 +1,7 @@
 import pytest
 import torch
 
-from ..helpers import LAYOUTS, assert_same, far_apart, randint, randn, slow, tensor
-from .test_experts import NormedExperts
+from ..helpers import LAYOUTS, assert_same, far_apart, randint, slow, tensor
 
 
 def in_plain_python(ids, experts, rows, align=1, capacity=None, expert_map=None):
@@ -95,14 +94,6 @@ def test_large_unsigned_values_neither_wrap_nor_vanish(impl, dtype):
     assert check(impl, tensor([values] * 90, dtype), 2).counts.tolist() == [90, 90]
     expert_map = tensor([top, top // 2 + 2] + [2] * 39_998 + [1], dtype)
     assert check(impl, ids, 2, expert_map=expert_map).counts.tolist() == [0, 2]
-
-
-@pytest.mark.parametrize("dtype", [torch.uint16, torch.uint32, torch.uint64])
-def test_a_layer_plans_by_unsigned_ids(impl, dtype):
-    module, x, weights, ids = NormedExperts(), randn(2, 16), randn(2, 2), tensor([[4, -1], [0, 2]])
-    with torch.no_grad():
-        got, want = (impl.moe.experts_forward(module, x, i, weights) for i in (ids.to(dtype), ids))
-    assert_same(got, want)
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)

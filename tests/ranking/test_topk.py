@@ -63,6 +63,7 @@ def check(impl, x, k, largest=True, allowed=None):
     assert values[~found].tolist() == [worst] * int((~found).sum())
 
 
+@pytest.mark.kernels_ci
 def test_nan_is_the_greatest_and_the_first_tie_wins(impl):
     x = tensor([1, NAN, 3, 3, -INF])
     best = impl.topk(x, 3)
@@ -72,6 +73,7 @@ def test_nan_is_the_greatest_and_the_first_tie_wins(impl):
     assert impl.topk(x, 3, largest=False).indices.tolist() == [4, 0, 2]
 
 
+@pytest.mark.kernels_ci
 def test_a_row_with_too_few_allowed_is_padded(impl):
     x, word = tensor([[5.0, 9, 7, 8]]), tensor([0b0101], torch.int32)
     values, indices = impl.topk(x, 3, bitmask=word)

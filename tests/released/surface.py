@@ -9,10 +9,15 @@ import sys
 import torch
 
 
-def import_as_pip_installs(checkout, site):
-    """Only under the name `bitsieve` are the operators in the namespace that programs store."""
+def copy_as_pip_installs(checkout, site):
     folder = shutil.copytree(checkout / "torch-ext" / "bitsieve", site / "bitsieve")
     shutil.copy(checkout / "scripts" / "ops_namespace.py", folder / "_ops.py")
+    return folder
+
+
+def import_as_pip_installs(checkout, site):
+    """Only under the name `bitsieve` are the operators in the namespace that programs store."""
+    folder = copy_as_pip_installs(checkout, site)
     spec = importlib.util.spec_from_file_location("bitsieve", folder / "__init__.py")
     sys.modules["bitsieve"] = package = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(package)

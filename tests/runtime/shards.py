@@ -12,7 +12,7 @@ from torch.distributed.tensor import DTensor, Partial, Replicate, Shard, distrib
 from torch.distributed.tensor.debug import CommDebugMode
 
 from ..helpers import DEVICE, ON_GPU, assert_same, randint, random_mask
-from ..interpreter import sooner
+from ..interpreter import spare_every_launch
 
 WHOLE = None
 
@@ -220,9 +220,9 @@ if __name__ == "__main__":
     package = get_kernel("bitsieve/bitsieve", version=1)
     line = init_device_mesh(DEVICE, (dist.get_world_size(),))
     torch.manual_seed(0)
+    spare_every_launch()
     for part in (check_carried, check_partial_destinations, check_compiled, check_refusals):
-        with package._runtime.launch.watching(sooner):
-            part(package, line)
+        part(package, line)
     if not package._runtime.INTERPRETED:  # which is slow, and would see no other shards than above
         check_redistributed(package, line)
         check_partial_operands(package, line)

@@ -195,8 +195,9 @@ def test_the_cache_holds_no_tensor(bitsieve, name):
         CALLS[name](bitsieve, *tensors)
         storages += [weakref.ref(x.untyped_storage()) for x in tensors]
     del tensors
-    if any(storage() is not None for storage in storages):
-        gc.collect()  # the interpreter leaves cycles
+    for generation in range(3):  # The interpreter leaves cycles, and the youngest go soonest.
+        if any(storage() is not None for storage in storages):
+            gc.collect(generation)
     assert all(storage() is None for storage in storages)
 
 

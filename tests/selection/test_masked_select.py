@@ -1,4 +1,3 @@
-import numpy as np
 import pytest
 import torch
 
@@ -159,14 +158,14 @@ def test_static_pads_and_truncates(impl, shapes, size):
 @pytest.mark.parametrize("n", [0, 5, 5000])
 @pytest.mark.parametrize(
     ("dtype", "fill"),
-    [(torch.bool, np.True_), (torch.uint8, 255), (torch.int64, -(2**63)),
+    [(torch.bool, True), (torch.uint8, 255), (torch.int64, -(2**63)),
      (torch.bfloat16, -torch.inf), (torch.float64, 0.1), (torch.complex64, 1 - 2j),
      (torch.complex128, 1 - 2j)],
 )  # fmt: skip
 def test_static_fill_values(impl, n, dtype, fill):
     x, mask = randn(n).to(dtype), random_mask(n)
     values, _ = impl.masked_select_static(x, mask, size=n + 3, fill_value=fill)
-    assert_same(values, padded(x[mask], n + 3, np.array(fill).item()))
+    assert_same(values, padded(x[mask], n + 3, fill))
 
 
 def test_too_many_flags_are_refused_at_once(bitsieve, launches):
