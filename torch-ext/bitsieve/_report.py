@@ -15,7 +15,7 @@ from ._runtime.building import BuildError
 from ._runtime.devices import HAS_FAST_LAUNCH, HAS_TRITON, INTERPRETED, NO_TRITON
 
 # The sizes are odd, so that each kernel meets a last tile that is not full.
-_ROWS, _WIDTH, _TARGETS = 301, 33, 7
+_ROWS, _WIDTH, _TARGETS = 101, 17, 5
 
 
 class _Experts(nn.Module):
@@ -98,7 +98,7 @@ def _why_launches_are_slower() -> str:
     if not HAS_TRITON:
         return "with no Triton"
     if INTERPRETED:
-        return "in Triton's interpreter"
+        return "in the interpreter"
     if TRITON not in TESTED_TRITONS:
         return f"since it has not been tested on Triton {TRITON}"
     return "on ROCm"
