@@ -13,7 +13,7 @@ import pytest
 import torch
 
 from .calls import VARIATIONS
-from .helpers import DEVICE, INTERPRETED, ON_GPU, ROOT, deterministic
+from .helpers import DEVICE, INTERPRETED, ON_GPU, ROOT, RUNS_KERNELS, deterministic
 from .released.surface import copy_as_pip_installs
 
 if not ON_GPU:
@@ -104,7 +104,7 @@ def pip_site(tmp_path_factory):
 def launches(bitsieve):
     """The names of the kernels launched so far. The interpreter also checks their addresses."""
     names = []
-    if not (ON_GPU or INTERPRETED):
+    if not RUNS_KERNELS:
         yield names
         return
 

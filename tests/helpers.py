@@ -15,6 +15,7 @@ import torch
 ROOT = Path(__file__).resolve().parent.parent
 ON_GPU = torch.cuda.is_available()
 INTERPRETED = not ON_GPU and all(map(find_spec, ("triton", "numpy")))
+RUNS_KERNELS = ON_GPU or INTERPRETED  # It is false only under the Hub's runner.
 DEVICE = "cuda" if ON_GPU else "cpu"
 
 # One size for the one-launch path, and one that crosses tiles and a group and ends off their edges.

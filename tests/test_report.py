@@ -6,7 +6,7 @@ import runpy
 import pytest
 import torch
 
-from .helpers import INTERPRETED, ON_GPU, run_python
+from .helpers import ON_GPU, RUNS_KERNELS, run_python
 
 FAMILIES = 8
 
@@ -34,7 +34,7 @@ def test_it_names_the_versions_and_checks_each_family(bitsieve, pip_site):
 def test_a_build_from_the_hub_reports_as_its_card_says(bitsieve, capsys):
     with pytest.raises(SystemExit, match="0"):
         runpy.run_module(bitsieve.__name__, run_name="__main__")
-    checked = FAMILIES if ON_GPU or INTERPRETED else 0
+    checked = FAMILIES if RUNS_KERNELS else 0
     assert capsys.readouterr().out.count("matches its reference") == checked
 
 

@@ -8,6 +8,7 @@ import torch
 from ..helpers import (
     LAYOUTS,
     ON_GPU,
+    RUNS_KERNELS,
     assert_same,
     deterministic,
     far_apart,
@@ -72,7 +73,7 @@ def assert_equal(actual, expected):
 def test_each_way_to_sum(bitsieve, launches, case):
     operands = problem(*case)
     assert_equal(bitsieve.index_add(*operands, alpha=-2), exact(*operands, -2))
-    assert launches[-1] == case[-1]
+    assert not RUNS_KERNELS or launches[-1] == case[-1]
 
 
 @pytest.mark.parametrize("case", WAYS)

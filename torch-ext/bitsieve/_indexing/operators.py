@@ -82,7 +82,7 @@ def _onto_batch(
     batch: Batch, input: Tensor, src: Tensor, index: Tensor, dim: int, alpha: Any
 ) -> Any:
     input, src, index = map(batch.spread, ("input", "src", "index"), (input, src, index))
-    fits = input.ndim == index.ndim > 1
+    fits = input.ndim > 1 and input.ndim == index.ndim
     return scatter_add_onto(input, src, index, dim + 1, alpha) if fits else None
 
 
