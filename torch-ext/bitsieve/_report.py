@@ -66,6 +66,8 @@ def report() -> bool:
         return False
     if not (torch.cuda.is_available() or INTERPRETED):
         print("There is no GPU, so no kernel can be checked. CPU tensors run the references.")
+        if HAS_TRITON:
+            print("With TRITON_INTERPRET=1, this checks the kernels in Triton's interpreter.")
         return True
     try:
         outcomes = [_check(name, call) for name, call in _CALLS.items()]
