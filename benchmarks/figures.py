@@ -10,8 +10,6 @@ from . import plots, tables
 
 ROOT = Path(__file__).resolve().parent.parent
 PUBLISHED = ROOT / "benchmarks" / "results" / "nvidia-h100-80gb-hbm3.json"
-CASES_FROM_AN_H200 = PUBLISHED.with_stem("nvidia-h200")
-PUBLISHED_FROM_AN_H200 = "new", "ladder", "calls", "backend-calls", "ranks"
 PARTS = (
     *("new", "sweep", "programs", "ladder", "calls", "generate", "graphs", "models", "ranks"),
     *("backend", "backend-ladder", "backend-calls"),
@@ -20,12 +18,8 @@ PARTS = (
 
 def load(results: Path) -> tables.Run:
     run = json.loads(results.read_text())
-    if results == PUBLISHED:  # An H200's cases stand in for those that this GPU has not run.
-        run["cases"] = json.loads(CASES_FROM_AN_H200.read_text())["cases"] | run["cases"]
     for part in PARTS:
-        is_elsewhere = results == PUBLISHED and part in PUBLISHED_FROM_AN_H200
-        gpu = "nvidia-h200" if is_elsewhere else results.stem
-        run[part] = json.loads(results.with_name(f"{gpu}.{part}.json").read_text())
+        run[part] = json.loads(results.with_name(f"{results.stem}.{part}.json").read_text())
     return run
 
 

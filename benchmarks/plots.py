@@ -66,7 +66,7 @@ def programs(run: Run, path: Path) -> None:
     """Each program's speed, as a multiple of its speed in eager torch."""
     steps = {name: record["wall"] for name, record in run["backend"]["programs"].items()}
     names = sorted(steps, key=lambda name: steps[name]["ours"] / steps[name]["compiled"])
-    figure, width = Figure((11, 3.8), layout="constrained"), 0.28
+    figure, width = Figure((12, 3.8), layout="constrained"), 0.28
     panel = figure.subplots()
     for place, (way, label) in enumerate(_WAYS.items()):
         bars = panel.bar(

@@ -47,7 +47,7 @@ _GAINS = [
         *("`x.index_add(0, ids, rows)`", "`index_add`", "the same, into 200,000"),
         "index_add 4000000x128 into 200000 bf16",
     ),
-    ("`x.topk(20)`", "`topk`", "4096 x 151,936 bf16, on an H200", "topk 4096x151936 bf16 k=20"),
+    ("`x.topk(20)`", "`topk`", "4096 x 151,936 bf16", "topk 4096x151936 bf16 k=20"),
     (
         *("`index_add_` of `x[senders] * weights`", "`Edges.aggregate`"),
         *("2.3 million edges, 256 float32", "aggregate 256 f32"),
